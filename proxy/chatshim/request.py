@@ -1,0 +1,100 @@
+"""What a client asked for, in no client's dialect."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Role = Literal["system", "developer", "user", "assistant", "tool"]
+
+
+class Change(Struct, frozen=True):
+    """One thing that a rule did to a request. `detail` never holds the client's message text."""
+
+    rule: str
+    detail: str
+
+
+class ToolCall(Struct):
+    id: str
+    name: str
+    arguments: str
+    """As the client sent them: usually a JSON object's text, but possibly empty or malformed."""
+
+
+class Message(Struct):
+    role: Role
+    content: str = ""
+    """All of the message's text; text parts are joined by newlines."""
+    name: str | None = None
+    reasoning: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
+    parts: tuple[dict[str, Any], ...] = ()
+    """Only where the message holds an image or a sound: all its parts in order, in OpenAI's chat form."""
+    extra: dict[str, Any] | None = None
+    """Keys that chatshim does not own, for the template or the server's chat route."""
+
+
+class Tool(Struct):
+    function: dict[str, Any]
+    """OpenAI's function object, keys in the client's order, since templates print it."""
+
+    @property
+    def name(self) -> str:
+        name: str = self.function["name"]
+        return name
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self.function.get("parameters") or {"type": "object", "properties": {}}
+
+    @property
+    def strict(self) -> bool:
+        return bool(self.function.get("strict"))
+
+
+class Constraint(Struct):
+    """A form that the answer must have."""
+
+    kind: Literal["json", "regex", "choice", "gbnf", "lark"]
+    value: Any
+    """A JSON Schema, a pattern, a list of strings or a grammar's text."""
+    param: str
+    """The field that it came from, for errors."""
+
+
+class Request(Struct):
+    """A chat if it has `messages`, else a batch of raw `prompts`."""
+
+    model: str = ""
+    messages: list[Message] | None = None
+    prompts: list[str | list[int]] = []
+    suffix: str | None = None
+    echo: bool = False
+
+    tools: list[Tool] = []
+    tool_choice: Literal["none", "auto", "required"] = "auto"
+    forced_tool: str | None = None
+    """With `tool_choice` required: the one tool that must be called."""
+    parallel_tool_calls: bool = True
+    constraint: Constraint | None = None
+
+    continue_final_message: bool | None = None
+    add_generation_prompt: bool | None = None
+    template_vars: dict[str, Any] = {}
+    reasoning_effort: str | None = None
+    include_reasoning: bool = True
+
+    n: int = 1
+    max_tokens: int | None = None
+    stop: list[str] = []
+    logprobs: int | None = None
+    """How many alternatives to list beside each token's score; None for no scores."""
+    sampling: dict[str, Any] = {}
+    """Checked sampling fields under OpenAI's and vLLM's names; those not set are absent."""
+    stream: bool = False
+
+    extra: dict[str, Any] = {}
+    """Fields that are only forwarded."""
+    changes: list[Change] = []
+    """What decoding already did, such as dropping a hint that has no effect."""
