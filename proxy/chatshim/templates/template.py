@@ -1,0 +1,88 @@
+"""A compiled chat template."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from types import MappingProxyType
+from typing import Any
+
+import jinja2
+
+from chatshim.errors import BadRequest, ConfigError
+from chatshim.templates.budget import OverBudget
+from chatshim.templates.sandbox import SANDBOX, Render
+
+EMPTY: Mapping[str, Any] = MappingProxyType({})
+TOOL_VARIANT = "tool_use"
+_LONGEST_REASON = 300
+
+
+class Template:
+    """Renders as transformers' `apply_chat_template` does. Safe to share between threads."""
+
+    def __init__(
+        self,
+        source: str,
+        *,
+        name: str,
+        bos_token: str = "",
+        eos_token: str = "",
+        variants: Mapping[str, str] = EMPTY,
+        special_tokens: Mapping[str, str] = EMPTY,
+    ) -> None:
+        self.source = source
+        self.name = name
+        self.bos_token = bos_token
+        self.eos_token = eos_token
+        self.variants = variants
+        self.special_tokens = {**special_tokens, "bos_token": bos_token, "eos_token": eos_token}
+        self._default = self._with_tools = _compile(source, name).root_render_func
+        if TOOL_VARIANT in variants:
+            self._with_tools = _compile(variants[TOOL_VARIANT], f"{name} ({TOOL_VARIANT})").root_render_func
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """The texts that a render may use."""
+        return (self.source, *(text for name, text in self.variants.items() if name == TOOL_VARIANT))
+
+    def render(
+        self,
+        messages: list[dict[str, Any]],
+        *,
+        tools: list[dict[str, Any]] | None = None,
+        add_generation_prompt: bool = True,
+        variables: Mapping[str, Any] = EMPTY,
+    ) -> str:
+        inputs = {
+            "documents": None,
+            **self.special_tokens,
+            "messages": messages,
+            "tools": tools,
+            "add_generation_prompt": add_generation_prompt,
+        }
+        if variables:
+            inputs.update(variables, messages=messages, tools=tools)
+            inputs["add_generation_prompt"] = add_generation_prompt
+        context = Render(inputs)
+        try:
+            return context.collect((self._default if tools is None else self._with_tools)(context))
+        except OverBudget as error:
+            raise self._failure(str(error), "template_over_budget") from None
+        except RecursionError:
+            raise self._failure("recursed too deeply", "template_over_budget") from None
+        except Exception as error:
+            reason = str(error)[:_LONGEST_REASON] or type(error).__name__
+            raise self._failure(f"could not render this chat: {reason}", "template_error") from error
+
+    def _failure(self, what: str, code: str) -> BadRequest:
+        return BadRequest(f"The chat template {self.name} {what}", "messages", code)
+
+
+@lru_cache(maxsize=32)
+def _compile(source: str, name: str) -> jinja2.Template:
+    try:
+        return SANDBOX.from_string(source)
+    except jinja2.TemplateSyntaxError as error:
+        raise ConfigError(f"chat template {name}, line {error.lineno}: {error.message}") from None
+    except (SyntaxError, RecursionError) as error:
+        # Python's own compiler refuses a stray `break` and very deep nesting.
+        raise ConfigError(f"chat template {name} cannot be compiled: {error.args[0]}") from None
