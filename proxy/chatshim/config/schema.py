@@ -1,14 +1,26 @@
-"""The configuration's keys, types and defaults."""
+"""The configuration's keys, types and defaults. Their docstrings are the manual's reference."""
 
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from chatshim.config.values import (
+    Address,
+    ApiKey,
+    Bytes,
+    FimFormat,
+    Name,
+    OneOrMore,
+    Replicas,
+    RequestDefaults,
+    TemplateSpec,
+)
+
 MIB = 1024 * 1024
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 class JsonPolicy(Section):
@@ -21,37 +33,58 @@ class JsonPolicy(Section):
 
 
 class ModelConfig(Section):
-    upstream: list[str]
-    """The server's URL, or a list of replicas."""
+    upstream: Replicas
+    """The server's URL, or a list of replicas. A final `/` or `/v1` is ignored; a path prefix is kept."""
     backend: Literal["auto", "llama.cpp", "vllm", "tgi"] = "auto"
-    upstream_model: str | None = None
-    upstream_api_key: str | None = None
-    aliases: list[str] = []
-    template: str = "auto"
+    """The kind of server. `auto` asks it."""
+    upstream_model: Name | None = None
+    """The server's name for the model. Found when it serves only one."""
+    upstream_api_key: ApiKey | None = Field(default=None, repr=False)
+    """The server's key. Without `api_keys`, clients must present this key too."""
+    aliases: OneOrMore[Name] = []
+    """Other names that reach this model. `*` stands for any text, and `"*"` alone matches last."""
+    template: TemplateSpec = "auto"
+    """The chat template. `auto` is the server's, else the Hub's for the model that it names. Or a built-in
+    name; a `.jinja`, `.gguf` or `tokenizer_config.json` file; a model folder; or `hf:ORG/REPO[@REV]`."""
     template_vars: dict[str, Any] = {}
+    """Variables for the template. A request's `chat_template_kwargs` override them."""
     bos_token: str | None = None
+    """The text of the token that begins a sequence. Discovered when not set."""
     eos_token: str | None = None
+    """The text of the token that ends a sequence. Discovered when not set."""
     chats_as: Literal["auto", "completion", "chat"] = "auto"
+    """`completion` renders a chat here and sends a raw completion. `chat` uses the server's chat route.
+    `auto` is `completion`, except for images, audio, or a template that cannot be had or confirmed."""
     prompts_as: Literal["completion", "chat"] = "completion"
+    """`completion` continues a string as it stands. `chat` makes it a user turn, which follows `chats_as`."""
     bos: Literal["auto", "template", "always", "never"] = "auto"
+    """The leading BOS token. `auto` gives one if the text writes it or the tokenizer adds it, and never two.
+    `template` gives only what the text holds."""
     empty_prompt: Literal["bos", "reject"] = "bos"
+    """`bos` starts a new document from an empty prompt. `reject` answers 400."""
     control_tokens: Literal["literal", "parse", "reject"] = "literal"
-    fim_format: str | None = None
+    """A control token spelled in a message stays text (`literal`), acts as the token (`parse`), or is a 400
+    (`reject`)."""
+    fim_format: FimFormat | None = None
     """How to fill in the middle: a prompt that holds `{prefix}` and `{suffix}`."""
     json_policy: JsonPolicy = Field(default=JsonPolicy(), alias="json")
+    """How JSON replies are asked for and retried."""
     tool_format: str = "auto"
+    """How the model writes tool calls. `auto` learns it from the template."""
     reasoning_format: str = "auto"
-    defaults: dict[str, Any] = {}
+    """How the model marks its reasoning. `auto` learns it from the template."""
+    defaults: RequestDefaults = {}
+    """Request fields used when the client sends none, such as `temperature`."""
 
 
 class Limits(Section):
-    body_bytes: int = Field(default=64 * MIB, gt=0)
+    body_bytes: Bytes = 64 * MIB
     """A request's body, after decompression. Relayed uploads that are not JSON are streamed, at any size."""
     nesting: int = Field(default=128, gt=0, le=256)
     """Depth of arrays and objects in a request."""
     choices: int = Field(default=1024, gt=0)
     """`n` times the number of prompts."""
-    event_bytes: int = Field(default=64 * MIB, gt=0)
+    event_bytes: Bytes = 64 * MIB
     """One event, or one whole reply, from a server."""
     in_flight: int = Field(default=10_000, gt=0)
     """Requests open at once, per worker. More get a 429."""
@@ -70,9 +103,15 @@ class Limits(Section):
 
 
 class Config(Section):
-    listen: str = "127.0.0.1:8090"
-    workers: int = Field(default=1, gt=0)
-    api_keys: list[str] = []
+    listen: Address = "127.0.0.1:8090"
+    """`HOST:PORT` to listen on. A port alone is on loopback, and port 0 is any free one."""
+    workers: int = Field(default=1, gt=0, le=256)
+    """Processes that serve the port. One can keep one core busy."""
+    api_keys: OneOrMore[ApiKey] = Field(default=[], repr=False)
+    """Keys, one of which clients must present on every route but health, ready and the static page."""
     log_format: Literal["text", "json"] = "text"
+    """The form of the log, which goes to standard error."""
     limits: Limits = Limits()
-    models: dict[str, ModelConfig]
+    """Bounds on sizes, counts and waits."""
+    models: dict[Name, ModelConfig] = Field(min_length=1)
+    """The models, each under the name that clients use for it."""

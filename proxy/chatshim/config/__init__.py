@@ -1,0 +1,19 @@
+"""What the operator set up: read from YAML or made for a bare URL, and checked."""
+
+from chatshim.config.faults import Fault, suggestion
+from chatshim.config.loading import ANY_MODEL, config_files, config_for_url, load_config
+from chatshim.config.schema import Config, Limits, ModelConfig
+from chatshim.config.values import split_address
+
+__all__ = [
+    "ANY_MODEL",
+    "Config",
+    "Fault",
+    "Limits",
+    "ModelConfig",
+    "config_files",
+    "config_for_url",
+    "load_config",
+    "split_address",
+    "suggestion",
+]

@@ -1,0 +1,82 @@
+"""Validation failures, put in the operator's words."""
+
+import difflib
+from collections.abc import Iterable
+from typing import NamedTuple, get_args
+
+from pydantic_core import ErrorDetails
+
+from chatshim.config.schema import Config, JsonPolicy, Limits, ModelConfig, Section
+from chatshim.config.settings import Key
+
+SECTIONS: dict[str, type[Section]] = {
+    "the top level": Config,
+    "`models.NAME`": ModelConfig,
+    "`models.NAME.json`": JsonPolicy,
+    "`limits`": Limits,
+}
+
+_EXPECTED = {
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a number",
+    "string": "text (in quotes, if it starts with [ or {)",
+    "list": "a value or a list of them",
+    "dict": "indented `key: value` lines",
+    "model": "indented `key: value` lines",
+}
+
+
+class Fault(NamedTuple):
+    key: Key
+    message: str
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    choices = list(known)
+    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
+
+
+def keys_of(section: type[Section]) -> list[str]:
+    return [field.alias or name for name, field in section.model_fields.items()]
+
+
+def describe(error: ErrorDetails) -> Fault:
+    key, kind = error["loc"], error["type"]
+    if kind == "extra_forbidden":
+        message = f"unknown key. {_key_advice(key)}"
+    elif kind == "missing":
+        example = "upstream: http://127.0.0.1:8080"
+        message = f"missing. Add `{example if key[1:] else f'models: {{NAME: {{{example}}}}}'}`."
+    elif kind == "literal_error":
+        choices = get_args(_section(key).model_fields[str(key[-1])].annotation)
+        message = f"{error['input']!r} is not a choice. {suggestion(str(error['input']), choices)}"
+    elif kind == "value_error":
+        message = str(error["ctx"]["error"])
+    elif kind.endswith("too_short") or error["input"] is None:
+        message = "it is empty. Give it a value or remove it."
+    elif expected := _EXPECTED.get(kind.partition("_")[0]):
+        message = f"expected {expected}."
+    else:
+        message = f"{error['msg'].replace('Input should', 'it must')}, not {error['input']}."
+    return Fault(key, message)
+
+
+def _section(key: Key) -> type[Section]:
+    if len(key) == 1:
+        return Config
+    if key[0] == "limits":
+        return Limits
+    return ModelConfig if len(key) == 3 else JsonPolicy
+
+
+def _key_advice(key: Key) -> str:
+    name = str(key[-1])
+    if not name.isprintable():
+        return f"It holds an invisible character: {name!r}. Indent with plain spaces."
+    for title, section in SECTIONS.items():
+        if name in keys_of(section):
+            return f"It belongs under {title}: check its indentation."
+    return suggestion(name, keys_of(_section(key)))

@@ -1,0 +1,176 @@
+"""YAML files merged into one tree of settings, each of which remembers where it was set."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from chatshim.errors import ConfigError
+
+Key = tuple[str | int, ...]
+"""The way from the top of the tree to a setting."""
+
+MAX_FILE_BYTES = 4 * 1024 * 1024
+MAX_SETTINGS = 200_000
+MAX_DEPTH = 64
+
+_FREE_FORM = {("template_vars",), ("defaults",)}
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\})?")
+_NULLS = {"", "~", "null", "Null", "NULL"}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
+_FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]{0,99})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+_SYNTAX_ADVICE = "Indent with spaces, not tabs, and put quotes round a value that holds any of *{}[]:#@%."
+
+
+@dataclass(frozen=True)
+class Place:
+    file: Path
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+def dotted(key: Key) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
+
+
+class Settings:
+    """Scalars stay text until the schema gives them a type, so a model `3.10` or a key `0123` is as typed.
+
+    Only a model's free-form mappings, which have no schema, take their types from their spelling.
+    """
+
+    def __init__(self) -> None:
+        self.tree: dict[str, Any] = {}
+        self._places: dict[Key, Place] = {}
+
+    def add(self, file: Path) -> None:
+        for document in _documents(file):
+            if isinstance(document, yaml.MappingNode):
+                self._merge(self.tree, document, (), file)
+            elif document.value != "":
+                raise _fault(file, document, (), "expected `key: value` lines, such as `models:`.")
+
+    def place(self, key: Key) -> Place | None:
+        """Where `key` was set, or else its nearest parent."""
+        while key and key not in self._places:
+            key = key[:-1]
+        return self._places.get(key)
+
+    def _merge(self, into: dict[str, Any], mapping: yaml.MappingNode, parent: Key, file: Path) -> None:
+        for name, (name_node, node) in _entries(mapping, parent, file).items():
+            key = (*parent, name)
+            if isinstance(node, yaml.MappingNode) and isinstance(into.get(name), dict):
+                self._merge(into[name], node, key, file)
+            elif name in into:
+                raise _fault(file, name_node, key, f"already set at {self._places[key]}. Remove one.")
+            else:
+                self._places[key] = Place(file, name_node.start_mark.line + 1)
+                value = self._value(node, key, file)
+                # A key with no value is not set, but a forgotten `api_keys` must not leave the door open.
+                if value is not None or _must_be_seen(key):
+                    into[name] = value
+
+    def _value(self, node: yaml.Node, key: Key, file: Path) -> Any:
+        self._places.setdefault(key, Place(file, node.start_mark.line + 1))
+        if len(key) > MAX_DEPTH or len(self._places) > MAX_SETTINGS:
+            raise _fault(file, node, key[:3], "too deep or too large. Does an anchor refer to itself?")
+        if isinstance(node, yaml.MappingNode):
+            mapping: dict[str, Any] = {}
+            self._merge(mapping, node, key, file)
+            return mapping
+        if isinstance(node, yaml.SequenceNode):
+            return [self._value(item, (*key, index), file) for index, item in enumerate(node.value)]
+        text = _text(node, key, file)
+        if not isinstance(node, yaml.ScalarNode) or node.style:
+            return text
+        if node.value in _NULLS:
+            return None
+        return _typed(text) if key[2:3] in _FREE_FORM else text
+
+
+def _must_be_seen(key: Key) -> bool:
+    return key == ("api_keys",) or (len(key) > 3 and key[2:3] in _FREE_FORM)
+
+
+def _documents(file: Path) -> list[yaml.Node]:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ConfigError(f"{file}: over {MAX_FILE_BYTES >> 20} MiB. Is this the config file?")
+        return list(yaml.compose_all(content, yaml.CSafeLoader))
+    except OSError as error:
+        raise ConfigError(f"{file}: {error.strerror}. Name a YAML file, or a folder of them.") from None
+    except yaml.reader.ReaderError as error:
+        raise ConfigError(f"{file}: {error.reason} at byte {error.position}. Save it as UTF-8.") from None
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        where = f"{file}:{mark.line + 1}:{mark.column + 1}" if mark else file
+        raise ConfigError(f"{where}: not valid YAML: {error.problem}. {_SYNTAX_ADVICE}") from None
+
+
+def _entries(
+    mapping: yaml.MappingNode, parent: Key, file: Path, depth: int = 0
+) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    """A mapping's own entries, then those that `<<` brings and that it does not set itself."""
+    entries: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+    bases: list[yaml.Node] = []
+    for name_node, node in mapping.value:
+        if name_node.tag == "tag:yaml.org,2002:merge":
+            bases += node.value if isinstance(node, yaml.SequenceNode) else [node]
+            continue
+        name = _text(name_node, parent, file).strip(" ")
+        if name in entries:
+            first = Place(file, entries[name][0].start_mark.line + 1)
+            raise _fault(file, name_node, (*parent, name), f"already set at {first}. Remove one.")
+        entries[name] = name_node, node
+    for base in bases:
+        if not isinstance(base, yaml.MappingNode) or depth > MAX_DEPTH:
+            raise _fault(file, base, parent, "`<<` must refer to another mapping.")
+        for name, entry in _entries(base, parent, file, depth + 1).items():
+            entries.setdefault(name, entry)
+    return entries
+
+
+def _text(node: yaml.Node, key: Key, file: Path) -> str:
+    """A scalar with its variables read. That follows parsing, so a variable's value is never YAML."""
+
+    def read(match: re.Match[str]) -> str:
+        name, default = match["name"], match["default"]
+        if match[0] == "$${":
+            return "${"
+        if name is None:
+            raise _fault(file, node, key, "write ${NAME} or ${NAME:-default}, or $${ for a literal ${.")
+        if default is not None:
+            return os.environ.get(name) or default
+        if name not in os.environ:
+            raise _fault(file, node, key, f"the environment variable {name} is not set. Export it first.")
+        return os.environ[name]
+
+    if not isinstance(node, yaml.ScalarNode):
+        raise _fault(file, node, key, "a value that starts with { or [ needs quotes round it.")
+    if node.tag.startswith("!"):
+        raise _fault(file, node, key, "YAML tags are not read. Put quotes round a value that starts with !.")
+    if not node.style and node.value.startswith(("“", "”", "‘", "’", "„")):
+        raise _fault(file, node, key, "these quotes are typographic. Use straight ones.")
+    return _VARIABLE.sub(read, node.value)
+
+
+def _typed(text: str) -> object:
+    """JSON's types only: a date, `12:30` or `007` stays text, and `1e-3` is a number."""
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _FLOAT.fullmatch(text):
+        return float(text)
+    return _BOOLEANS.get(text.lower(), text)
+
+
+def _fault(file: Path, node: yaml.Node, key: Key, message: str) -> ConfigError:
+    place = Place(file, node.start_mark.line + 1)
+    return ConfigError(f"{place}: {dotted(key)}: {message}" if key else f"{place}: {message}")

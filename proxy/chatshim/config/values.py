@@ -1,0 +1,110 @@
+"""Values that have a syntax of their own. A fault never quotes a value that may hold a secret."""
+
+import re
+from typing import Annotated, Any, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, StringConstraints, TypeAdapter
+
+_ADDRESS = re.compile(r"(?:http://)?(?:(?:\[([\w:.%]+)\]|([\w.-]*)):)?([0-9]{1,5})/?", re.ASCII)
+_HOST = re.compile(r"[\w.:%-]+")
+_API_SUFFIX = re.compile(r"(/+v1(/chat/completions|/completions|/responses|/models)?)?/*$")
+_NEVER_DEFAULTED = ("model", "messages", "prompt", "input", "stream")
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """The host and port of `HOST:PORT`. A port alone is on loopback."""
+    match = _ADDRESS.fullmatch(address.strip())
+    if not match or int(match[3]) > 65535:
+        raise ValueError(
+            f"{address!r} is not HOST:PORT with a port up to 65535. "
+            "Write it like 127.0.0.1:8090, 0.0.0.0:8090 or [::1]:8090."
+        )
+    return match[1] or match[2] or "127.0.0.1", int(match[3])
+
+
+def _address(address: str) -> str:
+    host, port = split_address(address)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _server_url(url: str) -> str:
+    example = "Write it like http://127.0.0.1:8080."
+    try:
+        parts = urlsplit(url.strip())
+        port = parts.port
+    except ValueError:
+        raise ValueError(f"the URL's host or port is malformed. {example}") from None
+    if parts.scheme not in ("http", "https"):
+        raise ValueError(f"the URL must start with http:// or https://. {example}")
+    # Sent on every client's behalf, a URL's password would unlock the server for all of them.
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError(
+            "the URL cannot hold a user, a password or a query. Give the server's key as "
+            "upstream_api_key, or in CHATSHIM_UPSTREAM_API_KEY with a bare URL."
+        )
+    if not _HOST.fullmatch(parts.hostname or "") or port == 0 or re.search(r"\s|://", parts.path):
+        raise ValueError(f"this is not the URL of one server. {example} Replicas go in a list.")
+    return f"{parts.scheme}://{parts.netloc.lower()}{_API_SUFFIX.sub('', parts.path)}"
+
+
+def _distinct(urls: list[str]) -> list[str]:
+    for index, url in enumerate(urls):
+        if url in urls[:index]:
+            raise ValueError(f"{url} is listed twice. Remove one.")
+    return urls
+
+
+def _api_key(key: str) -> str:
+    key = key.strip()  # a secret made with `echo` ends in a newline, which no header can carry
+    if not key:
+        raise ValueError("the key is empty, so it would lock nothing. Give it a value or remove it.")
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("a key travels in a header, so it can hold only printable ASCII.")
+    if re.fullmatch(r"\$[A-Z_][A-Z0-9_]*|%[A-Z_][A-Z0-9_]*%", key):
+        raise ValueError("this looks like an environment variable. Write it as ${NAME}.")
+    return key
+
+
+def _template(spec: str) -> str:
+    if "{{" in spec or "{%" in spec:
+        raise ValueError("this is a template's text. Save it in a .jinja file and name that file here.")
+    return spec
+
+
+def _fim_format(text: str) -> str:
+    if text.count("{prefix}") != 1 or text.count("{suffix}") != 1:
+        raise ValueError("it must hold {prefix} and {suffix}, once each.")
+    return text
+
+
+def _request_defaults(fields: dict[str, Any]) -> dict[str, Any]:
+    for name in _NEVER_DEFAULTED:
+        if name in fields:
+            raise ValueError(f"{name!r} is for each client to send. Remove it.")
+    return fields
+
+
+def _byte_count(size: object) -> int:
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(size))
+    except (ValueError, OverflowError):
+        raise ValueError(f"{size!r} is not a size. Write it like 1048576 or 64MiB.") from None
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+T = TypeVar("T")
+OneOrMore = Annotated[list[T], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Address = Annotated[str, BeforeValidator(str, json_schema_input_type=str | int), AfterValidator(_address)]
+Replicas = Annotated[
+    OneOrMore[Annotated[str, AfterValidator(_server_url)]], Field(min_length=1), AfterValidator(_distinct)
+]
+ApiKey = Annotated[str, AfterValidator(_api_key)]
+TemplateSpec = Annotated[Name, AfterValidator(_template)]
+FimFormat = Annotated[str, AfterValidator(_fim_format)]
+RequestDefaults = Annotated[dict[str, Any], AfterValidator(_request_defaults)]
+Bytes = Annotated[int, Field(gt=0), BeforeValidator(_byte_count, json_schema_input_type=int | str)]
