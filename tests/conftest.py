@@ -1,0 +1,97 @@
+"""Servers and proxies for every test. A real server starts when a test first asks for it."""
+
+import contextlib
+import os
+
+import pytest
+
+from tests.servers.llama import OLD, llama_server
+from tests.servers.process import Server
+from tests.servers.proxy import Client, chatshim_in_process, chatshim_process, config_for
+from tests.servers.vllm import vllm_server
+
+REAL_SERVERS = ["llama", "llama_old", "vllm"]
+MARKERS = {
+    "llama": "llama",
+    "llama_bos": "llama",
+    "llama_old": "llama_old",
+    "llama_old_bos": "llama_old",
+    "vllm": "vllm",
+    "vllm_bos": "vllm",
+    "tgi": "llama",
+    "tgi_bos": "llama",
+}
+"""The marker that a test gets from a fixture that it uses."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        chosen = [parameters.get(name) for name in ("real_server", "any_server")]
+        for fixture in MARKERS.keys() & {*item.fixturenames, *chosen}:
+            item.add_marker(MARKERS[fixture])
+
+
+def session_server(start, *arguments, **options):
+    @pytest.fixture(scope="session")
+    def fixture():
+        with start(*arguments, **options) as server:
+            yield server
+
+    return fixture
+
+
+def default_vllm():
+    if url := os.environ.get("CHATSHIM_TEST_VLLM_URL"):
+        return contextlib.nullcontext(Server("vllm", url.rstrip("/")))
+    return vllm_server()
+
+
+llama = session_server(llama_server)
+llama_bos = session_server(llama_server, add_bos=True)
+llama_old = session_server(llama_server, OLD)
+llama_old_bos = session_server(llama_server, OLD, add_bos=True)
+vllm = session_server(default_vllm)
+vllm_bos = session_server(vllm_server, add_bos=True)
+
+
+@pytest.fixture(scope="session", params=REAL_SERVERS)
+def real_server(request):
+    """Each real server. To choose, parametrize it indirectly with fixtures' names, such as "llama_bos"."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session", params=[*REAL_SERVERS, "tgi"])
+def any_server(request):
+    """Each real server, and the TGI stand-in."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+async def stack():
+    """Closes, when the test ends, whatever was entered on it."""
+    async with contextlib.AsyncExitStack() as opened:
+        yield opened
+
+
+@pytest.fixture
+def proxy(stack):
+    """`await proxy(upstream, config={top-level keys}, **model_keys)`: a Client of chatshim in this process."""
+
+    async def start(upstream=None, **keys):
+        return await stack.enter_async_context(chatshim_in_process(config_for(upstream, **keys)))
+
+    return start
+
+
+@pytest.fixture
+def proxy_process(stack):
+    """Like `proxy`, but runs `python -m chatshim serve --config FILE FLAGS` and waits until it is ready."""
+
+    async def start(upstream=None, *, flags=(), ready="/chatshim/ready", env=None, **keys):
+        config = config_for(upstream, **keys)
+        process = stack.enter_context(chatshim_process(*flags, config=config, ready=ready, env=env))
+        return await stack.enter_async_context(Client(process.url, process=process))
+
+    return start

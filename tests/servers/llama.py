@@ -1,0 +1,76 @@
+"""Real llama.cpp, from conda-forge."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import rattler
+
+from tests.servers.cache import CACHE, cached
+from tests.servers.gguf_file import gguf_file
+from tests.servers.model import OWN
+from tests.servers.process import free_port, running
+
+CURRENT, OLD = 9222, 5649
+
+
+def llama_program(build=CURRENT):
+    """The path of `llama-server`. For the current build, the user's own goes first."""
+    if build == CURRENT and (own := os.environ.get("CHATSHIM_LLAMA_SERVER") or shutil.which("llama-server")):
+        return own
+
+    def install(folder):
+        # In a thread, since an async test may be the first to ask.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(asyncio.run, install_package(f"llama.cpp =={build} cpu*", folder / "env")).result()
+
+    return cached(f"llama.cpp-{build}", install) / "env/bin/llama-server"
+
+
+async def install_package(spec, prefix):
+    records = await rattler.solve(
+        ["conda-forge"],
+        [spec],
+        gateway=rattler.Gateway(cache_dir=CACHE / "conda/index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    await rattler.install(records, prefix, cache_dir=CACHE / "conda/packages", show_progress=False)
+
+
+@contextlib.contextmanager
+def llama_server(
+    build=CURRENT,
+    *,
+    add_bos=False,
+    template=OWN,
+    api_key=None,
+    context=4096,
+    slots=2,
+    router=(),
+    port=None,
+    flags=(),
+):
+    """Run llama.cpp on one thread. `context` is per slot; `router` names the models of a router."""
+    port = port or free_port()
+    model = gguf_file(with_template=template is not None)
+    command = [llama_program(build), "--host", "127.0.0.1", "--port", port, "--jinja"]
+    command += ["--threads", 1, "--poll", 0, "--ctx-size", context * slots, "--parallel", slots]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for alias in router:
+            (folder / f"{alias}.gguf").symlink_to(model)
+        command += ["--models-dir", folder] if router else ["--model", model]
+        if isinstance(template, str):
+            (folder / "template.jinja").write_text(template, encoding="utf-8")
+            command += ["--chat-template-file", folder / "template.jinja"]
+        if add_bos:
+            command += ["--override-kv", "tokenizer.ggml.add_bos_token=bool:true"]
+        if api_key:
+            command += ["--api-key", api_key]
+        # A router also lists whatever models the user's own cache holds.
+        with running("llama.cpp", [*command, *flags], port, env={"LLAMA_CACHE": f"{name}/cache"}) as server:
+            yield server
