@@ -1,7 +1,8 @@
 """What the operator set up: read from YAML or made for a bare URL, and checked."""
 
+from chatshim.config.editor import editor_schema
 from chatshim.config.faults import Fault, suggestion
-from chatshim.config.loading import ANY_MODEL, config_files, config_for_url, load_config
+from chatshim.config.loading import ANY_MODEL, config_files, config_for_url, load_config, overridden
 from chatshim.config.schema import Config, Limits, ModelConfig
 from chatshim.config.values import split_address
 
@@ -13,7 +14,9 @@ __all__ = [
     "ModelConfig",
     "config_files",
     "config_for_url",
+    "editor_schema",
     "load_config",
+    "overridden",
     "split_address",
     "suggestion",
 ]

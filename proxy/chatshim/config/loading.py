@@ -1,7 +1,7 @@
 """A checked `Config`, from files or from a bare URL."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -71,6 +71,15 @@ def config_for_url(url: str, template: str | None = None, check: Check = lambda 
     origins = {"upstream": "URL", "template": "--template", "upstream_api_key": _KEY_VARIABLE}
     _refuse([f"{origins[str(key[2])]}: {message}" for key, message in faults])
     return config
+
+
+def overridden(config: Config, options: Mapping[str, object]) -> Config:
+    """`config` with top-level keys as the command line gave them."""
+    try:
+        return Config.model_validate({**dict(config), **options})
+    except ValidationError as error:
+        key, message = describe(error.errors()[0])
+        raise ConfigError(f"--{dotted(key).replace('_', '-')}: {message}") from None
 
 
 def _refuse(faults: list[str]) -> None:

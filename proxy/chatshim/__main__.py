@@ -1,0 +1,5 @@
+"""`python -m chatshim`."""
+
+from chatshim.cli import main
+
+main()

@@ -1,0 +1,86 @@
+"""The commands and their options. Each imports what it needs when it runs, so that all start quickly."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Url = Annotated[
+    str | None,
+    typer.Argument(metavar="[URL]", help="A llama.cpp, vLLM or TGI server, such as http://127.0.0.1:8080."),
+]
+ConfigPath = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", "-c", metavar="PATH", help="A YAML file, or a folder of them, instead of a URL."
+    ),
+]
+TemplateSpec = Annotated[
+    str | None,
+    typer.Option(
+        "--template",
+        metavar="TEMPLATE",
+        help="With a URL: a built-in template's name, a file, a model folder or hf:ORG/REPO.",
+    ),
+]
+
+
+class LogFormat(StrEnum):
+    text = "text"
+    json = "json"
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"chatshim {version('chatshim')}")
+        raise typer.Exit
+
+
+@app.callback()
+def chatshim(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A reverse proxy for llama.cpp, vLLM and TGI that gives the model exactly the right tokens."""
+
+
+@app.command()
+def serve(
+    url: Url = None,
+    config: ConfigPath = None,
+    template: TemplateSpec = None,
+    listen: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="Where to listen.", show_default="127.0.0.1:8090")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=256, help="Processes to run.", show_default="1")
+    ] = None,
+    log_format: Annotated[LogFormat | None, typer.Option(help="The log's form.", show_default="text")] = None,
+) -> None:
+    """Run the proxy. Options override the config file."""
+    from chatshim.cli.serve import serve
+    from chatshim.cli.source import ConfigSource
+
+    options = {"listen": listen, "workers": workers, "log_format": log_format}
+    serve(ConfigSource(url, config, template, {key: value for key, value in options.items() if value}))
+
+
+@app.command()
+def schema() -> None:
+    """Print the config file's JSON Schema, for editors."""
+    import json
+
+    from chatshim.config import editor_schema
+
+    print(json.dumps(editor_schema(), indent=2))

@@ -1,0 +1,46 @@
+"""The listening sockets."""
+
+import errno
+import os
+import socket
+import sys
+
+from chatshim.config import split_address
+from chatshim.errors import ConfigError
+
+BACKLOG = 65535  # the kernel lowers this to its own ceiling
+
+_ADVICE = {
+    errno.EADDRINUSE: "the port is taken. Stop what uses it, or choose another with --listen",
+    errno.EACCES: "not permitted. Choose a port above 1023 with --listen",
+    errno.EADDRNOTAVAIL: "no such address on this machine. Use 127.0.0.1, or 0.0.0.0 for every interface",
+}
+
+
+def open_listeners(address: str, count: int) -> list[socket.socket]:
+    """One listening socket for each worker, all on one port."""
+    host, port = split_address(address)
+    try:
+        # For a name with both kinds of address, such as localhost, IPv4 is what every client can reach.
+        family, _, _, _, where = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        # Bound alone first, since a shared port would be split in silence with another chatshim.
+        first = _listener(where, family, share=False)
+        if count == 1 or sys.platform != "linux":
+            return [first, *(first.dup() for _ in range(count - 1))]
+        # Of workers that accept from one socket, the first to wake takes a whole burst. Linux spreads
+        # connections evenly over sockets that share a port.
+        with first:
+            where = first.getsockname()
+        return [_listener(where, family, share=True) for _ in range(count)]
+    except (socket.gaierror, UnicodeError):
+        raise ConfigError(f"cannot listen on {address}: unknown host. Use 127.0.0.1 or 0.0.0.0.") from None
+    except OSError as error:
+        number = error.errno or 0
+        raise ConfigError(
+            f"cannot listen on {address}: {_ADVICE.get(number, os.strerror(number))}."
+        ) from None
+
+
+def _listener(where: tuple[object, ...], family: socket.AddressFamily, *, share: bool) -> socket.socket:
+    both = family == socket.AF_INET6 and where[0] == "::"
+    return socket.create_server(where, family=family, backlog=BACKLOG, reuse_port=share, dualstack_ipv6=both)

@@ -1,0 +1,40 @@
+"""The log of events, as text or as one JSON object a line."""
+
+import json
+import logging
+import time
+
+
+class _TextFormatter(logging.Formatter):
+    converter = staticmethod(time.gmtime)
+    default_time_format = "%Y-%m-%dT%H:%M:%S"
+    default_msec_format = "%s.%03dZ"
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        # Indented, a later line cannot pass for an entry of its own.
+        lines = (
+            "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+            for line in record.message.split("\n")
+        )
+        return f"{self.formatTime(record)} {record.levelname.lower()} " + "\n    ".join(lines)
+
+
+class _JsonFormatter(_TextFormatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": self.formatTime(record),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+        }
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def set_up_logging(log_format: str) -> None:
+    """Send chatshim's events, and its libraries' warnings, to standard error."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonFormatter() if log_format == "json" else _TextFormatter())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("chatshim").setLevel(logging.INFO)

@@ -1,0 +1,34 @@
+"""What every serving process sets up: its event loop, its signals and its limit on open files."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+
+
+def run(main: Coroutine[None, None, None]) -> None:
+    if sys.platform == "win32":
+        asyncio.run(main)
+    else:
+        import resource
+
+        import uvloop
+
+        # An open stream holds two sockets, and the usual soft limit is 1024.
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            most = 10240 if hard == resource.RLIM_INFINITY else hard  # macOS refuses its own "unlimited"
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+        uvloop.run(main)
+
+
+def on_signal(number: signal.Signals, action: Callable[[], object]) -> None:
+    """Run `action` in the event loop whenever the signal arrives."""
+    loop = asyncio.get_running_loop()
+
+    def handle(*_: object) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(action)
+
+    signal.signal(number, handle)

@@ -1,0 +1,52 @@
+"""What start-up tells the operator: where to point clients, and what was found behind."""
+
+import ipaddress
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from chatshim.config import Config
+
+log = logging.getLogger("chatshim")
+
+
+def announce(config: Config, host: str, port: int) -> None:
+    address = ipaddress.ip_address(host)
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    bound, base = (f"[{name}]:{port}" if ":" in name else f"{name}:{port}" for name in (host, reachable))
+    workers = f" with {config.workers} workers" if config.workers > 1 else ""
+    log.info("Listening on %s%s. Base URL for clients: http://%s/v1", bound, workers, base)
+    locked = config.api_keys or all(model.upstream_api_key for model in config.models.values())
+    if not address.is_loopback and not locked:
+        log.warning("Other machines can connect, and chatshim asks them for no key. Set api_keys.")
+
+
+def summarise(models: list[dict[str, Any]]) -> None:
+    for model in models:
+        log.log(logging.INFO if model["ready"] else logging.WARNING, "\n".join(_lines(model)))
+        for warning in model["warnings"]:
+            log.warning("Model %s: %s", model["name"], warning)
+
+
+def _lines(model: Mapping[str, Any]) -> Iterator[str]:
+    if not model["ready"]:
+        yield f"Model {model['name']} is not ready: {model['fault']}"
+        yield "Its requests get a 503 until it is. chatshim keeps trying."
+        return
+    yield f"Model {model['name']} is ready"
+    servers = (
+        each["url"] if each["ready"] else f"{each['url']} ({each['fault']})" for each in model["upstreams"]
+    )
+    adder = ", added by the tokenizer" if model["adds_bos"] else ""
+    rows = {
+        "server": f"{model['backend']} at {', '.join(servers)}",
+        "template": model["template"],
+        "chats": model["chat_route"] and f"take the server's chat route: {model['chat_route']}",
+        "BOS": f"{model['bos']}{adder}" if model["bos"] else "none",
+        "EOS": model["eos"],
+        "stops": ", ".join(map(repr, model["stops"] or ())),
+        "context": model["context"] and f"{model['context']} tokens",
+        "tools": model["tool_format"],
+        "reasoning": model["reasoning_format"],
+    }
+    yield from (f"{label:<10} {value}" for label, value in rows.items() if value)
