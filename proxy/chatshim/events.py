@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from chatshim.request import ToolCall
+
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 
 
@@ -63,12 +65,65 @@ class Extra(Struct):
     reply: dict[str, Any]
     choice: dict[str, Any]
 
+    def absorb(self, later: "Extra") -> None:
+        """A choice's lists grow chunk by chunk, as vLLM's `token_ids` do; anything else is replaced."""
+        self.reply.update(later.reply)
+        for key, value in later.choice.items():
+            if isinstance(value, list) and isinstance(self.choice.get(key), list):
+                self.choice[key] += value
+            else:
+                self.choice[key] = value
+
 
 class Finish(Struct):
     """Always the last event of a generation that did not fail."""
 
     reason: FinishReason
-    usage: Usage
 
 
 Event = Text | Echo | Reasoning | CallStart | CallArguments | Scores | Extra | Finish
+
+
+class Reply:
+    """One choice's events, folded."""
+
+    __slots__ = ("_arguments", "_calls", "_reasoning", "_text", "extra", "logprobs", "reason")
+
+    def __init__(self) -> None:
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[CallStart] = []
+        self._arguments: dict[int, list[str]] = {}
+        self.logprobs: list[Logprob] = []
+        self.extra = Extra({}, {})
+        self.reason: FinishReason | None = None
+
+    def add(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, (Text, Echo)):
+                self._text.append(event.text)
+            elif isinstance(event, Finish):
+                self.reason = event.reason
+            elif isinstance(event, Reasoning):
+                self._reasoning.append(event.text)
+            elif isinstance(event, CallArguments):
+                self._arguments[event.index].append(event.text)
+            elif isinstance(event, CallStart):
+                self._calls.append(event)
+                self._arguments[event.index] = []
+            elif isinstance(event, Scores):
+                self.logprobs += event.logprobs
+            else:
+                self.extra.absorb(event)
+
+    @property
+    def text(self) -> str:
+        return "".join(self._text)
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(self._reasoning)
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [ToolCall(call.id, call.name, "".join(self._arguments[call.index])) for call in self._calls]

@@ -71,6 +71,8 @@ class Request(Struct):
     prompts: list[str | list[int]] = []
     suffix: str | None = None
     echo: bool = False
+    add_special_tokens: bool = True
+    skip_special_tokens: bool = True
 
     tools: list[Tool] = []
     tool_choice: Literal["none", "auto", "required"] = "auto"
@@ -88,6 +90,7 @@ class Request(Struct):
     n: int = 1
     max_tokens: int | None = None
     stop: list[str] = []
+    include_stop: bool = False
     logprobs: int | None = None
     """How many alternatives to list beside each token's score; None for no scores."""
     sampling: dict[str, Any] = {}

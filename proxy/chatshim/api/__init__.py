@@ -1,0 +1,1 @@
+"""Client dialects: a body becomes a Request, and Events become bytes."""

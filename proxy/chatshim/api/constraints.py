@@ -1,0 +1,109 @@
+"""Every spelling in which a client asks for JSON or for another constrained form."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from chatshim.api.body import checked, is_set
+from chatshim.errors import BadRequest
+from chatshim.request import Constraint
+
+_ANY_OBJECT = {"type": "object"}
+
+
+def _json(value: Any, param: str) -> Constraint:
+    if isinstance(value, str):
+        try:
+            value = msgspec.json.decode(value)
+        except (ValueError, RecursionError) as error:
+            raise BadRequest(f"'{param}' is not valid JSON: {error}", param, "invalid_value") from None
+    if not isinstance(value, (dict, bool)):
+        raise BadRequest(f"'{param}' must be a JSON Schema.", param, "invalid_value")
+    return Constraint("json", value, param)
+
+
+def _regex(value: Any, param: str) -> Constraint:
+    return Constraint("regex", checked(value, str, param), param)
+
+
+def _choice(value: Any, param: str) -> Constraint:
+    return Constraint("choice", checked(value, list[str], param), param)
+
+
+def _grammar(value: Any, param: str) -> Constraint:
+    if isinstance(value, dict):
+        return _typed(value, param)
+    text = checked(value, str, param)
+    return Constraint("gbnf" if "::=" in text else "lark", text, param)
+
+
+def _typed(value: Any, param: str) -> Constraint:
+    """OpenAI's `response_format`; llama.cpp has the schema beside the type, and TGI has it in `value`."""
+    form = checked(value, dict[str, Any], param)
+    kind = form.get("type")
+    key = next((key for key in ("json_schema", "schema", "value", "regex") if form.get(key) is not None), "")
+    inner, place = form.get(key), f"{param}.{key}"
+    if kind == "regex" and key:
+        return _regex(inner, place)
+    if kind not in ("json", "json_object", "json_schema"):
+        message = f"'{param}.type' must be text, json_object, json_schema or, with a 'value', regex."
+        raise BadRequest(message, f"{param}.type", "unsupported_value")
+    if kind == "json_schema" and key in ("json_schema", "value"):
+        inner, place = checked(inner, dict[str, Any], place).get("schema"), f"{place}.schema"
+    if kind == "json_schema" and inner is None:
+        raise BadRequest(f"'{param}' has the type json_schema but no schema.", param, "invalid_value")
+    if kind == "json_object" and inner in (None, {}):
+        inner = _ANY_OBJECT
+    return _json(inner, place) if key else Constraint("json", _ANY_OBJECT, param)
+
+
+def _unsupported(value: Any, param: str) -> Constraint:
+    raise BadRequest(
+        f"'{param}' cannot be enforced; use a schema or a grammar.", param, "unsupported_parameter"
+    )
+
+
+_Read = Callable[[Any, str], Constraint]
+_KINDS: dict[str, _Read] = {
+    "json": _json,
+    "regex": _regex,
+    "choice": _choice,
+    "grammar": _grammar,
+    "json_object": lambda _, param: Constraint("json", _ANY_OBJECT, param),
+    "structural_tag": _unsupported,
+}
+_SPELLINGS: dict[str, _Read] = {
+    "response_format": _typed,
+    "json_schema": _json,
+    "grammar": _grammar,
+    "structural_tag": _unsupported,
+    **{f"guided_{kind}": read for kind, read in _KINDS.items()},
+}
+CONSTRAINT_FIELDS = frozenset({*_SPELLINGS, "structured_outputs"})
+
+
+def read_constraint(given: dict[str, Any]) -> Constraint | None:
+    """The one constraint that the set fields ask for. Plain JSON mode gives way to a schema beside it."""
+    found = list(_constraints(given))
+    if any(one.kind == "json" and one.value is not _ANY_OBJECT for one in found):
+        found = [one for one in found if one.value is not _ANY_OBJECT]
+    for other in found[1:]:
+        if (other.kind, other.value) != (found[0].kind, found[0].value):
+            message = f"'{found[0].param}' and '{other.param}' ask for different things; send only one."
+            raise BadRequest(message, other.param, "invalid_value")
+    return found[0] if found else None
+
+
+def _constraints(given: dict[str, Any]) -> Iterator[Constraint]:
+    for name, read in _SPELLINGS.items():
+        value = given.get(name)
+        asks_for_text = read is _typed and isinstance(value, dict) and value.get("type") == "text"
+        if value is not None and not asks_for_text:
+            yield read(value, name)
+    if "structured_outputs" in given:
+        options = checked(given["structured_outputs"], dict[str, Any], "structured_outputs")
+        for kind, read in _KINDS.items():
+            value = options.get(kind)
+            if (is_set(value) and value is not False) or (kind == "json" and value == {}):
+                yield read(value, f"structured_outputs.{kind}")

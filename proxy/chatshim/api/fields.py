@@ -1,0 +1,126 @@
+"""The fields that the client APIs share: sampling, length, stops and the template's switches."""
+
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta, Struct
+
+from chatshim.api.body import checked, is_set
+from chatshim.api.constraints import CONSTRAINT_FIELDS, read_constraint
+from chatshim.errors import BadRequest
+from chatshim.request import Request
+
+MAX_STOPS = 4096
+MAX_STOP_LENGTH = 4096
+MAX_LOGPROBS = 20
+
+LIMIT_FIELDS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict")
+SAMPLING_FIELDS = frozenset(
+    "temperature top_p top_k min_p typical_p seed logit_bias "  # noqa: SIM905
+    "presence_penalty frequency_penalty repetition_penalty".split()
+)
+_NEUTRAL = {"seed": -1, "best_of": 1, "presence_penalty": 0, "frequency_penalty": 0, "modalities": ["text"]}
+_SET_WHEN_EMPTY = frozenset({"prompt", "messages", "input", "json_schema", "guided_json"})
+
+Alternatives = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
+_Limit = Annotated[int, Meta(ge=-1, lt=2**31)]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+_Penalty = Annotated[float, Meta(ge=-2, le=2)]
+_Stop = Annotated[str, Meta(max_length=MAX_STOP_LENGTH)]
+_TokenKey = Annotated[str, Meta(pattern=r"^[0-9]{1,9}$")]
+
+
+class StreamOptions(Struct, frozen=True):
+    include_usage: bool | None = None
+
+
+class SharedFields(Struct):
+    """Each API's own fields are a subclass. What is in neither is forwarded."""
+
+    model: str = ""
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    n: Annotated[int, Meta(ge=1)] = 1
+    max_completion_tokens: _Limit | None = None
+    max_output_tokens: _Limit | None = None
+    max_tokens: _Limit | None = None
+    n_predict: _Limit | None = None
+    stop: _Stop | Annotated[list[_Stop], Meta(max_length=MAX_STOPS)] = ""
+    include_stop_str_in_output: bool = False
+    add_special_tokens: bool = True
+    skip_special_tokens: bool = True
+    chat_template_kwargs: dict[str, Any] = {}
+    reasoning_effort: str | None = None
+    include_reasoning: bool = True
+
+    temperature: Annotated[float, Meta(ge=0, le=2)] = 1
+    top_p: _Share = 1
+    top_k: Annotated[int, Meta(ge=-1, lt=2**31)] = 0
+    min_p: _Share = 0
+    typical_p: _Share = 1
+    seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = -1
+    logit_bias: dict[_TokenKey, Annotated[float, Meta(ge=-100, le=100)]] = {}
+    presence_penalty: _Penalty = 0
+    frequency_penalty: _Penalty = 0
+    repetition_penalty: Annotated[float, Meta(gt=0)] = 1
+
+
+F = TypeVar("F", bound=SharedFields)
+
+
+def read_fields(
+    body: dict[str, Any], kind: type[F], defaults: dict[str, Any], default_limit: int | None = None
+) -> tuple[F, Request]:
+    """An API's checked fields, and a Request that holds the shared ones."""
+    given = {
+        name: value
+        for name, value in body.items()
+        if is_set(value) or (value is not None and name in _SET_WHEN_EMPTY)
+    }
+    if defaults:
+        given = _with_defaults(given, defaults)
+    fields = checked(given, kind)
+    request = Request(
+        model=fields.model,
+        stream=fields.stream,
+        n=fields.n,
+        max_tokens=default_limit,
+        include_stop=fields.include_stop_str_in_output,
+        add_special_tokens=fields.add_special_tokens,
+        skip_special_tokens=fields.skip_special_tokens,
+        template_vars=fields.chat_template_kwargs,
+        reasoning_effort=fields.reasoning_effort,
+        include_reasoning=fields.include_reasoning,
+    )
+    if fields.stop:
+        stops = [fields.stop] if isinstance(fields.stop, str) else fields.stop
+        request.stop = [stop for stop in dict.fromkeys(stops) if stop]
+    for name in LIMIT_FIELDS:
+        if name in given:
+            if given[name] == 0 and default_limit is None:
+                raise BadRequest(f"'{name}' must be at least 1.", name, "invalid_value")
+            request.max_tokens = None if given[name] == -1 else given[name]
+            break
+    if not CONSTRAINT_FIELDS.isdisjoint(given):
+        request.constraint = read_constraint(given)
+
+    owned = _owned_by(kind)
+    for name, value in given.items():
+        if name not in owned and value != _NEUTRAL.get(name):
+            (request.sampling if name in SAMPLING_FIELDS else request.extra)[name] = value
+    return fields, request
+
+
+@cache
+def _owned_by(kind: type[SharedFields]) -> frozenset[str]:
+    return CONSTRAINT_FIELDS.union(kind.__struct_fields__) - SAMPLING_FIELDS
+
+
+def _with_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """A default gives way to the client's field under any of its spellings."""
+    overruled = {
+        name for names in (LIMIT_FIELDS, CONSTRAINT_FIELDS) if given.keys() & names for name in names
+    }
+    return {
+        name: value for name, value in defaults.items() if name not in overruled and is_set(value)
+    } | given

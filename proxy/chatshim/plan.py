@@ -1,0 +1,90 @@
+"""One generation, decided in full but not yet in any server's dialect."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from chatshim.formats import ReplyFormat
+from chatshim.grammar import Compiled
+from chatshim.request import Change, Message, Request, Tool
+
+Thinking = Literal["open", "possible", "closed"]
+
+
+class TextPrompt(Struct):
+    """Exactly what the model is to see, its BOS included.
+
+    Each piece is tokenized alone. There are several only where a marker in a client's text was cut.
+    """
+
+    pieces: list[str]
+    added_bos: bool = False
+    """The BOS is the policy's and not the text's, so the tokenizer may as well add it."""
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class TokenPrompt(Struct):
+    ids: list[int]
+
+
+class ServerChat(Struct):
+    """A chat for the server to render."""
+
+    messages: list[Message]
+    tools: list[Tool]
+    variables: dict[str, Any]
+    continue_final: bool
+    add_generation_prompt: bool
+    add_bos: bool
+
+
+Prompt = TextPrompt | TokenPrompt
+
+
+class Reading(Struct):
+    """How to tell reasoning and tool calls from the answer."""
+
+    format: ReplyFormat
+    thinking: Thinking
+    tools: list[Tool]
+
+
+class Contract(Struct):
+    """What a reply must be, and the grammars that lead the model there."""
+
+    answer: Compiled | None
+    calls: dict[str, Compiled]
+    """By tool name, the arguments that are checked."""
+    strict: frozenset[str]
+    """The tools whose failed calls are never delivered."""
+    call_required: bool
+    relaxed: tuple[str, ...]
+    """What only validation enforces."""
+    grammars: dict[Thinking, str]
+    """In the server's dialect, for each state that a prompt can leave the thoughts in."""
+
+    @property
+    def binds_all(self) -> bool:
+        """Whether the reply has no free text, thoughts aside."""
+        return self.call_required or self.answer is not None
+
+
+class Plan(Struct):
+    request: Request
+    """For a single prompt, and holding only the fields that the server is to get."""
+    prompt: Prompt | ServerChat
+    changes: list[Change]
+    stops: tuple[str, ...] = ()
+    visible: frozenset[str] = frozenset()
+    """The control tokens that the server must not hide from the output."""
+    reading: Reading | None = None
+    contract: Contract | None = None
+    grammar: str | None = None
+    echo: str | list[int] | None = None
+
+    @property
+    def scores_prompt(self) -> bool:
+        return self.echo is not None and self.request.logprobs is not None

@@ -1,0 +1,93 @@
+"""What probing learns about a model, once, for every request to use."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from chatshim.config import ModelConfig
+from chatshim.formats import ReplyFormat
+from chatshim.markers import Markers
+from chatshim.templates import ChatFormat
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a kind of server can do, as far as a plan depends on it."""
+
+    name: str
+    fields: frozenset[str]
+    """The request fields, of those that some server ignores, that work on its raw route."""
+    chat_fields: frozenset[str]
+    """The same, on its chat route."""
+    grammar: Literal["gbnf", "regex"] = "gbnf"
+    takes_ids: bool = True
+    scores_prompts: bool = False
+    closes_turns: bool = False
+    """Whether its chat route can answer a final assistant turn instead of continuing it."""
+    hazards: tuple[str, ...] = ()
+    """Text that makes it act, wherever in a prompt it stands."""
+
+
+@dataclass
+class Served:
+    """What a server says of one model."""
+
+    fingerprint: tuple[Any, ...]
+    """Equal on replicas of the same model."""
+    context: int | None
+    slots: int = 8
+    """How many requests it serves at once before one is better sent elsewhere."""
+    template: str | None = None
+    variants: dict[str, str] = field(default_factory=dict)
+    templates_chats: bool = True
+    """Whether it has a template for its own chat route, shown to us or not."""
+    hub_id: str | None = None
+    bos: str | None = None
+    eos: str | None = None
+    added_before: list[int] = field(default_factory=list)
+    added_after: list[int] = field(default_factory=list)
+    """The tokens that its tokenizer puts round a text."""
+    controls: dict[str, int] = field(default_factory=dict)
+    grammar_gate: str | None = None
+    """A marker before which the server holds every grammar back."""
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Infill:
+    format: str
+    """A prompt that holds `{prefix}` and `{suffix}`."""
+    stops: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Templating:
+    """A model's template, and how the model writes its replies."""
+
+    chat: ChatFormat
+    reply: ReplyFormat
+    variables: dict[str, Any]
+    paths: tuple[Path, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    config: ModelConfig
+    server: Abilities
+    served: Served
+    templating: Templating | None
+    chat_route: str | None
+    """Why every chat takes the server's chat route, if it does."""
+    chat_route_bos: bool | None
+    """Whether that route starts the prompt with BOS by itself; None if it cannot be asked."""
+    bos: str | None
+    eos: str | None
+    adds_bos: bool
+    tokens: dict[str, int]
+    """The control tokens and their ids."""
+    controls: Markers
+    history_controls: Markers
+    """The control tokens less the reasoning and tool-call markers, which assistant turns may hold."""
+    hazards: Markers
+    infill: Infill | None
+    warnings: tuple[str, ...]
