@@ -39,10 +39,6 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
 
 
-def keys_of(section: type[Section]) -> list[str]:
-    return [field.alias or name for name, field in section.model_fields.items()]
-
-
 def describe(error: ErrorDetails) -> Fault:
     key, kind = error["loc"], error["type"]
     if kind == "extra_forbidden":
@@ -77,6 +73,6 @@ def _key_advice(key: Key) -> str:
     if not name.isprintable():
         return f"It holds an invisible character: {name!r}. Indent with plain spaces."
     for title, section in SECTIONS.items():
-        if name in keys_of(section):
+        if name in section.names():
             return f"It belongs under {title}: check its indentation."
-    return suggestion(name, keys_of(_section(key)))
+    return suggestion(name, _section(key).names())

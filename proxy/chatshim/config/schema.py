@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from chatshim.config.values import (
     Address,
@@ -21,6 +21,19 @@ MIB = 1024 * 1024
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, keys: object) -> object:
+        """A key with no value keeps its default, but a forgotten `api_keys` must not leave the door open."""
+        if not isinstance(keys, dict):
+            return keys
+        optional = set(cls.names()) - {"api_keys"}
+        return {key: value for key, value in keys.items() if value is not None or key not in optional}
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
 
 
 class JsonPolicy(Section):

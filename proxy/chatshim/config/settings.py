@@ -12,18 +12,20 @@ from chatshim.errors import ConfigError
 
 Key = tuple[str | int, ...]
 """The way from the top of the tree to a setting."""
+Entries = dict[str, tuple[yaml.Node, yaml.Node]]
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
-MAX_SETTINGS = 200_000
+MAX_SETTINGS = 50_000
 MAX_DEPTH = 64
 
 _FREE_FORM = {("template_vars",), ("defaults",)}
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\})?")
-_NULLS = {"", "~", "null", "Null", "NULL"}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]{0,99})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
-_SYNTAX_ADVICE = "Indent with spaces, not tabs, and put quotes round a value that holds any of *{}[]:#@%."
+_SYNTAX_ADVICE = (
+    "Use plain spaces, not tabs or no-break spaces, and quote a value that holds any of *{}[]:#@%`"
+)
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,13 @@ class Settings:
     def __init__(self) -> None:
         self.tree: dict[str, Any] = {}
         self._places: dict[Key, Place] = {}
+        self._visits = 0
 
     def add(self, file: Path) -> None:
         for document in _documents(file):
             if isinstance(document, yaml.MappingNode):
                 self._merge(self.tree, document, (), file)
-            elif document.value != "":
+            elif not _is_null(document):
                 raise _fault(file, document, (), "expected `key: value` lines, such as `models:`.")
 
     def place(self, key: Key) -> Place | None:
@@ -63,23 +66,48 @@ class Settings:
         return self._places.get(key)
 
     def _merge(self, into: dict[str, Any], mapping: yaml.MappingNode, parent: Key, file: Path) -> None:
-        for name, (name_node, node) in _entries(mapping, parent, file).items():
+        for name, (name_node, node) in self._entries(mapping, parent, file).items():
             key = (*parent, name)
             if isinstance(node, yaml.MappingNode) and isinstance(into.get(name), dict):
                 self._merge(into[name], node, key, file)
-            elif name in into:
-                raise _fault(file, name_node, key, f"already set at {self._places[key]}. Remove one.")
-            else:
+            elif into.get(name) is None:
                 self._places[key] = Place(file, name_node.start_mark.line + 1)
-                value = self._value(node, key, file)
-                # A key with no value is not set, but a forgotten `api_keys` must not leave the door open.
-                if value is not None or _must_be_seen(key):
-                    into[name] = value
+                into[name] = self._value(node, key, file)
+            elif not _is_null(node):
+                raise _fault(file, name_node, key, f"already set at {self._places[key]}. Remove one.")
+
+    def _entries(self, mapping: yaml.Node, parent: Key, file: Path, depth: int = 0) -> Entries:
+        """A mapping's own entries, then those that `<<` brings and that it does not set itself."""
+        if not isinstance(mapping, yaml.MappingNode):
+            raise _fault(file, mapping, parent, "`<<` must refer to a mapping.")
+        self._visit(mapping, parent, file, depth)
+        entries: Entries = {}
+        bases: list[yaml.Node] = []
+        for name_node, node in mapping.value:
+            if name_node.tag == "tag:yaml.org,2002:merge":
+                bases += node.value if isinstance(node, yaml.SequenceNode) else [node]
+                continue
+            name = _text(name_node, parent, file).strip(" ")
+            if name in entries:
+                first = Place(file, entries[name][0].start_mark.line + 1)
+                raise _fault(file, name_node, (*parent, name), f"already set at {first}. Remove one.")
+            entries[name] = name_node, node
+        for base in bases:
+            for name, entry in self._entries(base, parent, file, depth + 1).items():
+                entries.setdefault(name, entry)
+        return entries
+
+    def _visit(self, node: yaml.Node, key: Key, file: Path, depth: int) -> None:
+        """Anchors let a short file describe an endless or enormous tree."""
+        self._visits += 1
+        if depth > MAX_DEPTH or self._visits > MAX_SETTINGS:
+            raise _fault(file, node, key[:3], "too deep or too large. Does an anchor refer to itself?")
 
     def _value(self, node: yaml.Node, key: Key, file: Path) -> Any:
+        self._visit(node, key, file, len(key))
         self._places.setdefault(key, Place(file, node.start_mark.line + 1))
-        if len(key) > MAX_DEPTH or len(self._places) > MAX_SETTINGS:
-            raise _fault(file, node, key[:3], "too deep or too large. Does an anchor refer to itself?")
+        if _is_null(node):
+            return None
         if isinstance(node, yaml.MappingNode):
             mapping: dict[str, Any] = {}
             self._merge(mapping, node, key, file)
@@ -87,15 +115,14 @@ class Settings:
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, (*key, index), file) for index, item in enumerate(node.value)]
         text = _text(node, key, file)
-        if not isinstance(node, yaml.ScalarNode) or node.style:
+        # Inside [ ] and { }, YAML makes people quote a variable, so there quotes do not mean text.
+        if isinstance(node, yaml.ScalarNode) and node.style and not _VARIABLE.fullmatch(node.value):
             return text
-        if node.value in _NULLS:
-            return None
         return _typed(text) if key[2:3] in _FREE_FORM else text
 
 
-def _must_be_seen(key: Key) -> bool:
-    return key == ("api_keys",) or (len(key) > 3 and key[2:3] in _FREE_FORM)
+def _is_null(node: yaml.Node) -> bool:
+    return node.tag == "tag:yaml.org,2002:null"
 
 
 def _documents(file: Path) -> list[yaml.Node]:
@@ -113,29 +140,6 @@ def _documents(file: Path) -> list[yaml.Node]:
         mark = error.problem_mark
         where = f"{file}:{mark.line + 1}:{mark.column + 1}" if mark else file
         raise ConfigError(f"{where}: not valid YAML: {error.problem}. {_SYNTAX_ADVICE}") from None
-
-
-def _entries(
-    mapping: yaml.MappingNode, parent: Key, file: Path, depth: int = 0
-) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-    """A mapping's own entries, then those that `<<` brings and that it does not set itself."""
-    entries: dict[str, tuple[yaml.Node, yaml.Node]] = {}
-    bases: list[yaml.Node] = []
-    for name_node, node in mapping.value:
-        if name_node.tag == "tag:yaml.org,2002:merge":
-            bases += node.value if isinstance(node, yaml.SequenceNode) else [node]
-            continue
-        name = _text(name_node, parent, file).strip(" ")
-        if name in entries:
-            first = Place(file, entries[name][0].start_mark.line + 1)
-            raise _fault(file, name_node, (*parent, name), f"already set at {first}. Remove one.")
-        entries[name] = name_node, node
-    for base in bases:
-        if not isinstance(base, yaml.MappingNode) or depth > MAX_DEPTH:
-            raise _fault(file, base, parent, "`<<` must refer to another mapping.")
-        for name, entry in _entries(base, parent, file, depth + 1).items():
-            entries.setdefault(name, entry)
-    return entries
 
 
 def _text(node: yaml.Node, key: Key, file: Path) -> str:

@@ -1,0 +1,13 @@
+apiVersion: v1
+kind: Service
+metadata:
+  name: chatshim
+spec:
+  selector:
+    app.kubernetes.io/name: chatshim
+  ports:
+    - name: http
+      port: 8090
+      targetPort: http
+  # Stored responses live in one pod. If clients send previous_response_id, add:
+  #   sessionAffinity: ClientIP
