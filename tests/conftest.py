@@ -2,15 +2,21 @@
 
 import contextlib
 import os
+from functools import partial
 
 import pytest
 
+from tests.servers.fake_llama import FakeLlama
+from tests.servers.fake_vllm import FakeVllm
 from tests.servers.llama import OLD, llama_server
 from tests.servers.process import Server
 from tests.servers.proxy import Client, chatshim_in_process, chatshim_process, config_for
+from tests.servers.tap import Tap
+from tests.servers.tgi import Tgi
 from tests.servers.vllm import vllm_server
 
 REAL_SERVERS = ["llama", "llama_old", "vllm"]
+FAKES = {"llama": FakeLlama, "llama_old": partial(FakeLlama, old=True), "vllm": FakeVllm, "tgi": Tgi}
 MARKERS = {
     "llama": "llama",
     "llama_bos": "llama",
@@ -56,6 +62,19 @@ vllm = session_server(default_vllm)
 vllm_bos = session_server(vllm_server, add_bos=True)
 
 
+@pytest.fixture(scope="session")
+def tgi(llama):
+    """The TGI stand-in, with the real model behind it."""
+    with Tgi(llama) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def tgi_bos(llama):
+    with Tgi(llama, add_bos=True) as server:
+        yield server
+
+
 @pytest.fixture(scope="session", params=REAL_SERVERS)
 def real_server(request):
     """Each real server. To choose, parametrize it indirectly with fixtures' names, such as "llama_bos"."""
@@ -69,6 +88,25 @@ def any_server(request):
 
 
 @pytest.fixture
+def fake():
+    """`fake(kind, **options)`: a running scripted server. The kinds are llama, llama_old, vllm and tgi."""
+    with contextlib.ExitStack() as opened:
+        yield lambda kind, **options: opened.enter_context(FAKES[kind](**options))
+
+
+@pytest.fixture(params=FAKES)
+def any_fake(request, fake):
+    return fake(request.param)
+
+
+@pytest.fixture
+def tap():
+    """`tap(server)`: an upstream with `requests` and `prompt_ids()`. A fake has them already."""
+    with contextlib.ExitStack() as opened:
+        yield lambda server: opened.enter_context(Tap(server)) if isinstance(server, Server) else server
+
+
+@pytest.fixture
 async def stack():
     """Closes, when the test ends, whatever was entered on it."""
     async with contextlib.AsyncExitStack() as opened:
@@ -77,7 +115,7 @@ async def stack():
 
 @pytest.fixture
 def proxy(stack):
-    """`await proxy(upstream, config={top-level keys}, **model_keys)`: a Client of chatshim in this process."""
+    """`await proxy(upstream, config={top-level keys}, **model_keys)`: a Client of chatshim, in process."""
 
     async def start(upstream=None, **keys):
         return await stack.enter_async_context(chatshim_in_process(config_for(upstream, **keys)))

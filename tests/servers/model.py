@@ -33,6 +33,7 @@ def tokenizer_folder():
     return download("smollm2-tokenizer", TOKENIZER_FILES)
 
 
+@cache
 def read_json(name):
     return json.loads((tokenizer_folder() / name).read_bytes())
 
@@ -41,7 +42,6 @@ def template_source(template=OWN):
     return read_json("tokenizer_config.json")["chat_template"] if template is OWN else template
 
 
-@cache
 def load_tokenizer(add_bos=False, special_tokens=(), added_tokens=(), bos_token=BOS):
     """The model's tokenizer, with further control tokens and ordinary single-token markers."""
     tokenizer = Tokenizer.from_file(str(tokenizer_folder() / "tokenizer.json"))
@@ -49,7 +49,8 @@ def load_tokenizer(add_bos=False, special_tokens=(), added_tokens=(), bos_token=
     tokenizer.add_tokens(list(added_tokens))
     if add_bos:
         tokenizer.post_processor = TemplateProcessing(
-            single=[bos_token, "$A"], special_tokens=[(bos_token, tokenizer.token_to_id(bos_token))]
+            single=["bos", "$A"],
+            special_tokens=[{"id": "bos", "ids": [tokenizer.token_to_id(bos_token)], "tokens": [bos_token]}],
         )
     return tokenizer
 

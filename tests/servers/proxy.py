@@ -70,7 +70,7 @@ class Client:
 
 
 def config_for(upstream=None, *, config=None, **model_keys):
-    """The model "m" on `upstream` (a URL, a server, or a list of them), and the top-level keys in `config`."""
+    """The model "m" on `upstream` (a URL, a server, or a list of them), plus `config`'s top-level keys."""
     replicas = upstream if isinstance(upstream, list) else [upstream]
     model = {"upstream": [getattr(replica, "url", replica) for replica in replicas], **model_keys}
     return {"models": {"m": model}} | (config or {})
