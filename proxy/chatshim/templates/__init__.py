@@ -1,5 +1,18 @@
 """Chat templates: loading, rendering, and fitting messages to what each one can take."""
 
+from chatshim.templates.chat_format import ChatFormat
+from chatshim.templates.loading import BUILT_IN, NoTemplate, TemplateFiles, load_template
+from chatshim.templates.shapes import Fitted
 from chatshim.templates.template import Template
+from chatshim.templates.traits import ToolNotation
 
-__all__ = ["Template"]
+__all__ = [
+    "BUILT_IN",
+    "ChatFormat",
+    "Fitted",
+    "NoTemplate",
+    "Template",
+    "TemplateFiles",
+    "ToolNotation",
+    "load_template",
+]

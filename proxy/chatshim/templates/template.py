@@ -1,11 +1,14 @@
 """A compiled chat template."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any
 
 import jinja2
+from jinja2 import nodes
+from msgspec import Struct
 
 from chatshim.errors import BadRequest, ConfigError
 from chatshim.templates.budget import OverBudget
@@ -13,7 +16,17 @@ from chatshim.templates.sandbox import SANDBOX, Render
 
 EMPTY: Mapping[str, Any] = MappingProxyType({})
 TOOL_VARIANT = "tool_use"
+OVER_BUDGET = "template_over_budget"
 _LONGEST_REASON = 300
+# How generated code reads a variable. `jinja2.meta` finds the same names by compiling a second time.
+_LOOKUP = re.compile(r"= resolve\('(\w+)'\)$", re.MULTILINE)
+
+
+class _Compiled(Struct):
+    run: Callable[[Render], Iterator[str]]
+    literals: tuple[str, ...]
+    """The texts and string constants in the source."""
+    variables: frozenset[str]
 
 
 class Template:
@@ -35,14 +48,11 @@ class Template:
         self.eos_token = eos_token
         self.variants = variants
         self.special_tokens = {**special_tokens, "bos_token": bos_token, "eos_token": eos_token}
-        self._default = self._with_tools = _compile(source, name).root_render_func
+        self._default = self._with_tools = _compile(source, name)
         if TOOL_VARIANT in variants:
-            self._with_tools = _compile(variants[TOOL_VARIANT], f"{name} ({TOOL_VARIANT})").root_render_func
-
-    @property
-    def sources(self) -> tuple[str, ...]:
-        """The texts that a render may use."""
-        return (self.source, *(text for name, text in self.variants.items() if name == TOOL_VARIANT))
+            self._with_tools = _compile(variants[TOOL_VARIANT], f"{name} ({TOOL_VARIANT})")
+        self.literals = self._default.literals + self._with_tools.literals
+        self.variables_read = self._default.variables | self._with_tools.variables
 
     def render(
         self,
@@ -64,11 +74,11 @@ class Template:
             inputs["add_generation_prompt"] = add_generation_prompt
         context = Render(inputs)
         try:
-            return context.collect((self._default if tools is None else self._with_tools)(context))
+            return context.collect((self._default if tools is None else self._with_tools).run(context))
         except OverBudget as error:
-            raise self._failure(str(error), "template_over_budget") from None
+            raise self._failure(str(error), OVER_BUDGET) from None
         except RecursionError:
-            raise self._failure("recursed too deeply", "template_over_budget") from None
+            raise self._failure("recursed too deeply", "template_error") from None
         except Exception as error:
             reason = str(error)[:_LONGEST_REASON] or type(error).__name__
             raise self._failure(f"could not render this chat: {reason}", "template_error") from error
@@ -78,11 +88,16 @@ class Template:
 
 
 @lru_cache(maxsize=32)
-def _compile(source: str, name: str) -> jinja2.Template:
+def _compile(source: str, name: str) -> _Compiled:
     try:
-        return SANDBOX.from_string(source)
+        tree = SANDBOX.parse(source)
+        literals = [node.data for node in tree.find_all(nodes.TemplateData)]
+        literals += [node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)]
+        code = SANDBOX.compile(tree, raw=True)
+        compiled = jinja2.Template.from_code(SANDBOX, compile(code, name, "exec"), {})
     except jinja2.TemplateSyntaxError as error:
         raise ConfigError(f"chat template {name}, line {error.lineno}: {error.message}") from None
     except (SyntaxError, RecursionError) as error:
         # Python's own compiler refuses a stray `break` and very deep nesting.
         raise ConfigError(f"chat template {name} cannot be compiled: {error.args[0]}") from None
+    return _Compiled(compiled.root_render_func, tuple(dict.fromkeys(literals)), frozenset(_LOOKUP.findall(code)))

@@ -1,0 +1,135 @@
+"""Fits earlier tool calls and their results to a template."""
+
+import re
+from hashlib import blake2s
+
+from msgspec.structs import replace
+
+from chatshim.request import Change, Message, ToolCall
+from chatshim.templates.traits import ToolNotation, Traits
+
+SEPARATOR = "\n\n"
+
+_IDS = Change("tool-call-ids", "tool call ids were rewritten in the form that the template needs")
+_WRITE_CALLS = Change("calls-as-text", "the template cannot render tool calls, so they were written as text")
+_WRITE_RESULT = Change("result-as-text", "a tool result that the template cannot render became a user turn")
+_SPLIT_TEXT = Change("split-call-text", "the template loses text beside calls, so that got its own turn")
+_SPLIT_CALLS = Change("split-calls", "the template takes one call per turn, so each got its own")
+
+_NINE = re.compile(r"[A-Za-z0-9]{9}")
+
+
+def with_text(message: Message, text: str) -> Message:
+    """The message with a paragraph added at its end."""
+    return replace(
+        message,
+        content=message.content + SEPARATOR + text if message.content else text,
+        parts=message.parts and (*message.parts, {"type": "text", "text": text}),
+    )
+
+
+def fit_calls(
+    messages: list[Message], notation: ToolNotation, traits: Traits, changes: list[Change]
+) -> list[Message]:
+    if traits.results != "anywhere" or traits.ids != "any" or traits.names_results:
+        messages = _pair_results(messages, notation, traits, changes)
+    if not traits.renders_calls:
+        return [_calls_in_text(each, notation, changes) if each.tool_calls else each for each in messages]
+    if not traits.text_beside_calls:
+        messages = _split_text(messages, changes)
+    if traits.several_calls != "together":
+        messages = _split_calls(messages, traits.several_calls == "interleaved", changes)
+    return messages
+
+
+def _pair_results(
+    messages: list[Message], notation: ToolNotation, traits: Traits, changes: list[Change]
+) -> list[Message]:
+    """Gives each result its call's id and name, or makes it a user turn."""
+    fitted = []
+    used_ids: set[str] = set()
+    # The latest turn's unanswered calls, by the client's id, which some clients repeat. Earliest last.
+    waiting: dict[str | None, list[ToolCall]] = {}
+    adjacent = False
+    for message in messages:
+        if message.tool_calls:
+            calls = message.tool_calls
+            if traits.ids != "any":
+                calls = tuple([_with_fitting_id(call, used_ids, traits) for call in calls])
+            waiting, adjacent = {}, True
+            for sent, call in zip(reversed(message.tool_calls), reversed(calls), strict=True):
+                waiting.setdefault(sent.id, []).append(call)
+            if calls != message.tool_calls:
+                message = replace(message, tool_calls=calls)
+                changes.append(_IDS)
+        elif message.role != "tool":
+            adjacent = False
+        else:
+            candidates = waiting.get(message.tool_call_id)
+            answered = candidates.pop() if candidates else None
+            name = message.name or (answered.name if answered else None)
+            if traits.results == "dropped" or (traits.results == "paired" and not (answered and adjacent)):
+                text = notation.write_result(replace(message, name=name))
+                media = tuple(part for part in message.parts if part["type"] != "text")
+                message = Message("user", text, parts=media and ({"type": "text", "text": text}, *media))
+                adjacent = False
+                changes.append(_WRITE_RESULT)
+            elif answered and (traits.names_results or answered.id != message.tool_call_id):
+                name = name if traits.names_results else message.name
+                message = replace(message, tool_call_id=answered.id, name=name)
+        fitted.append(message)
+    return fitted
+
+
+def _with_fitting_id(call: ToolCall, used: set[str], traits: Traits) -> ToolCall:
+    """Depends only on earlier calls, so an id stays the same as the chat grows."""
+    new = call.id
+    if traits.ids == "named":
+        prefix = f"functions.{call.name}:"
+        if not (new.startswith(prefix) and new[len(prefix) :].isdigit()):
+            new = f"{prefix}{len(used)}"
+    elif new in used or (traits.ids == "nine" and not _NINE.fullmatch(new)):
+        new = blake2s(b"%d" % len(used), digest_size=5).hexdigest()[:9]
+    used.add(new)
+    return call if new is call.id else ToolCall(new, call.name, call.arguments)
+
+
+def _calls_in_text(message: Message, notation: ToolNotation, changes: list[Change]) -> Message:
+    changes.append(_WRITE_CALLS)
+    return with_text(replace(message, tool_calls=()), notation.write_calls(message.tool_calls))
+
+
+def _split_text(messages: list[Message], changes: list[Change]) -> list[Message]:
+    fitted = []
+    for message in messages:
+        if message.tool_calls and message.content:
+            if not message.content.isspace():
+                fitted.append(replace(message, tool_calls=(), reasoning=None))
+                changes.append(_SPLIT_TEXT)
+            message = replace(message, content="", parts=())
+        fitted.append(message)
+    return fitted
+
+
+def _split_calls(messages: list[Message], interleave: bool, changes: list[Change]) -> list[Message]:
+    """With `interleave`, each call is held back until its result, which the template labels by position."""
+    fitted: list[Message] = []
+    held: dict[str | None, Message] = {}
+    for message in messages:
+        if held and message.role != "tool":
+            fitted += held.values()
+            held = {}
+        if len(message.tool_calls) > 1:
+            first, *others = message.tool_calls
+            turns = [replace(message, tool_calls=(first,))]
+            turns += [Message("assistant", tool_calls=(call,)) for call in others]
+            if interleave:
+                held = {turn.tool_calls[0].id: turn for turn in turns}
+            else:
+                fitted += turns
+            changes.append(_SPLIT_CALLS)
+            continue
+        if message.tool_call_id in held:
+            fitted.append(held.pop(message.tool_call_id))
+        fitted.append(message)
+    return [*fitted, *held.values()]

@@ -1,0 +1,106 @@
+"""A template together with all that probing it shows."""
+
+from collections.abc import Mapping
+from datetime import date
+from typing import Any
+
+from chatshim.errors import ApiError
+from chatshim.request import Change, Message, Tool
+from chatshim.templates import shapes
+from chatshim.templates.markup import find_end_of_turn, find_markers
+from chatshim.templates.prefill import render_open
+from chatshim.templates.probe import probe, probe_with_tools
+from chatshim.templates.reading import Splitter
+from chatshim.templates.shapes import Fitted
+from chatshim.templates.template import EMPTY, Template
+from chatshim.templates.traits import ToolNotation
+from chatshim.templates.trials import PlainNotation, Trials, marked_tool
+
+
+class ChatFormat:
+    """Probes the template once. `variables` are the operator's; a request's own override them."""
+
+    def __init__(self, template: Template, variables: Mapping[str, Any] = EMPTY) -> None:
+        self.template = template
+        self._variables = variables
+
+        # Tools can switch a template to other rules, or to another template altogether.
+        plain = Trials(template, variables, [])
+        tooled = Trials(template, variables, [marked_tool("zqlistedqz")])
+        self._plain = self._tooled = probe(plain)
+        stops = find_end_of_turn(plain, self._plain)
+        if traits := probe_with_tools(tooled):
+            self._tooled = traits
+            stops += find_end_of_turn(tooled, traits)
+
+        first_prompt = plain.render(self._plain, "u")
+        self.writes_bos = self._without_bos(first_prompt) != first_prompt
+        self.end_of_turn = tuple(dict.fromkeys(stops))
+        texts = [*sorted(plain.prompts | tooled.prompts), *template.literals]
+        self.markers = tuple(find_markers(template, texts))
+        self.lists_tools = self._tooled.lists_tools
+        self.renders_calls = self._tooled.renders_calls
+        self.reasoning_field = self._plain.reasoning_field or self._tooled.reasoning_field
+        self.variables_read = template.variables_read
+
+        self._is_dated = "strftime_now" in self.variables_read or bool(self._plain.supplied)
+        self._splitter: tuple[date | None, Splitter] | None = None
+
+    def fit(self, messages: list[Message], tools: list[Tool], notation: ToolNotation) -> Fitted:
+        return shapes.fit(messages, tools, notation, self._tooled if tools else self._plain)
+
+    def fit_for_server(
+        self, messages: list[Message], tools: list[Tool], notation: ToolNotation
+    ) -> tuple[list[Message], list[Tool], list[Change]]:
+        """The same fitting, for a server that renders the template. Tools described in text are left out."""
+        return shapes.fit_for_server(messages, tools, notation, self._tooled if tools else self._plain)
+
+    def render(
+        self,
+        fitted: Fitted,
+        *,
+        variables: Mapping[str, Any] = EMPTY,
+        add_generation_prompt: bool = True,
+        continue_final: bool = False,
+    ) -> str:
+        """With `continue_final` the last turn stays open, unless it holds tool calls."""
+        if self._variables or fitted.variables:
+            variables = {**fitted.variables, **self._variables, **variables}
+
+        def render(messages: list[dict[str, Any]], generate: bool) -> str:
+            return self.template.render(
+                messages, tools=fitted.tools, add_generation_prompt=generate, variables=variables
+            )
+
+        if continue_final:
+            return render_open(render, fitted.messages)
+        return render(fitted.messages, add_generation_prompt)
+
+    def read_back(self, prompt: str) -> list[Message] | None:
+        """The messages that render as exactly this prompt. An open prefill is a final assistant message."""
+        prompt = self._without_bos(prompt)
+        for messages in self._current_splitter().readings(prompt):
+            final = messages[-1]
+            is_closed = final.role == "assistant" and any(stop in final.content for stop in self.end_of_turn)
+            if not is_closed and self._render_unchanged(messages) == prompt:
+                return messages
+        return None
+
+    def _current_splitter(self) -> Splitter:
+        today = date.today() if self._is_dated else None
+        if self._splitter is None or self._splitter[0] != today:
+            self._splitter = (today, Splitter(self._render_unchanged))
+        return self._splitter[1]
+
+    def _render_unchanged(self, messages: list[Message]) -> str | None:
+        fitted = self.fit(messages, [], PlainNotation())
+        if len(fitted.messages) != len(messages):
+            return None
+        try:
+            return self._without_bos(self.render(fitted, continue_final=messages[-1].role == "assistant"))
+        except ApiError:
+            return None
+
+    def _without_bos(self, prompt: str) -> str:
+        bos = self.template.bos_token
+        return prompt.replace(bos, "", 1) if bos and prompt.lstrip().startswith(bos) else prompt

@@ -1,0 +1,33 @@
+"""Fetches a model's small files from the Hugging Face Hub, through its local cache."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from chatshim.errors import ConfigError
+
+
+def fetch_files(spec: str, names: Sequence[str], variants_folder: str) -> Path:
+    """The cache folder with those of the files that `hf:ORG/REPO[@REVISION]` has."""
+    from huggingface_hub import errors, snapshot_download
+
+    repository, _, revision = spec.removeprefix("hf:").partition("@")
+    try:
+        patterns = [*names, f"{variants_folder}/*.jinja"]
+        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
+    except Exception as error:
+        # The library lets its HTTP client's own exceptions through, and wraps some refusals as cache misses.
+        cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
+        match cause:
+            case errors.HFValidationError():
+                advice = "is not of the form hf:ORG/REPO[@REVISION]"
+            case errors.GatedRepoError():
+                advice = "is gated: accept its licence on the Hub and set HF_TOKEN"
+            case errors.RevisionNotFoundError():
+                advice = f"has no revision {revision}"
+            case errors.RepositoryNotFoundError():
+                advice = "was not found on the Hub: check the name, and set HF_TOKEN if it is private"
+            case errors.HfHubHTTPError():
+                advice = f"was refused by the Hub ({cause.response.status_code}): check the name and HF_TOKEN"
+            case _:
+                advice = f"is not cached and could not be fetched ({type(cause).__name__}): is the Hub reachable?"
+        raise ConfigError(f"{spec} {advice}. A local file or a built-in template also works") from error

@@ -1,0 +1,60 @@
+"""The markers that a template writes, and those among them that end a turn."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from chatshim.templates.template import Template
+from chatshim.templates.traits import Traits
+from chatshim.templates.trials import REASONING, Trials, between, chat, text_mark, value_mark
+
+_SHAPES = (
+    r"<</?\w+>>",
+    r"<[|｜][^<>\n]{1,60}>",
+    r"</?[^\W\d][^<>\s\"'=]{0,60}>",
+    r"</[|｜][^<>\s]{1,60}>",
+    r"\[\|[^\[\]\s]{1,60}\|\]",
+    r"\[/?[a-z]?[A-Z][A-Z0-9_ ]{1,40}\]",
+    r"[\[\]][a-z!]?~[a-z!]{0,2}[\[\]]",
+    r"◁[^◁▷\s]{1,40}▷",
+)
+
+
+def find_markers(template: Template, texts: Iterable[str]) -> list[str]:
+    """The marker-like strings in the texts, in order and without repeats."""
+    tokens = sorted(filter(str.strip, template.special_tokens.values()), key=len, reverse=True)
+    pattern = re.compile("|".join([*map(re.escape, tokens), *_SHAPES]))
+    found = dict.fromkeys(marker for text in texts for marker in pattern.findall(text))
+    return [marker for marker in found if "zq" not in marker]
+
+
+def find_end_of_turn(trials: Trials, traits: Traits) -> list[str]:
+    def markers(text: str) -> list[str]:
+        return find_markers(trials.template, [text])
+
+    gap = between(trials.render(traits, "uau"), text_mark(1), text_mark(2))
+    user, answer = chat("ua")
+    ending = between(trials.render(traits, [user, answer], generate=False), text_mark(1))
+    reasoned = trials.render(traits, [user, replace(answer, reasoning=REASONING)], generate=False)
+    inside_reply = markers(between(reasoned, REASONING, text_mark(1)))
+    call_ending = between(trials.render(traits, "uc", generate=False), value_mark(1))
+
+    closers = [marker for marker in markers(ending) or markers(gap) if marker not in inside_reply]
+    # A marker that follows text but never a call only wraps the text, if a later one follows both.
+    stops = [marker for marker in closers if marker in call_ending][:1] or closers[:1]
+
+    if traits.renders_calls and not any(stop in call_ending for stop in stops):
+        if markers(ending):
+            stops += [marker for marker in markers(call_ending)[-1:] if not marker.startswith("</")]
+        else:
+            to_result = between(trials.render(traits, "uct"), value_mark(1), text_mark(2))
+            stops += markers(to_result.removeprefix(call_ending))[:1]
+
+    opener = gap.partition(closers[0])[2] if closers else gap
+    if not closers and gap.strip():
+        stops.append(gap.rstrip())
+    if opener.strip() and not markers(opener) and (closers or "\n" in gap.rstrip()):
+        # Where plain words open a turn, a model may write them with no end marker. Mid-line they are prose.
+        stops.append("\n" + opener.strip())
+    return stops

@@ -1,0 +1,37 @@
+"""Leaves a chat's final turn open, for the model to continue."""
+
+import re
+from collections.abc import Callable
+from secrets import token_hex
+from typing import Any
+
+_CUT = f"zq{token_hex(8)}qz"
+_OPENING_TAG = re.compile(r"<([\w:]{1,30})>")
+_LONGEST_BLOCK = 80
+
+
+def render_open(render: Callable[[list[dict[str, Any]], bool], str], messages: list[dict[str, Any]]) -> str:
+    """The prompt up to the last character of the final message. `render` takes `add_generation_prompt`."""
+    *earlier, final = messages
+    if "tool_calls" in final:
+        return render(messages, True)
+    listed = isinstance(final["content"], list)
+    prefill: str = final["content"][0]["text"] if listed else final["content"]
+    if not prefill and earlier and final.keys() == {"role", "content"} and final["role"] == "assistant":
+        return render(earlier, True)
+
+    # The template sees only a stand-in, so it can neither trim the prefill nor cut reasoning out of it.
+    text = prefill.lstrip() or prefill
+    stand_in = prefill.removesuffix(text) + _CUT
+    content = [{"type": "text", "text": stand_in}] if listed else stand_in
+    head, found, _ = render([*earlier, {**final, "content": content}], False).rpartition(_CUT)
+    return _without_empty_block(head if found else render(earlier, True), text) + text
+
+
+def _without_empty_block(head: str, text: str) -> str:
+    """Drops the empty reasoning block that a template starts a turn with, if the text opens its own."""
+    if opening := _OPENING_TAG.match(text):
+        name = opening[1]
+        block = re.compile(rf"(<{name}>\s*)?(</{name}>\s*)?\Z").search(head, len(head) - _LONGEST_BLOCK)
+        return head[: block.start()] if block else head
+    return head

@@ -1,0 +1,195 @@
+"""Learns a template's traits. Each step keeps the least fitting under which marked chats arrive whole."""
+
+from collections.abc import Iterable
+from itertools import product
+from typing import Any
+
+from msgspec.structs import replace
+
+from chatshim.errors import ConfigError
+from chatshim.request import Message, Tool
+from chatshim.templates.shapes import SUPPLIERS
+from chatshim.templates.traits import Repair, Traits
+from chatshim.templates.trials import NAME, REASONING, ROLES, Trials, chat, text_mark, tool_mark
+
+_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "thought", "tool_plan")
+_FILLERS = (" ", "...")
+_UNKNOWN_ROLE = "zqroleqz"
+
+# For each kind of turn: an ordinary chat that ends in it, and an ordinary way on from it.
+_LEADING_TO = {"start": "", "user": "u", "assistant": "ua", "call": "uc", "tool": "uct"}
+_GOING_ON = {"user": "uau", "assistant": "au", "call": "ctau"}
+# For each role: a chat, and the place of such a turn in it.
+_SAMPLES = {"system": ("su", 0), "user": ("uau", 0), "assistant": ("uau", 1), "tool": ("uct", 2)}
+
+
+def probe(trials: Trials) -> Traits:
+    """The traits for chats without tools."""
+    traits = _basics(trials)
+    if traits is None:
+        raise ConfigError(trials.failure or f"The chat template {trials.template.name} writes no user text")
+    return _refine(trials, replace(traits, lists_tools=False))
+
+
+def probe_with_tools(trials: Trials) -> Traits | None:
+    """The traits for chats with tools, or None if the template does not list them."""
+    traits = _basics(trials)
+    name = trials.tools[0].name
+    if traits is None or name not in trials.render(traits, "u"):
+        return None
+    bare = [Tool({"name": name}), Tool({"name": name, "parameters": {"type": "object"}})]
+    needs_full_tools = name not in replace(trials, tools=bare).render(traits, "u")
+    return _refine(trials, replace(traits, needs_full_tools=needs_full_tools))
+
+
+def _refine(trials: Trials, traits: Traits) -> Traits:
+    for step in (_calls, _results, _empty_content, _system, _order, _parallel_calls, _extras):
+        traits = step(trials, traits)
+    return traits
+
+
+def _first(
+    trials: Trials, traits: Traits, options: Iterable[dict[str, Any]], *chats: list[Message] | str
+) -> Traits | None:
+    """The traits with the first of the options that keeps all the chats."""
+    candidates = (replace(traits, **option) for option in options)
+    return next((candidate for candidate in candidates if trials.keeps(candidate, *chats)), None)
+
+
+def _each(**choices: Iterable[Any]) -> list[dict[str, Any]]:
+    """Every combination of the choices; the last varies fastest."""
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def _basics(trials: Trials) -> Traits | None:
+    options = _each(
+        listed_roles=(frozenset(), frozenset(ROLES.values())),
+        supplied=((), tuple(SUPPLIERS)),
+        needs_tool_list=(False, True),
+    )
+    return _first(trials, Traits(), options, "u")
+
+
+def _calls(trials: Trials, traits: Traits) -> Traits:
+    options = _each(ids=("any", "nine", "named"), call_content=("", None, " "), arguments=("object", "text"))
+    found = _first(trials, traits, options, "uc")
+    if found is None:
+        return replace(traits, renders_calls=False)
+    # A template that prints text arguments as they stand gives the model back exactly what it wrote.
+    as_text = replace(found, arguments="text")
+    user, call = chat("uc")
+    broken = replace(call, tool_calls=(replace(call.tool_calls[0], arguments=f'{{"{NAME}'),))
+    if trials.render(as_text, "uc") == trials.render(found, "uc") and NAME in trials.render(
+        as_text, [user, broken]
+    ):
+        return as_text
+    return found
+
+
+def _results(trials: Trials, traits: Traits) -> Traits:
+    options = _each(
+        listed_roles=(traits.listed_roles, traits.listed_roles | {"tool"}), names_results=(False, True)
+    )
+    found = _first(trials, traits, options, "uct", "uctau")
+    if found is None or not (found.renders_calls or found.lists_tools or _knows_results(trials, found)):
+        return replace(traits, results="dropped")
+    if found.ids != "any" or not trials.keeps(found, "utau", "uatau", "ucttau", "tau", "uctautau"):
+        found = replace(found, results="paired")
+    return found
+
+
+def _knows_results(trials: Trials, traits: Traits) -> bool:
+    """False where the template would print any role's name, for then the model has never seen this one."""
+    fitted = trials.fit(traits, "uct")
+    prompt = trials.render_fitted(fitted)
+    fitted.messages[-1]["role"] = _UNKNOWN_ROLE
+    return trials.render_fitted(fitted).lower().replace(_UNKNOWN_ROLE, "tool") != prompt.lower()
+
+
+def _sample(role: str, **fields: Any) -> list[Message]:
+    pattern, at = _SAMPLES[role]
+    messages = chat(pattern)
+    messages[at] = replace(messages[at], **fields)
+    return messages
+
+
+def _empty_content(trials: Trials, traits: Traits) -> Traits:
+    for role in _SAMPLES:
+        if trials.keeps(traits, _sample(role)):
+            options = [{}, *({"fillers": {**traits.fillers, role: filler}} for filler in _FILLERS)]
+            traits = _first(trials, traits, options, _sample(role, content="")) or traits
+    return traits
+
+
+def _system(trials: Trials, traits: Traits) -> Traits:
+    options = _each(system=("kept", "kept-before-user", "dropped"))
+    traits = _first(trials, traits, options, "su", "suau", "sua") or replace(traits, system="dropped")
+    late = ("uasu", "suasu", "us", "usu", "usau", "uasau", "uassu", "uctsau")
+    return replace(traits, late_system=traits.system == "kept" and trials.keeps(traits, *late))
+
+
+def _order(trials: Trials, traits: Traits) -> Traits:
+    for previous, kind in product(_LEADING_TO, _GOING_ON):
+        if ("call" in (previous, kind) and not traits.renders_calls) or (
+            previous == "tool" and traits.results == "dropped"
+        ):
+            continue
+        before, after = _LEADING_TO[previous], _GOING_ON[kind]
+        chats = (before + after, before + after[0] if before else "s" + after)
+        if trials.keeps(traits, *chats) and not (previous == "start" and _reads_as_user(trials, traits, after)):
+            continue
+        repairs: list[Repair] = ["assistant"] if kind == "user" else ["user"]
+        if previous == kind != "call":
+            repairs.insert(0, "merge")
+        options = [{"repairs": {**traits.repairs, (previous, kind): repair}} for repair in repairs]
+        traits = _first(trials, traits, options, *chats) or traits
+    return _first(trials, traits, _each(needs_user=(False, True)), "s", "a", "sa") or traits
+
+
+def _reads_as_user(trials: Trials, traits: Traits, pattern: str) -> bool:
+    """Whether an opening assistant turn is taken for the user's."""
+    return pattern[0] == "a" and trials.render(traits, pattern) == trials.render(traits, "u" + pattern[1:])
+
+
+def _parallel_calls(trials: Trials, traits: Traits) -> Traits:
+    if not traits.renders_calls:
+        return traits
+    traits = replace(traits, text_beside_calls=trials.keeps(traits, "ubt", "ubtau"))
+    if traits.text_beside_calls and ("assistant", "call") in traits.repairs:
+        options = [{"repairs": {**traits.repairs, ("assistant", "call"): "merge"}}]
+        traits = _first(trials, traits, options, "uactau") or traits
+    if not trials.keeps(traits, "upttau"):
+        traits = replace(traits, several_calls="apart")
+        prompt = trials.render(traits, "uptt")
+        second_call = tool_mark(51)
+        if prompt.count(second_call, 0, prompt.find(text_mark(2))) > 1:
+            # The first result was labelled with the second call's name.
+            traits = replace(traits, several_calls="interleaved", ids="unique", results="paired")
+    again = chat("upttaupttau")
+    again[6] = replace(again[6], tool_calls=again[1].tool_calls)
+    again[7:9] = [replace(again[at], tool_call_id=again[at - 5].tool_call_id) for at in (7, 8)]
+    if traits.ids == "any" and not trials.keeps(traits, again):
+        traits = replace(traits, ids="unique", results="paired")
+    return traits
+
+
+def _extras(trials: Trials, traits: Traits) -> Traits:
+    named = frozenset(role for role in _SAMPLES if _shows_name(trials, traits, role))
+    on_text, on_call = (_reasoning_field(trials, traits, pattern) for pattern in ("ua", "uct"))
+    return replace(
+        traits, named_roles=named, reasoning_field=on_text or on_call, call_reasoning_field=on_call or on_text
+    )
+
+
+def _shows_name(trials: Trials, traits: Traits, role: str) -> bool:
+    return NAME in trials.render(replace(traits, named_roles=frozenset({role})), _sample(role, name=NAME))
+
+
+def _reasoning_field(trials: Trials, traits: Traits, pattern: str) -> str | None:
+    messages = chat(pattern)
+    messages[1] = replace(messages[1], reasoning=REASONING)
+    for field in _REASONING_FIELDS:
+        candidate = replace(traits, reasoning_field=field, call_reasoning_field=field)
+        if REASONING in trials.render(candidate, messages, generate=False):
+            return field
+    return None

@@ -1,0 +1,132 @@
+"""Turns fitted messages and tools into the plain values that a template reads."""
+
+import json
+from collections.abc import Callable
+from datetime import date
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from chatshim.request import Change, Message, Tool, ToolCall
+from chatshim.templates.traits import ToolNotation, Traits
+from chatshim.templates.turns import fit_turns
+
+_ARGUMENTS = Change("tool-arguments", 'arguments that are not a JSON object were put under the key "arguments"')
+_FULL_TOOLS = Change("complete-tools", "tools were given the empty fields that the template needs")
+
+SUPPLIERS: dict[str, Callable[[list[Tool]], str]] = {
+    "functions": lambda tools: json.dumps([tool.function for tool in tools], indent=4, ensure_ascii=False),
+    "datetime": lambda _: date.today().strftime("%b %d %Y"),
+}
+"""Variables that some templates expect their caller to set."""
+
+_decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+
+
+class Fitted(Struct):
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]] | None
+    changes: list[Change]
+    variables: dict[str, str] = {}
+
+
+def fit(messages: list[Message], tools: list[Tool], notation: ToolNotation, traits: Traits) -> Fitted:
+    changes: list[Change] = []
+    messages = fit_turns(messages, tools, notation, traits, changes)
+    shaped = [
+        _shape(message, traits, changes)
+        if message.tool_calls or message.role == "tool" or message.name or message.reasoning or message.extra
+        else {"role": message.role, "content": message.content}
+        for message in messages
+    ]
+    if traits.listed_roles:
+        for turn in shaped:
+            if turn["role"] in traits.listed_roles and turn["content"] is not None:
+                turn["content"] = [{"type": "text", "text": turn["content"]}]
+    listed: list[dict[str, Any]] | None = [] if traits.needs_tool_list else None
+    if tools and (tools := _fit_tools(tools, traits, changes)):
+        listed = [{"type": "function", "function": tool.function} for tool in tools]
+    fitted = Fitted(shaped, listed, changes and _distinct(changes))
+    for name in traits.supplied:
+        fitted.variables[name] = SUPPLIERS[name](tools)
+    return fitted
+
+
+def fit_for_server(
+    messages: list[Message], tools: list[Tool], notation: ToolNotation, traits: Traits
+) -> tuple[list[Message], list[Tool], list[Change]]:
+    changes: list[Change] = []
+    messages = [
+        replace(each, tool_calls=tuple(_with_object_text(call, changes) for call in each.tool_calls))
+        if each.tool_calls
+        else each
+        for each in fit_turns(messages, tools, notation, traits, changes)
+    ]
+    return messages, _fit_tools(tools, traits, changes), _distinct(changes)
+
+
+def _distinct(changes: list[Change]) -> list[Change]:
+    return list({change.rule: change for change in changes}.values())
+
+
+def _shape(message: Message, traits: Traits, changes: list[Change]) -> dict[str, Any]:
+    shaped: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.tool_calls:
+        shaped["content"] = message.content or traits.call_content
+        calls = shaped["tool_calls"] = []
+        as_text = traits.arguments == "text"
+        for call in message.tool_calls:
+            arguments = (call.arguments or "{}") if as_text else _as_object(call.arguments, changes)
+            function = {"name": call.name, "arguments": arguments}
+            calls.append({"id": call.id, "type": "function", "function": function})
+    elif message.role == "tool":
+        shaped["tool_call_id"] = message.tool_call_id or ""
+    if message.name:
+        shaped["name"] = message.name
+    if message.reasoning:
+        field = traits.call_reasoning_field if message.tool_calls else traits.reasoning_field
+        if field:
+            shaped[field] = message.reasoning
+    return {**message.extra, **shaped} if message.extra else shaped
+
+
+def _as_object(arguments: str, changes: list[Change]) -> dict[str, Any]:
+    try:
+        return _decode_object(arguments)
+    except (ValueError, RecursionError):
+        if not arguments.strip():
+            return {}
+        changes.append(_ARGUMENTS)
+        return {"arguments": arguments}
+
+
+def _with_object_text(call: ToolCall, changes: list[Change]) -> ToolCall:
+    """Servers parse the arguments themselves, and refuse what is not an object."""
+    before = len(changes)
+    parsed = _as_object(call.arguments, changes)
+    if parsed and len(changes) == before:
+        return call
+    return replace(call, arguments=json.dumps(parsed, ensure_ascii=False))
+
+
+def _fit_tools(tools: list[Tool], traits: Traits, changes: list[Change]) -> list[Tool]:
+    if not traits.lists_tools:
+        return []
+    if traits.needs_full_tools:
+        completed = [_completed(tool) for tool in tools]
+        if completed != tools:
+            changes.append(_FULL_TOOLS)
+        return completed
+    return tools
+
+
+def _completed(tool: Tool) -> Tool:
+    function = tool.function
+    parameters = tool.parameters
+    if "properties" not in parameters:
+        parameters = {**parameters, "properties": {}}
+    if function.get("description") is None or parameters is not function.get("parameters"):
+        return Tool({**function, "description": function.get("description") or "", "parameters": parameters})
+    return tool

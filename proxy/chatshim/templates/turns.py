@@ -1,0 +1,180 @@
+"""Fits the order and roles of turns to a template. The client's own messages are never changed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from chatshim.request import Change, Message, Tool
+from chatshim.templates.calls import SEPARATOR, fit_calls, with_text
+from chatshim.templates.traits import ToolNotation, Traits
+
+_DEVELOPER = Change("developer-role", "developer turns became system turns")
+_JOIN_SYSTEM = Change("join-system", "the leading system turns were joined")
+_LATE_SYSTEM = Change("late-system", "a later system turn became a user turn where it stood")
+_FOLD_SYSTEM = Change("fold-system", "the template would lose the system turn, so it went into a user turn")
+_DESCRIBE = Change("describe-tools", "the template does not list tools, so the system turn describes them")
+_NAMES = Change("speaker-name", "the template drops names, so they were written before the text")
+_MERGE = Change("merge-turns", "neighbouring turns of one role were merged")
+_INSERT = Change("insert-turn", "an empty turn was added where the template needs one")
+_FILL = Change("empty-content", "the template refuses empty content, so a blank stands in for it")
+_REASONING = Change("drop-reasoning", "the template has no place for earlier reasoning")
+
+
+
+def fit_turns(
+    messages: list[Message], tools: list[Tool], notation: ToolNotation, traits: Traits, changes: list[Change]
+) -> list[Message]:
+    instructions = names = calls = reasoning = False
+    for index, message in enumerate(messages):
+        role = message.role
+        if role == "assistant":
+            if message.tool_calls:
+                calls = True
+            if message.reasoning:
+                reasoning = True
+        elif role == "tool":
+            calls = True
+            continue
+        elif role != "user" and (index or role == "developer"):
+            instructions = True
+        if message.name:
+            names = True
+
+    if instructions:
+        messages = _fit_instructions(messages, traits, changes)
+    if tools and not traits.lists_tools:
+        messages = _with_instruction(messages, notation.describe(tools))
+        changes.append(_DESCRIBE)
+    if traits.needs_user and not any(message.role == "user" for message in messages):
+        at = bool(messages) and messages[0].role == "system"
+        messages = [*messages[:at], Message("user"), *messages[at:]]
+        changes.append(_INSERT)
+    if names:
+        messages = _fit_names(messages, traits, changes)
+    if calls:
+        messages = fit_calls(messages, notation, traits, changes)
+    if traits.system != "kept" and messages and messages[0].role == "system":
+        messages = _fold_system(messages, traits, changes)
+    if traits.repairs:
+        messages = _repair_order(messages, traits, changes)
+    if traits.fillers:
+        messages = _fill_empty(messages, traits, changes)
+    if reasoning and traits.reasoning_field is None:
+        changes.append(_REASONING)
+    return messages
+
+
+def _fit_instructions(messages: list[Message], traits: Traits, changes: list[Change]) -> list[Message]:
+    leading: list[Message] = []
+    rest: list[Message] = []
+    for message in messages:
+        if message.role == "developer":
+            message = replace(message, role="system")
+            changes.append(_DEVELOPER)
+        if message.role != "system":
+            rest.append(message)
+        elif not rest:
+            leading.append(message)
+        elif traits.late_system:
+            rest.append(message)
+        else:
+            rest.append(replace(message, role="user"))
+            changes.append(_LATE_SYSTEM)
+    if len(leading) > 1:
+        leading = [_merged(leading)]
+        changes.append(_JOIN_SYSTEM)
+    return leading + rest
+
+
+def _with_instruction(messages: list[Message], text: str) -> list[Message]:
+    if messages and messages[0].role == "system":
+        return [with_text(messages[0], text), *messages[1:]]
+    return [Message("system", text), *messages]
+
+
+def _fit_names(messages: list[Message], traits: Traits, changes: list[Change]) -> list[Message]:
+    fitted = []
+    for message in messages:
+        if message.name and message.role != "tool" and message.role not in traits.named_roles:
+            message = _name_in_text(message)
+            changes.append(_NAMES)
+        fitted.append(message)
+    return fitted
+
+
+def _name_in_text(message: Message) -> Message:
+    if not message.name or (message.tool_calls and not message.content):
+        return message
+    label = f"{message.name}:"
+    return replace(
+        message,
+        name=None,
+        content=f"{label} {message.content}" if message.content else label,
+        parts=message.parts and ({"type": "text", "text": label}, *message.parts),
+    )
+
+
+def _fold_system(messages: list[Message], traits: Traits, changes: list[Change]) -> list[Message]:
+    system, *rest = messages
+    at = 0
+    if traits.system == "kept-before-user":
+        if messages[-1].role == "user":
+            return messages
+        # Such a template writes it in the last user turn. Doing the same keeps the prompt's prefix.
+        at = max((index for index, message in enumerate(rest) if message.role == "user"), default=0)
+    changes.append(_FOLD_SYSTEM)
+    system = replace(_name_in_text(system), role="user")
+    if rest and rest[at].role == "user":
+        rest[at] = _merged([system, rest[at]])
+        return rest
+    return [system, *rest]
+
+
+def _repair_order(messages: list[Message], traits: Traits, changes: list[Change]) -> list[Message]:
+    repairs = traits.repairs
+    fitted: list[Message] = []
+    runs: dict[int, list[Message]] = {}
+    previous = "start"
+    for message in messages:
+        kind = "call" if message.tool_calls else message.role
+        repair = repairs.get((previous, kind))
+        if repair is None:
+            fitted.append(message)
+        elif repair == "merge":
+            runs.setdefault(len(fitted) - 1, [fitted[-1]]).append(message)
+            changes.append(_MERGE)
+        else:
+            fitted += (Message(repair), message)
+            changes.append(_INSERT)
+        if kind != "system" or previous != "start":
+            previous = kind
+    for index, run in runs.items():
+        fitted[index] = _merged(run)
+    return fitted
+
+
+def _merged(run: Sequence[Message]) -> Message:
+    """One turn with all of the run's text. Only the last of a run can hold calls."""
+    run = [_name_in_text(message) for message in run]
+    parts: list[dict[str, Any]] = []
+    if any(message.parts for message in run):
+        for message in run:
+            parts += message.parts or ([{"type": "text", "text": message.content}] if message.content else [])
+    return replace(
+        run[-1],
+        content=SEPARATOR.join([message.content for message in run if message.content]),
+        reasoning=SEPARATOR.join([message.reasoning for message in run if message.reasoning]) or None,
+        parts=tuple(parts),
+        extra={key: value for message in run for key, value in (message.extra or {}).items()} or None,
+    )
+
+
+def _fill_empty(messages: list[Message], traits: Traits, changes: list[Change]) -> list[Message]:
+    fitted = []
+    for message in messages:
+        if not (message.content or message.tool_calls or message.parts) and message.role in traits.fillers:
+            message = replace(message, content=traits.fillers[message.role])
+            changes.append(_FILL)
+        fitted.append(message)
+    return fitted
