@@ -25,8 +25,8 @@ class Server:
         return int(self.url.rpartition(":")[2])
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as sock:
+def free_port(wanted=0):
+    with socket.create_server(("127.0.0.1", wanted)) as sock:
         return sock.getsockname()[1]
 
 

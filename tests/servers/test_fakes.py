@@ -61,12 +61,14 @@ def text_of(reply):
     )
 
 
-@pytest.mark.parametrize("real_server", ["llama", "llama_bos", "llama_old", "vllm"], indirect=True)
+@pytest.mark.parametrize(
+    "real_server", ["llama", "llama_bos", "llama_old", "llama_old_bos", "vllm", "vllm_bos"], indirect=True
+)
 async def test_a_fake_answers_as_its_real_server_does(real_server, request, fake, client):
     name = request.node.callspec.params["real_server"]
     real = await client(real_server)
     faked = await client(fake(name.removesuffix("_bos"), add_bos=name.endswith("_bos")))
-    for path, body, field in VLLM_QUESTIONS if name == "vllm" else LLAMA_QUESTIONS:
+    for path, body, field in VLLM_QUESTIONS if real_server.kind == "vllm" else LLAMA_QUESTIONS:
         ours, theirs = await faked.post(path, body), await real.post(path, body)
         assert ours.status == theirs.status, body
         assert field is None or ours.json[field] == theirs.json[field], body
@@ -226,6 +228,22 @@ async def test_a_tgi_grammar_binds_the_output(real, request, fake, client):
     assert re.fullmatch(pattern, await written({"type": "regex", "value": pattern}))
     schema = {"properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
     assert json.loads(await written({"type": "json", "value": schema})) in ({"ok": True}, {"ok": False})
+
+
+async def test_tgi_passes_on_the_real_models_text(tgi, client):
+    http = await client(tgi)
+    inputs = "é🙂, " * 6
+    reply = await http.post(
+        "/generate", {"inputs": inputs[:-1], "parameters": {"max_new_tokens": 12, "details": True}}
+    )
+    assert "".join(token["text"] for token in reply.json["details"]["tokens"]).startswith(" é🙂,")
+    question = {"role": "user", "content": "What is the capital of France?"}
+    chat = {"messages": [{"role": "system", "content": "Be brief."}, question], "temperature": 0}
+    (choice,) = (await http.post("/v1/chat/completions", chat)).json["choices"]
+    assert (choice["message"]["content"], choice["finish_reason"]) == (
+        "The capital of France is Paris.",
+        "stop",
+    )
 
 
 @pytest.mark.parametrize("stream", [False, True])

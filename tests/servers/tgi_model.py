@@ -63,6 +63,7 @@ async def real_tokens(url, generation):
                 top = [Token(other["id"], other["logprob"]) for other in entry["top_logprobs"]]
                 for id in [entry["id"]] if whole else vocabulary.encode(event["content"]):
                     yield Token(id, entry["logprob"], top)
+    yield Token(vocabulary.eos)  # reached only if llama.cpp's context is the smaller
 
 
 @cache

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+SLOW := llama_old or vllm or clients
+
+.PHONY: help install demo test test-slow test-all lint bench
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
+
+install: $(INSTALLED) ## Install chatshim and its test tools in a virtual environment
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: set PYTHON")'
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
+	touch $@
+
+demo: $(INSTALLED) ## Run a small real model behind chatshim, until Ctrl-C
+	@exec $(BIN)/python -m tests.demo
+
+test: $(INSTALLED) ## Run the offline tests, and those on the current llama.cpp
+	$(BIN)/python -m pytest -m 'not ($(SLOW))' $(ARGS)
+
+test-slow: $(INSTALLED) ## Run the rest: the old llama.cpp, vLLM and third-party clients
+	$(BIN)/python -m pytest -m '$(SLOW)' $(ARGS)
+
+test-all: test test-slow ## Run every test
+
+lint: $(INSTALLED) ## Check style, types and import layers
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED) ## Measure the proxy's CPU and memory
+	$(BIN)/python -m bench $(ARGS)
