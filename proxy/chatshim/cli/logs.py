@@ -31,10 +31,13 @@ class _JsonFormatter(_TextFormatter):
         return json.dumps(entry)
 
 
+FORMATTERS = {"text": _TextFormatter(), "json": _JsonFormatter()}
+
+
 def set_up_logging(log_format: str) -> None:
     """Send chatshim's events, and its libraries' warnings, to standard error."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_JsonFormatter() if log_format == "json" else _TextFormatter())
+    handler.setFormatter(FORMATTERS[log_format])
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("chatshim").setLevel(logging.INFO)

@@ -97,6 +97,7 @@ class WorkerPool:
             pass_fds=descriptors,
         )
         self._exits[process] = asyncio.create_task(self._reap(process))
+        log.info("Worker %d started.", process.pid)
 
     async def _reap(self, process: asyncio.subprocess.Process) -> None:
         if code := await process.wait():

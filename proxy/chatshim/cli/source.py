@@ -71,22 +71,24 @@ class ConfigSource:
 
     def _check(self, config: Config) -> Iterator[Fault]:
         for name, model in config.models.items():
-            for key, message in (*_unknown_formats(model), *self._template_faults(model.template)):
+            for key, message in (*_unknown_formats(model), *self._read_template(model)):
                 yield Fault(("models", name, key), message)
 
-    def _template_faults(self, spec: str) -> Iterator[tuple[str, str]]:
-        if spec == "auto":
+    def _read_template(self, model: ModelConfig) -> Iterator[tuple[str, str]]:
+        if model.template == "auto":
             return
         from chatshim.templates import Template, load_template
 
-        self._watch(Path(spec))  # before loading, so that mending a missing or broken file is noticed
+        self._watch(Path(model.template))  # first, so that mending a missing or broken file is noticed
         try:
-            files = load_template(spec)
+            files = load_template(model.template)
             for path in files.paths:
                 self._watch(path)
-            Template(files.source, name=spec, variants=files.variants)
+            Template(files.source, name=files.name, variants=files.variants)
         except ConfigError as error:
             yield "template", str(error)
+        else:
+            model.keep_template_files(files)
 
 
 def _unknown_formats(model: ModelConfig) -> Iterator[tuple[str, str]]:

@@ -89,6 +89,19 @@ class ModelConfig(Section):
     defaults: RequestDefaults = {}
     """Request fields used when the client sends none, such as `temperature`."""
 
+    _template_files: Any = None
+
+    @property
+    def template_files(self) -> Any:
+        """What `template` held when this config was checked, or None if it has not been read.
+
+        Probes use it in place of the disk, where a later and rejected edit may lie.
+        """
+        return self._template_files
+
+    def keep_template_files(self, files: object) -> None:
+        self._template_files = files
+
 
 class Limits(Section):
     body_bytes: Bytes = 64 * MIB

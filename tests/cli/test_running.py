@@ -1,0 +1,64 @@
+"""Reloading and stopping, alike with one worker and with several."""
+
+import os
+import signal
+
+import pytest
+
+from tests.cli.instance import refuses, until
+from tests.servers.script import Gate
+
+pytestmark = pytest.mark.parametrize("workers", [1, 2])
+
+
+def test_edits_reach_every_worker_and_no_open_stream(started, configure, upstream, tmp_path, workers):
+    instance = started(workers)
+    upstream.script("one", gate := Gate(), " two")
+    stream = instance.stream()
+
+    configure("new", "listen: 1")
+    until(lambda: instance.prompts() == {"new Hi"})
+    instance.logged("A change to listen needs a restart")
+
+    (tmp_path / "t.jinja").write_text("{% for m in messages %}{{ m.content }} {% endfor %}{{ word }}")
+    until(lambda: instance.prompts() == {"Hi new"})
+
+    configure("bad", "lisen: 0")
+    instance.logged("the old config stays. c.yaml:1: lisen")
+    assert instance.prompts() == {"Hi new"}
+
+    os.killpg(instance.process.pid, signal.SIGHUP)
+    instance.logged("the old config stays", times=2)
+
+    gate.open()
+    assert b" two" in (rest := stream.read())
+    assert rest.endswith(b"data: [DONE]\n\n")
+    assert "Replacing" not in instance.log
+
+
+def test_sigterm_drains_and_leaves_nothing(started, upstream, tmp_path, workers):
+    instance = started(workers)
+    upstream.script("one", gate := Gate(), " two")
+    stream, port = instance.stream(), instance.port
+    assert any((tmp_path / "tmp").iterdir())
+
+    instance.process.terminate()
+    until(lambda: refuses(port))
+    gate.open()
+    assert b" two" in stream.read()
+    assert instance.process.wait(60) == 0
+    assert not any((tmp_path / "tmp").iterdir())
+    assert "Traceback" not in instance.log
+
+
+def test_a_second_ctrl_c_ends_open_requests(started, upstream, tmp_path, workers):
+    instance = started(workers)
+    upstream.script("one", Gate())
+    with instance.stream():
+        os.killpg(instance.process.pid, signal.SIGINT)
+        instance.logged("Stopping")
+        os.killpg(instance.process.pid, signal.SIGINT)
+        assert instance.process.wait(60) == 130
+        until(lambda: upstream.open_generations == 0)
+    assert not any((tmp_path / "tmp").iterdir())
+    assert "Traceback" not in instance.log
