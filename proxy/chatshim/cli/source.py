@@ -1,5 +1,6 @@
 """Where a command's configuration comes from, and whether that has changed since it was read."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -70,6 +71,8 @@ class ConfigSource:
         self._read.setdefault(template, _stamp(template))
 
     def _check(self, config: Config) -> Iterator[Fault]:
+        if self._overrides.get("log_format", config.log_format) == "json":
+            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # they would break the log's lines
         for name, model in config.models.items():
             for key, message in (*_unknown_formats(model), *self._read_template(model)):
                 yield Fault(("models", name, key), message)
