@@ -51,7 +51,7 @@ class Budget:
 
 _SEQUENCES = frozenset({str, list, tuple})
 _NUMBER = re.compile(r"\d{1,18}")
-_FIELD = re.compile(r"%[-#+ \d.*]+|:[^{}]{1,40}\}")
+_FIELD = re.compile(r"%[-#+ \d.*]+|:[^}]{1,40}\}")
 # Arithmetic on long numbers is far slower than copying text, and cannot be interrupted.
 _SIZE_PER_BIT = 16
 
@@ -62,8 +62,9 @@ def operator_size(operator: str, left: Any, right: Any) -> int:
         bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
         return bits * _SIZE_PER_BIT
     if operator == "*":
-        return _extent(left) * _extent(right)
-    return _formatted(left) if isinstance(left, str) else 0
+        repeated, times = (right, left) if isinstance(left, int) else (left, right)
+        return len(str(repeated)) * _extent(times)
+    return _formatted(left, *(right if isinstance(right, tuple) else ())) if isinstance(left, str) else 0
 
 
 def _extent(value: Any) -> int:
@@ -89,7 +90,11 @@ def _joined(one: Any, other: Any = "", *rest: Any) -> int:
 
 
 def _formatted(text: Any, *rest: Any) -> int:
-    return sum(int(width) for field in _FIELD.findall(str(text)) for width in _NUMBER.findall(field))
+    fields = " ".join(_FIELD.findall(str(text)))
+    widths = [int(width) for width in _NUMBER.findall(fields)]
+    if "*" in fields or "{" in fields:
+        widths += [abs(argument) for argument in rest if isinstance(argument, int)]
+    return sum(widths)
 
 
 GROWTH: dict[str, Callable[..., int]] = {

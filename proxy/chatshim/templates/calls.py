@@ -49,7 +49,7 @@ def _pair_results(
     fitted = []
     used_ids: set[str] = set()
     # The latest turn's unanswered calls, by the client's id, which some clients repeat. Earliest last.
-    waiting: dict[str | None, list[ToolCall]] = {}
+    waiting: dict[str, list[ToolCall]] = {}
     adjacent = False
     for message in messages:
         if message.tool_calls:
@@ -65,8 +65,7 @@ def _pair_results(
         elif message.role != "tool":
             adjacent = False
         else:
-            candidates = waiting.get(message.tool_call_id)
-            answered = candidates.pop() if candidates else None
+            answered = _take_call(waiting, message.tool_call_id)
             name = message.name or (answered.name if answered else None)
             if traits.results == "dropped" or (traits.results == "paired" and not (answered and adjacent)):
                 text = notation.write_result(replace(message, name=name))
@@ -79,6 +78,17 @@ def _pair_results(
                 message = replace(message, tool_call_id=answered.id, name=name)
         fitted.append(message)
     return fitted
+
+
+def _take_call(waiting: dict[str, list[ToolCall]], call_id: str | None) -> ToolCall | None:
+    """A result with no id answers the earliest call."""
+    call_id = call_id or next(reversed(waiting), "")
+    if call_id not in waiting:
+        return None
+    calls = waiting[call_id]
+    if len(calls) == 1:
+        del waiting[call_id]
+    return calls.pop()
 
 
 def _with_fitting_id(call: ToolCall, used: set[str], traits: Traits) -> ToolCall:

@@ -12,9 +12,10 @@ from chatshim.templates.prefill import render_open
 from chatshim.templates.probe import probe, probe_with_tools
 from chatshim.templates.reading import Splitter
 from chatshim.templates.shapes import Fitted
-from chatshim.templates.template import EMPTY, Template
+from chatshim.templates.template import EMPTY, OVER_BUDGET, Template
+from chatshim.templates.tools import REWRITTEN, ToolFitter
 from chatshim.templates.traits import ToolNotation
-from chatshim.templates.trials import PlainNotation, Trials, marked_tool
+from chatshim.templates.trials import PlainNotation, Trials, chat, marked_tool
 
 
 class ChatFormat:
@@ -43,17 +44,29 @@ class ChatFormat:
         self.reasoning_field = self._plain.reasoning_field or self._tooled.reasoning_field
         self.variables_read = template.variables_read
 
+        self._tool_fitter = ToolFitter(self._renders_tools)
         self._is_dated = "strftime_now" in self.variables_read or bool(self._plain.supplied)
         self._splitter: tuple[date | None, Splitter] | None = None
 
     def fit(self, messages: list[Message], tools: list[Tool], notation: ToolNotation) -> Fitted:
-        return shapes.fit(messages, tools, notation, self._tooled if tools else self._plain)
+        if not (tools and self.lists_tools):
+            return shapes.fit(messages, tools, notation, self._plain)
+        fitting_tools = self._tool_fitter.fit(tools)
+        fitted = shapes.fit(messages, fitting_tools, notation, self._tooled)
+        if fitting_tools is not tools:
+            fitted.changes.append(REWRITTEN)
+        return fitted
 
     def fit_for_server(
         self, messages: list[Message], tools: list[Tool], notation: ToolNotation
     ) -> tuple[list[Message], list[Tool], list[Change]]:
         """The same fitting, for a server that renders the template. Tools described in text are left out."""
-        return shapes.fit_for_server(messages, tools, notation, self._tooled if tools else self._plain)
+        if not (tools and self.lists_tools):
+            messages, changes = shapes.fit_for_server(messages, tools, notation, self._plain)
+            return messages, [], changes
+        fitting_tools = self._tool_fitter.fit(tools)
+        messages, changes = shapes.fit_for_server(messages, fitting_tools, notation, self._tooled)
+        return messages, fitting_tools, changes if fitting_tools is tools else [*changes, REWRITTEN]
 
     def render(
         self,
@@ -72,9 +85,10 @@ class ChatFormat:
                 messages, tools=fitted.tools, add_generation_prompt=generate, variables=variables
             )
 
-        if continue_final:
+        if continue_final and "tool_calls" not in fitted.messages[-1]:
             return render_open(render, fitted.messages)
-        return render(fitted.messages, add_generation_prompt)
+        generate = add_generation_prompt or continue_final
+        return render(fitted.closed() if generate else fitted.messages, generate)
 
     def read_back(self, prompt: str) -> list[Message] | None:
         """The messages that render as exactly this prompt. An open prefill is a final assistant message."""
@@ -85,6 +99,15 @@ class ChatFormat:
             if not is_closed and self._render_unchanged(messages) == prompt:
                 return messages
         return None
+
+    def _renders_tools(self, tools: list[Tool]) -> bool:
+        try:
+            self.render(shapes.fit(chat("u"), tools, PlainNotation(), self._tooled))
+        except ApiError as error:
+            if error.code == OVER_BUDGET:
+                raise
+            return False
+        return True
 
     def _current_splitter(self) -> Splitter:
         today = date.today() if self._is_dated else None

@@ -29,5 +29,7 @@ def fetch_files(spec: str, names: Sequence[str], variants_folder: str) -> Path:
             case errors.HfHubHTTPError():
                 advice = f"was refused by the Hub ({cause.response.status_code}): check the name and HF_TOKEN"
             case _:
-                advice = f"is not cached and could not be fetched ({type(cause).__name__}): is the Hub reachable?"
+                advice = (
+                    f"is not cached and could not be fetched ({type(cause).__name__}): is the Hub reachable?"
+                )
         raise ConfigError(f"{spec} {advice}. A local file or a built-in template also works") from error

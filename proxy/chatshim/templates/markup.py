@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from chatshim.templates.template import Template
 from chatshim.templates.traits import Traits
-from chatshim.templates.trials import REASONING, Trials, between, chat, text_mark, value_mark
+from chatshim.templates.trials import REASONING, SECOND_CALL, Trials, between, chat, text_mark, value_mark
 
 _SHAPES = (
     r"<</?\w+>>",
@@ -17,6 +17,7 @@ _SHAPES = (
     r"\[\|[^\[\]\s]{1,60}\|\]",
     r"\[/?[a-z]?[A-Z][A-Z0-9_ ]{1,40}\]",
     r"[\[\]][a-z!]?~[a-z!]{0,2}[\[\]]",
+    r"｜\w{1,30}｜",
     r"◁[^◁▷\s]{1,40}▷",
 )
 
@@ -38,23 +39,26 @@ def find_end_of_turn(trials: Trials, traits: Traits) -> list[str]:
     ending = between(trials.render(traits, [user, answer], generate=False), text_mark(1))
     reasoned = trials.render(traits, [user, replace(answer, reasoning=REASONING)], generate=False)
     inside_reply = markers(between(reasoned, REASONING, text_mark(1)))
-    call_ending = between(trials.render(traits, "uc", generate=False), value_mark(1))
+    call_ending = between(trials.render(traits, "up", generate=False), value_mark(1 + SECOND_CALL))
+    before_result = between(trials.render(traits, "uct"), value_mark(1), text_mark(2))
 
     closers = [marker for marker in markers(ending) or markers(gap) if marker not in inside_reply]
     # A marker that follows text but never a call only wraps the text, if a later one follows both.
     stops = [marker for marker in closers if marker in call_ending][:1] or closers[:1]
-
-    if traits.renders_calls and not any(stop in call_ending for stop in stops):
-        if markers(ending):
-            stops += [marker for marker in markers(call_ending)[-1:] if not marker.startswith("</")]
-        else:
-            to_result = between(trials.render(traits, "uct"), value_mark(1), text_mark(2))
-            stops += markers(to_result.removeprefix(call_ending))[:1]
-
-    opener = gap.partition(closers[0])[2] if closers else gap
     if not closers and gap.strip():
         stops.append(gap.rstrip())
+
+    opener = gap.partition(closers[0])[2] if closers else gap
     if opener.strip() and not markers(opener) and (closers or "\n" in gap.rstrip()):
         # Where plain words open a turn, a model may write them with no end marker. Mid-line they are prose.
         stops.append("\n" + opener.strip())
+
+    if traits.renders_calls and not any(stop in call_ending + before_result for stop in stops):
+        # A turn with calls ends in a marker of its own, or where the result's turn opens.
+        own = (
+            markers(call_ending)[-1:]
+            if markers(ending)
+            else markers(before_result.removeprefix(call_ending))[:1]
+        )
+        stops += [marker for marker in own if not marker.startswith("</")]
     return stops

@@ -13,8 +13,6 @@ _LONGEST_BLOCK = 80
 def render_open(render: Callable[[list[dict[str, Any]], bool], str], messages: list[dict[str, Any]]) -> str:
     """The prompt up to the last character of the final message. `render` takes `add_generation_prompt`."""
     *earlier, final = messages
-    if "tool_calls" in final:
-        return render(messages, True)
     listed = isinstance(final["content"], list)
     prefill: str = final["content"][0]["text"] if listed else final["content"]
     if not prefill and earlier and final.keys() == {"role", "content"} and final["role"] == "assistant":

@@ -7,10 +7,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from chatshim.errors import ConfigError
-from chatshim.request import Message, Tool
+from chatshim.request import Message
 from chatshim.templates.shapes import SUPPLIERS
 from chatshim.templates.traits import Repair, Traits
-from chatshim.templates.trials import NAME, REASONING, ROLES, Trials, chat, text_mark, tool_mark
+from chatshim.templates.trials import NAME, REASONING, ROLES, SECOND_CALL, Trials, chat, text_mark, tool_mark
 
 _REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "thought", "tool_plan")
 _FILLERS = (" ", "...")
@@ -35,15 +35,23 @@ def probe_with_tools(trials: Trials) -> Traits | None:
     """The traits for chats with tools, or None if the template does not list them."""
     traits = _basics(trials)
     name = trials.tools[0].name
-    if traits is None or name not in trials.render(traits, "u"):
+    if traits is None or not all(name in trials.render(traits, each) for each in ("u", "uau")):
         return None
-    bare = [Tool({"name": name}), Tool({"name": name, "parameters": {"type": "object"}})]
-    needs_full_tools = name not in replace(trials, tools=bare).render(traits, "u")
-    return _refine(trials, replace(traits, needs_full_tools=needs_full_tools))
+    return _refine(trials, traits)
 
 
 def _refine(trials: Trials, traits: Traits) -> Traits:
-    for step in (_calls, _results, _empty_content, _system, _order, _parallel_calls, _extras):
+    for step in (
+        _closing,
+        _calls,
+        _results,
+        _empty_content,
+        _system,
+        _order,
+        _userless,
+        _parallel_calls,
+        _extras,
+    ):
         traits = step(trials, traits)
     return traits
 
@@ -68,6 +76,10 @@ def _basics(trials: Trials) -> Traits | None:
         needs_tool_list=(False, True),
     )
     return _first(trials, Traits(), options, "u")
+
+
+def _closing(trials: Trials, traits: Traits) -> Traits:
+    return replace(traits, closes_final=not trials.render(traits, "ua").rstrip().endswith(text_mark(1)))
 
 
 def _calls(trials: Trials, traits: Traits) -> Traits:
@@ -136,14 +148,22 @@ def _order(trials: Trials, traits: Traits) -> Traits:
             continue
         before, after = _LEADING_TO[previous], _GOING_ON[kind]
         chats = (before + after, before + after[0] if before else "s" + after)
-        if trials.keeps(traits, *chats) and not (previous == "start" and _reads_as_user(trials, traits, after)):
+        if trials.keeps(traits, *chats) and not (
+            previous == "start" and _reads_as_user(trials, traits, after)
+        ):
             continue
         repairs: list[Repair] = ["assistant"] if kind == "user" else ["user"]
         if previous == kind != "call":
             repairs.insert(0, "merge")
         options = [{"repairs": {**traits.repairs, (previous, kind): repair}} for repair in repairs]
         traits = _first(trials, traits, options, *chats) or traits
-    return _first(trials, traits, _each(needs_user=(False, True)), "s", "a", "sa") or traits
+    return traits
+
+
+def _userless(trials: Trials, traits: Traits) -> Traits:
+    chats = ("s", "a", "sa")
+    keeps_tools = all(tool.name in trials.render(traits, each) for tool in trials.tools for each in chats)
+    return replace(traits, needs_user=not (keeps_tools and trials.keeps(traits, *chats)))
 
 
 def _reads_as_user(trials: Trials, traits: Traits, pattern: str) -> bool:
@@ -154,22 +174,25 @@ def _reads_as_user(trials: Trials, traits: Traits, pattern: str) -> bool:
 def _parallel_calls(trials: Trials, traits: Traits) -> Traits:
     if not traits.renders_calls:
         return traits
-    traits = replace(traits, text_beside_calls=trials.keeps(traits, "ubt", "ubtau"))
+    traits = replace(traits, text_beside_calls=trials.keeps(traits, "ubt", "ubtau", "ubtbt"))
     if traits.text_beside_calls and ("assistant", "call") in traits.repairs:
         options = [{"repairs": {**traits.repairs, ("assistant", "call"): "merge"}}]
         traits = _first(trials, traits, options, "uactau") or traits
     if not trials.keeps(traits, "upttau"):
         traits = replace(traits, several_calls="apart")
         prompt = trials.render(traits, "uptt")
-        second_call = tool_mark(51)
+        second_call = tool_mark(1 + SECOND_CALL)
         if prompt.count(second_call, 0, prompt.find(text_mark(2))) > 1:
             # The first result was labelled with the second call's name.
             traits = replace(traits, several_calls="interleaved", ids="unique", results="paired")
-    again = chat("upttaupttau")
-    again[6] = replace(again[6], tool_calls=again[1].tool_calls)
-    again[7:9] = [replace(again[at], tool_call_id=again[at - 5].tool_call_id) for at in (7, 8)]
-    if traits.ids == "any" and not trials.keeps(traits, again):
-        traits = replace(traits, ids="unique", results="paired")
+    one_id = [
+        replace(
+            each, tool_call_id="call", tool_calls=tuple(replace(call, id="call") for call in each.tool_calls)
+        )
+        for each in chat("upttaupttau")
+    ]
+    if traits.ids == "any" and not trials.keeps(traits, one_id):
+        traits = _first(trials, traits, [{"ids": "unique", "results": "paired"}], one_id) or traits
     return traits
 
 

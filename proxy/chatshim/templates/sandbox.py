@@ -16,8 +16,9 @@ from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 from jinja2.utils import Cycler, Joiner, missing
 
-from chatshim.templates.budget import BASE_SIZE, GROWTH, Budget, operator_size
+from chatshim.templates.budget import BASE_SIZE, GROWTH, Budget, OverBudget, operator_size
 
+_WIDEST_INDENT = 100
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _DICT_READERS = frozenset({"get", "items", "keys", "values"})
 _MUTATORS = frozenset({"append", "extend", "insert", "pop", "remove", "setdefault", "update"})
@@ -49,14 +50,14 @@ class Namespace:
 class Render(Context):
     """The state of one render. Compiled templates know it as `context`."""
 
-    def __init__(self, inputs: dict[str, Any]) -> None:
+    def __init__(self, inputs: dict[str, Any], blocks: dict[str, list[Any]]) -> None:
         self.environment = SANDBOX
         self.parent = inputs
         self.vars = {}
         self.exported_vars = set()
         self.eval_ctx = nodes.EvalContext(SANDBOX)
         self.name = None
-        self.blocks = {}
+        self.blocks = blocks
         self.budget = Budget(inputs)
 
     def resolve_or_missing(self, key: str) -> Any:
@@ -101,7 +102,7 @@ class _MeteredCode(CodeGenerator):
         for loop in list(node.find_all(nodes.For)):
             loop.body.insert(0, nodes.ExprStmt(nodes.Const(None), lineno=loop.lineno))
         for assignment in list(node.find_all(nodes.Assign)):
-            if isinstance(assignment.node, nodes.Add | nodes.Concat | nodes.CondExpr | nodes.Filter):
+            if any(assignment.find_all((nodes.Add, nodes.Concat, nodes.Filter))):
                 assignment.node = _runtime_call("budget.checked", assignment.node)
         for call in list(node.find_all(nodes.Call)):
             if isinstance(call.node, nodes.Getattr) and call.node.attr in _MUTATORS:
@@ -208,11 +209,19 @@ def _metered(function: Callable[..., Any], growth: Callable[..., int], *bound: A
 
 @lru_cache(maxsize=64)
 def _encoder(ensure_ascii: bool, indent: Any, separators: Any, sort_keys: bool) -> json.JSONEncoder:
-    return json.JSONEncoder(ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
+    if isinstance(indent, int) and indent > _WIDEST_INDENT:
+        raise OverBudget(f"indented JSON by more than {_WIDEST_INDENT} columns")
+    return json.JSONEncoder(
+        ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
 
 
 def _to_json(
-    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: Any = None,
+    separators: Any = None,
+    sort_keys: bool = False,
 ) -> str:
     return _encoder(ensure_ascii, indent, separators and tuple(separators), sort_keys).encode(value)
 

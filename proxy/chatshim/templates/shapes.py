@@ -13,8 +13,10 @@ from chatshim.request import Change, Message, Tool, ToolCall
 from chatshim.templates.traits import ToolNotation, Traits
 from chatshim.templates.turns import fit_turns
 
-_ARGUMENTS = Change("tool-arguments", 'arguments that are not a JSON object were put under the key "arguments"')
-_FULL_TOOLS = Change("complete-tools", "tools were given the empty fields that the template needs")
+_ARGUMENTS = Change(
+    "tool-arguments", 'arguments that are not a JSON object were put under the key "arguments"'
+)
+_CLOSE = Change("close-turn", "an empty user turn was added to close the final assistant turn")
 
 SUPPLIERS: dict[str, Callable[[list[Tool]], str]] = {
     "functions": lambda tools: json.dumps([tool.function for tool in tools], indent=4, ensure_ascii=False),
@@ -30,6 +32,16 @@ class Fitted(Struct):
     tools: list[dict[str, Any]] | None
     changes: list[Change]
     variables: dict[str, str] = {}
+    closing: dict[str, Any] | None = None
+    """An empty user turn, where nothing else makes the template close the final turn."""
+
+    def closed(self) -> list[dict[str, Any]]:
+        """The messages for a prompt that opens a new turn."""
+        if self.closing is None:
+            return self.messages
+        if _CLOSE not in self.changes:
+            self.changes.append(_CLOSE)
+        return [*self.messages, self.closing]
 
 
 def fit(messages: list[Message], tools: list[Tool], notation: ToolNotation, traits: Traits) -> Fitted:
@@ -46,17 +58,19 @@ def fit(messages: list[Message], tools: list[Tool], notation: ToolNotation, trai
             if turn["role"] in traits.listed_roles and turn["content"] is not None:
                 turn["content"] = [{"type": "text", "text": turn["content"]}]
     listed: list[dict[str, Any]] | None = [] if traits.needs_tool_list else None
-    if tools and (tools := _fit_tools(tools, traits, changes)):
+    if tools and traits.lists_tools:
         listed = [{"type": "function", "function": tool.function} for tool in tools]
     fitted = Fitted(shaped, listed, changes and _distinct(changes))
     for name in traits.supplied:
         fitted.variables[name] = SUPPLIERS[name](tools)
+    if not traits.closes_final and messages and messages[-1].role == "assistant":
+        fitted.closing = fit([Message("user")], [], notation, traits).messages[0]
     return fitted
 
 
 def fit_for_server(
     messages: list[Message], tools: list[Tool], notation: ToolNotation, traits: Traits
-) -> tuple[list[Message], list[Tool], list[Change]]:
+) -> tuple[list[Message], list[Change]]:
     changes: list[Change] = []
     messages = [
         replace(each, tool_calls=tuple(_with_object_text(call, changes) for call in each.tool_calls))
@@ -64,7 +78,7 @@ def fit_for_server(
         else each
         for each in fit_turns(messages, tools, notation, traits, changes)
     ]
-    return messages, _fit_tools(tools, traits, changes), _distinct(changes)
+    return messages, _distinct(changes)
 
 
 def _distinct(changes: list[Change]) -> list[Change]:
@@ -109,24 +123,3 @@ def _with_object_text(call: ToolCall, changes: list[Change]) -> ToolCall:
     if parsed and len(changes) == before:
         return call
     return replace(call, arguments=json.dumps(parsed, ensure_ascii=False))
-
-
-def _fit_tools(tools: list[Tool], traits: Traits, changes: list[Change]) -> list[Tool]:
-    if not traits.lists_tools:
-        return []
-    if traits.needs_full_tools:
-        completed = [_completed(tool) for tool in tools]
-        if completed != tools:
-            changes.append(_FULL_TOOLS)
-        return completed
-    return tools
-
-
-def _completed(tool: Tool) -> Tool:
-    function = tool.function
-    parameters = tool.parameters
-    if "properties" not in parameters:
-        parameters = {**parameters, "properties": {}}
-    if function.get("description") is None or parameters is not function.get("parameters"):
-        return Tool({**function, "description": function.get("description") or "", "parameters": parameters})
-    return tool

@@ -24,6 +24,7 @@ _LOOKUP = re.compile(r"= resolve\('(\w+)'\)$", re.MULTILINE)
 
 class _Compiled(Struct):
     run: Callable[[Render], Iterator[str]]
+    blocks: dict[str, list[Any]]
     literals: tuple[str, ...]
     """The texts and string constants in the source."""
     variables: frozenset[str]
@@ -70,11 +71,13 @@ class Template:
             "add_generation_prompt": add_generation_prompt,
         }
         if variables:
-            inputs.update(variables, messages=messages, tools=tools)
-            inputs["add_generation_prompt"] = add_generation_prompt
-        context = Render(inputs)
+            inputs.update(
+                variables, messages=messages, tools=tools, add_generation_prompt=add_generation_prompt
+            )
+        compiled = self._default if tools is None else self._with_tools
+        context = Render(inputs, compiled.blocks)
         try:
-            return context.collect((self._default if tools is None else self._with_tools).run(context))
+            return context.collect(compiled.run(context))
         except OverBudget as error:
             raise self._failure(str(error), OVER_BUDGET) from None
         except RecursionError:
@@ -100,4 +103,5 @@ def _compile(source: str, name: str) -> _Compiled:
     except (SyntaxError, RecursionError) as error:
         # Python's own compiler refuses a stray `break` and very deep nesting.
         raise ConfigError(f"chat template {name} cannot be compiled: {error.args[0]}") from None
-    return _Compiled(compiled.root_render_func, tuple(dict.fromkeys(literals)), frozenset(_LOOKUP.findall(code)))
+    blocks = {block: [function] for block, function in compiled.blocks.items()}
+    return _Compiled(compiled.root_render_func, blocks, tuple(literals), frozenset(_LOOKUP.findall(code)))

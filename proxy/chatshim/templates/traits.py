@@ -16,6 +16,8 @@ class Traits(Struct, frozen=True):
     """The fate of a leading system turn. `kept-before-user`: only while the chat ends in a user turn."""
     late_system: bool = True
     needs_user: bool = False
+    closes_final: bool = True
+    """False where a final assistant turn is left open even when a new turn is asked for."""
     repairs: dict[tuple[str, str], Repair] = {}
     """By the kinds of the two turns: a role, `call` for an assistant turn with calls, or `start`."""
     named_roles: frozenset[str] = frozenset()
@@ -29,7 +31,6 @@ class Traits(Struct, frozen=True):
     lists_tools: bool = True
     needs_tool_list: bool = False
     """It fails on `tools=None`."""
-    needs_full_tools: bool = False
     supplied: tuple[str, ...] = ()
     """Conventional variables that it fails without."""
 

@@ -15,6 +15,8 @@ from chatshim.templates.traits import Traits
 
 ROLES: dict[str, Role] = {"s": "system", "u": "user", "a": "assistant", "t": "tool"}
 KEY, REASONING, NAME = "zqkeyqz", "zqreasonqz", "zqnameqz"
+SECOND_CALL = 50
+"""Added to a turn's index to number its second call."""
 
 
 def text_mark(index: int) -> str:
@@ -30,8 +32,8 @@ def tool_mark(index: int) -> str:
 
 
 def marked_tool(name: str) -> Tool:
-    properties = {KEY: {"type": "string", "description": "A key."}}
-    parameters = {"type": "object", "properties": properties, "required": [KEY]}
+    properties = {"place": {"type": "string", "description": "A place."}}
+    parameters = {"type": "object", "properties": properties, "required": ["place"]}
     return Tool({"name": name, "description": "A tool.", "parameters": parameters})
 
 
@@ -49,7 +51,7 @@ def chat(pattern: str) -> list[Message]:
         elif letter in ROLES:
             messages.append(Message(ROLES[letter], text_mark(index)))
         else:
-            numbers = (index, index + 50) if letter == "p" else (index,)
+            numbers = (index, index + SECOND_CALL) if letter == "p" else (index,)
             calls = [ToolCall(f"call_{n}", tool_mark(n), json.dumps({KEY: value_mark(n)})) for n in numbers]
             waiting = [call.id for call in calls]
             text = text_mark(index) if letter == "b" else ""
@@ -89,7 +91,7 @@ class Trials(Struct):
         """The prompt, or an empty string where the template raises."""
         try:
             prompt = self.template.render(
-                fitted.messages,
+                fitted.closed() if generate else fitted.messages,
                 tools=fitted.tools,
                 add_generation_prompt=generate,
                 variables={**fitted.variables, **self.variables},

@@ -21,7 +21,6 @@ _FILL = Change("empty-content", "the template refuses empty content, so a blank 
 _REASONING = Change("drop-reasoning", "the template has no place for earlier reasoning")
 
 
-
 def fit_turns(
     messages: list[Message], tools: list[Tool], notation: ToolNotation, traits: Traits, changes: list[Change]
 ) -> list[Message]:
