@@ -111,7 +111,10 @@ def test_case(case, greedy, any_server):
         return
     outcome = greedy(**case.body)
     for choice, text in zip(outcome.choices, case.texts, strict=True):
-        assert text.fullmatch(choice.text) if isinstance(text, re.Pattern) else choice.text == text
+        if isinstance(text, re.Pattern):
+            assert text.fullmatch(choice.text)
+        else:
+            assert choice.text == text
         assert case.finish in (None, choice.finish)
     assert case.read in (None, outcome.usage["prompt_tokens"])
     assert case.written in (None, outcome.usage["completion_tokens"])
