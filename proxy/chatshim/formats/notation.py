@@ -1,0 +1,110 @@
+"""Writes tools, calls and results into a prompt, for templates that cannot."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from chatshim.formats.syntax import CallSyntax, Code, Tags, fill
+from chatshim.formats.values import escape
+from chatshim.request import Message, Tool, ToolCall
+
+_INSTRUCTIONS = """\
+# Tools
+
+You can call these tools. Each line describes one, with a JSON Schema for its arguments:
+<tools>
+{tools}
+</tools>
+
+To call a tool, write its name and arguments in exactly this form, then end your turn:
+{example}
+
+The result comes back between <tool_response> and </tool_response>. If no tool is needed, just answer."""
+_EXAMPLE = ToolCall("a1b2c3d4e", "tool_name", '{"argument_name": "value"}')
+_SIMPLE_KEY = re.compile(r"[\w$@.-]+")
+
+
+@dataclass(frozen=True)
+class Notation:
+    syntax: CallSyntax
+
+    def describe(self, tools: Sequence[Tool]) -> str:
+        lines = (_json({k: v for k, v in tool.function.items() if k != "strict"}) for tool in tools)
+        listing = "\n".join(lines).replace("</tools>", r"<\/tools>")
+        return _INSTRUCTIONS.format(tools=listing, example=self.write_calls([_EXAMPLE]))
+
+    def write_calls(self, calls: Sequence[ToolCall]) -> str:
+        syntax = self.syntax
+        written = (
+            fill(
+                syntax.call,
+                name=spell_name(call.name, syntax),
+                id=call.id,
+                index=str(index),
+                arguments=self._arguments(call.arguments.strip() or "{}"),
+            )
+            for index, call in enumerate(calls)
+        )
+        return syntax.before + (syntax.between or "").join(written) + syntax.after
+
+    def write_result(self, message: Message) -> str:
+        content = message.content.replace("</tool_response>", r"<\/tool_response>")
+        return f"<tool_response>\n{content}\n</tool_response>"
+
+    def _arguments(self, text: str) -> str:
+        notation = self.syntax.arguments
+        if notation is None:
+            return text
+        try:
+            value = json.loads(text)
+            return _spell_arguments(value if isinstance(value, dict) else {"arguments": value}, notation)
+        except (ValueError, RecursionError):
+            return _spell_arguments({"arguments": text}, notation)
+
+
+def spell_name(name: str, syntax: CallSyntax) -> str:
+    return escape(name) if syntax.in_json else name
+
+
+def spell_key(key: str, code: Code) -> str:
+    return key if _SIMPLE_KEY.fullmatch(key) else _spell_value(key, code)
+
+
+def _spell_arguments(arguments: dict[str, Any], notation: Tags | Code) -> str:
+    if isinstance(notation, Code):
+        return _spell_members(arguments, notation).join(notation.brackets)
+    return "".join(
+        fill(
+            notation.pattern,
+            key=key,
+            value=value if isinstance(value, str) else _json(value),
+            is_string=_json(isinstance(value, str)),
+        )
+        for key, value in arguments.items()
+    )
+
+
+def _spell_members(members: dict[str, Any], code: Code) -> str:
+    return code.comma.join(
+        spell_key(key, code) + code.assign + _spell_value(value, code) for key, value in members.items()
+    )
+
+
+def _spell_value(value: object, code: Code) -> str:
+    if not code.quote:
+        return repr(value) if value is None or isinstance(value, bool) else _json(value)
+    if isinstance(value, dict):
+        return "{" + _spell_members(value, code) + "}"
+    if isinstance(value, list):
+        return "[" + code.comma.join(_spell_value(item, code) for item in value) + "]"
+    return (
+        code.quote + value + code.quote
+        if isinstance(value, str) and code.quote not in value
+        else _json(value)
+    )
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

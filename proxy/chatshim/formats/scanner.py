@@ -1,0 +1,153 @@
+"""Reading text that is still arriving.
+
+Parsers are generators that yield when they need more text. No decision is taken until the text
+settles it, which is why results do not depend on where the text was cut.
+"""
+
+import re
+from collections.abc import Callable, Generator, Sequence
+from functools import lru_cache
+from typing import TypeVar
+
+_T = TypeVar("_T")
+Wait = Generator[None, None, _T]
+Emit = Callable[[str], object]
+
+SPACE = " \t\r\n"
+_SPACES = re.compile(f"[{SPACE}]*")
+_MAX_GAP = 16
+"""How much space before a marker is taken for the format's own, and so is held back."""
+
+
+class Needles:
+    """Markers to look for in running text."""
+
+    def __init__(self, markers: Sequence[str]) -> None:
+        ordered = sorted(filter(None, markers), key=len, reverse=True)
+        begun = "|".join(_any_start(marker) for marker in ordered) or "(?!)"
+        self.whole = re.compile("|".join(map(re.escape, ordered)) or "(?!)")
+        self.begun = re.compile(begun)
+        self.starts = {marker[:length] for marker in ordered for length in range(1, len(marker))}
+        self.gap = _MAX_GAP if ordered else 0
+        self.unsettled = re.compile(rf"{begun}|[{SPACE}]\Z|\A\Z" if ordered else r"\A\Z").search
+        """Finds nothing in a piece that can be passed on as it is."""
+
+
+def _any_start(marker: str) -> str:
+    """Matches the marker, or as much of it as the text has room for."""
+    return re.escape(marker[0]) + "".join(rf"(?:{re.escape(char)}|\Z)" for char in marker[1:])
+
+
+@lru_cache(maxsize=512)
+def needles(*markers: str) -> Needles:
+    return Needles(markers)
+
+
+class Scanner:
+    __slots__ = ("_at", "_base", "_past", "_text", "ended")
+
+    def __init__(self, text: str = "", *, ended: bool = False) -> None:
+        self._text = text
+        self._at = 0
+        self._past: list[str] = []
+        self._base = 0
+        self.ended = ended
+
+    def add(self, text: str) -> None:
+        if self._at:
+            self._past.append(self._text[: self._at])
+            self._base += self._at
+        self._text = self._text[self._at :] + text
+        self._at = 0
+
+    @property
+    def drained(self) -> bool:
+        return self._at == len(self._text)
+
+    @property
+    def position(self) -> int:
+        return self._base + self._at
+
+    def seek(self, position: int) -> None:
+        """Moves to any position in the text that has arrived."""
+        if position < self._base:
+            pieces = [self._text]
+            while position < self._base:
+                pieces.append(self._past.pop())
+                self._base -= len(pieces[-1])
+            self._text = "".join(reversed(pieces))
+        self._at = position - self._base
+
+    def read(self, length: int | None = None) -> str:
+        """Consumes text that has arrived; by default all of it."""
+        text = self._text[self._at : None if length is None else self._at + length]
+        self._at += len(text)
+        return text
+
+    def peek(self, length: int = 1) -> Wait[str]:
+        """The next characters; fewer at the end of the text."""
+        while len(self._text) - self._at < length and not self.ended:
+            yield
+        return self._text[self._at : self._at + length]
+
+    def sees(self, *options: str) -> Wait[str]:
+        """The first of `options` that comes next, or "". An option must precede those that start it."""
+        for option in filter(None, options):
+            while not self._text.startswith(option, self._at):
+                short = len(self._text) - self._at < len(option)
+                if self.ended or not (short and option.startswith(self._text[self._at :])):
+                    break
+                yield
+            else:
+                return option
+        return ""
+
+    def take(self, *options: str) -> Wait[str]:
+        option = yield from self.sees(*options)
+        self._at += len(option)
+        return option
+
+    def take_spaced(self, *options: str) -> Wait[str]:
+        """Like `take`, after any space. The space stays if no option follows it."""
+        start = self.position
+        yield from self.spaces()
+        option = yield from self.take(*options)
+        if not option:
+            self.seek(start)
+        return option
+
+    def stream(self, characters: re.Pattern[str], emit: Emit) -> Wait[None]:
+        """Passes on a run of characters as it comes. The pattern has the form `[...]*`."""
+        while True:
+            if (run := characters.match(self._text, self._at)) and run[0]:
+                emit(run[0])
+                self._at = run.end()
+            if self.ended or self._at < len(self._text):
+                return
+            yield
+
+    def run(self, characters: re.Pattern[str]) -> Wait[str]:
+        pieces: list[str] = []
+        yield from self.stream(characters, pieces.append)
+        return "".join(pieces)
+
+    def spaces(self) -> Wait[str]:
+        return self.run(_SPACES)
+
+    def until(self, markers: Needles, emit: Emit) -> Wait[tuple[str, str]]:
+        """Passes text on up to a marker, and consumes the space before that but not the marker.
+
+        Returns the space and the marker, which are empty at the end of the text.
+        """
+        while True:
+            text = self._text
+            found = (markers.whole if self.ended else markers.begun).search(text, self._at)
+            if self.ended and not found:
+                emit(self.read())
+                return "", ""
+            stop = found.start() if found else len(text)
+            near = max(self._at, stop - markers.gap)
+            emit(self.read(near + len(text[near:stop].rstrip(SPACE)) - self._at))
+            if found and (self.ended or found.end() < len(text) or found[0] not in markers.starts):
+                return self.read(stop - self._at), found[0]
+            yield

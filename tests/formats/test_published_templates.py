@@ -1,0 +1,137 @@
+"""What published templates write for a turn is read back as that turn."""
+
+import json
+from functools import cache
+
+import pytest
+
+from chatshim.formats import detect_format
+from chatshim.formats.derive import shared_start
+from chatshim.request import Message, ToolCall
+from chatshim.templates import ChatFormat
+from tests.formats.replies import TOOLS, read
+from tests.templates.published import ROWS, published
+
+WRITTEN = {
+    "hermes": "qwen-2.5 qwq qwen-3 qwen-3-instruct-2507 granite-4.0 hermes-3-tool-use exaone-4",
+    "mistral-nemo": "mistral-7b-v0.3 mistral-nemo",
+    "nemotron": "nemotron-nano-v2",
+    "jamba": "jamba-1.6 apriel-1.6",
+    "firefunction": "firefunction-v2",
+    "gigachat": "gigachat-3.1",
+    "llama": "llama-3.1 llama-3.2 llama-4 llama-4-early",
+    "command-r": "command-r-plus-tool-use",
+    "cohere": "command-r7b-tool-use command-a-reasoning cohere2-moe",
+    "apertus": "apertus",
+    "mistral": "ministral-3-reasoning devstral-small-2507",
+    "mistral-ids": "mistral-small-3.2",
+    "deepseek-r1": "deepseek-r1 deepseek-r1-distill-llama deepseek-r1-distill-qwen deepseek-v3",
+    "deepseek-v3.1": "deepseek-v3.1",
+    "kimi": "kimi-k2 kimi-k2-instruct kimi-k2-thinking",
+    "solar": "solar-open",
+    "functionary-v3.1": "functionary-v3.1",
+    "functionary-v3.2": "functionary-v3.2",
+    "qwen-coder": "qwen-3-coder qwen-3.5 qwen-3.6 nemotron-3-nano step-3.5-flash",
+    "seed": "seed-oss",
+    "glm": "glm-4.5 glm-4.6 glm-4.7-flash glm-5.1",
+    "minimax": "minimax-m2",
+    "deepseek-v3.2": "deepseek-v3.2",
+    "deepseek-v4": "deepseek-v4",
+    "lfm": "lfm-2.5",
+    "minicpm": "minicpm-3",
+    "gemma": "gemma-4",
+    "harmony": "gpt-oss",
+}
+WRITERS = {name: family for family, names in WRITTEN.items() for name in names.split()}
+ONLY_LISTED = {"granite-3.3": "granite", "smollm-3": "hermes", "lfm-2": "lfm"}
+CALLS_PER_TURN = {
+    "llama-3.1": 1,
+    "llama-3.2": 1,
+    "gpt-oss": 1,
+    "gigachat-3.1": 1,
+    "deepseek-r1-distill-llama": 2,
+}
+"""These templates end the turn after so many calls."""
+QUESTION = Message("user", "When is high water?")
+AWKWARD = ' "Brest", it\'s {a: [1]} & <b>é😀</b>\n\tC:\\dir ) '
+CASES = {
+    "one": [("tide", {"port": "Brest"})],
+    "several": [("tide", {"port": "Brest"}), ("tide_table", {"port": "Cork"}), ("tide", {"port": "Hull"})],
+    "no arguments": [("now", {})],
+    "nested": [
+        ("plan", {"route": {"via": [1, -2.5, True, None, {"a b": "c"}]}, "stops": ["x", "7"], "night": False})
+    ],
+    "numeric string": [("tide", {"port": "7", "days": 7})],
+    "empty string": [("tide", {"port": ""})],
+    "awkward string": [("tide", {"port": AWKWARD})],
+}
+
+
+@cache
+def formats(name):
+    chat = ChatFormat(published(name))
+    return chat, detect_format(chat)
+
+
+def render(name, *turns, generate=False, variables=None, **options):
+    chat, form = formats(name)
+    fitted = chat.fit([QUESTION, *turns], TOOLS, form.notation)
+    return chat.render(fitted, add_generation_prompt=generate, variables=variables or {}, **options)
+
+
+def written(name, turn):
+    """The model's own part of a rendered turn."""
+    form = formats(name)[1]
+    plain, text = (render(name, t).rpartition(QUESTION.content)[2] for t in (Message("assistant", "Z"), turn))
+    header = plain.partition("Z")[0].removesuffix(form.spelling.wrapper.open)
+    if form.open_thoughts:
+        header = header.partition(form.open_thoughts.strip())[0]
+    text = text.removeprefix(shared_start(header, text))
+    # Some templates go on after the turn, and one writes no end to a turn that holds calls.
+    return text.removesuffix(plain.partition(form.stops[0])[2]).partition(form.stops[0])[0]
+
+
+def turn_of(calls, content="", reasoning=None):
+    made = tuple(ToolCall(f"call0000{i}", name, json.dumps(args)) for i, (name, args) in enumerate(calls))
+    return Message("assistant", content, reasoning=reasoning, tool_calls=made)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_the_family_is_detected(name):
+    assert formats(name)[1].tool_format == (WRITERS | ONLY_LISTED).get(name, "generic")
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("name", ROWS)
+def test_calls_round_trip(name, case):
+    chat, form = formats(name)
+    text = written(name, turn_of(CASES[case]))
+    reply = read(form, text)
+    assert reply.calls == CASES[case][: CALLS_PER_TURN.get(name)]
+    assert (reply.text.strip(), reply.reasoning, reply.unfinished) == ("", "", False)
+    assert chat.renders_calls == (name in WRITERS)
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_text_before_a_call_round_trips(name):
+    form = formats(name)[1]
+    text = written(name, turn_of(CASES["one"], "Let me look."))
+    if not read(form, text).calls or "Let me look." not in text:
+        # The template has no turn that holds both, so the text goes where a model would put it.
+        tag = "<|python_tag|>" if form.tool_format == "llama" else ""
+        text = written(name, Message("assistant", "Let me look."))
+        text = text.replace("<think>", "") + tag + written(name, turn_of(CASES["one"]))
+    reply = read(form, text)
+    assert reply.calls == CASES["one"]
+    assert (reply.text + reply.reasoning).strip() == "Let me look."
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_reasoning_before_a_call_round_trips(name):
+    form = formats(name)[1]
+    text = written(name, turn_of(CASES["one"], reasoning="I need the tide."))
+    thinks = "I need the tide." in text
+    opened = thinks and form.open_thoughts.strip() not in text
+    reply = read(form, text, "open" if opened else "possible")
+    assert (reply.calls, reply.text.strip()) == (CASES["one"], "")
+    assert reply.reasoning == ("I need the tide." if thinks else "")
