@@ -224,6 +224,12 @@ def test_a_prefill_ends_the_prompt(name, prefill):
         assert prompt.partition("w2x")[2].count("<think>") <= 1
 
 
+def test_an_empty_prefill_gives_the_generation_prompt(name):
+    chat_format = published_format(name)
+    prompt = prompt_of(chat_format, [user("w1x"), assistant("")], continue_final=True)
+    assert prompt == prompt_of(chat_format, [user("w1x")])
+
+
 def test_a_prefill_renders_as_in_transformers(name):
     messages = [user("w1x"), assistant("w2x is")]
     expected = oracle(published(name), as_dicts(messages), continue_final_message=True)

@@ -8,6 +8,9 @@ from typing import Any
 
 BASE_SECONDS = 0.5
 SECONDS_PER_CHARACTER = 2e-6
+# Several published templates compare every turn with every other.
+SECONDS_PER_PAIR = 5e-7
+MOST_PAIRED_TURNS = 4000
 BASE_SIZE = 1_000_000
 SIZE_PER_CHARACTER = 16
 
@@ -34,7 +37,8 @@ class Budget:
             self._started = thread_time()
         spent = thread_time() - self._started
         if spent > BASE_SECONDS:
-            allowed = BASE_SECONDS + SECONDS_PER_CHARACTER * self._input_size
+            pairs = min(len(self._inputs["messages"]), MOST_PAIRED_TURNS) ** 2
+            allowed = BASE_SECONDS + SECONDS_PER_CHARACTER * self._input_size + SECONDS_PER_PAIR * pairs
             if spent > allowed:
                 raise OverBudget(f"did not finish within {allowed:.1f} s of CPU time")
         self.next_check = monotonic() + _CHECK_INTERVAL

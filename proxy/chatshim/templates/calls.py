@@ -69,7 +69,7 @@ def _pair_results(
             name = message.name or (answered.name if answered else None)
             if traits.results == "dropped" or (traits.results == "paired" and not (answered and adjacent)):
                 text = notation.write_result(replace(message, name=name))
-                media = tuple(part for part in message.parts if part["type"] != "text")
+                media = message.parts and tuple(part for part in message.parts if part["type"] != "text")
                 message = Message("user", text, parts=media and ({"type": "text", "text": text}, *media))
                 adjacent = False
                 changes.append(_WRITE_RESULT)

@@ -13,7 +13,7 @@ from chatshim.templates.probe import probe, probe_with_tools
 from chatshim.templates.reading import Splitter
 from chatshim.templates.shapes import Fitted
 from chatshim.templates.template import EMPTY, OVER_BUDGET, Template
-from chatshim.templates.tools import REWRITTEN, ToolFitter
+from chatshim.templates.tools import ToolFitter
 from chatshim.templates.traits import ToolNotation
 from chatshim.templates.trials import PlainNotation, Trials, chat, marked_tool
 
@@ -44,29 +44,26 @@ class ChatFormat:
         self.reasoning_field = self._plain.reasoning_field or self._tooled.reasoning_field
         self.variables_read = template.variables_read
 
-        self._tool_fitter = ToolFitter(self._renders_tools)
+        self._tool_fitter = ToolFitter(self._renders_tools, lists_tools=self.lists_tools)
         self._is_dated = "strftime_now" in self.variables_read or bool(self._plain.supplied)
         self._splitter: tuple[date | None, Splitter] | None = None
 
     def fit(self, messages: list[Message], tools: list[Tool], notation: ToolNotation) -> Fitted:
-        if not (tools and self.lists_tools):
+        if not tools:
             return shapes.fit(messages, tools, notation, self._plain)
-        fitting_tools = self._tool_fitter.fit(tools)
-        fitted = shapes.fit(messages, fitting_tools, notation, self._tooled)
-        if fitting_tools is not tools:
-            fitted.changes.append(REWRITTEN)
+        listed, description, tool_changes = self._tool_fitter.fit(tools, notation)
+        fitted = shapes.fit(messages, listed, notation, self._tooled, description)
+        fitted.changes += tool_changes
         return fitted
 
     def fit_for_server(
         self, messages: list[Message], tools: list[Tool], notation: ToolNotation
     ) -> tuple[list[Message], list[Tool], list[Change]]:
         """The same fitting, for a server that renders the template. Tools described in text are left out."""
-        if not (tools and self.lists_tools):
-            messages, changes = shapes.fit_for_server(messages, tools, notation, self._plain)
-            return messages, [], changes
-        fitting_tools = self._tool_fitter.fit(tools)
-        messages, changes = shapes.fit_for_server(messages, fitting_tools, notation, self._tooled)
-        return messages, fitting_tools, changes if fitting_tools is tools else [*changes, REWRITTEN]
+        listed, description, tool_changes = self._tool_fitter.fit(tools, notation) if tools else ([], "", [])
+        traits = self._tooled if tools else self._plain
+        messages, changes = shapes.fit_for_server(messages, notation, traits, description)
+        return messages, listed, changes + tool_changes
 
     def render(
         self,
@@ -86,7 +83,7 @@ class ChatFormat:
             )
 
         if continue_final and "tool_calls" not in fitted.messages[-1]:
-            return render_open(render, fitted.messages)
+            return render_open(render, fitted.messages, fitted.ends_in_filler)
         generate = add_generation_prompt or continue_final
         return render(fitted.closed() if generate else fitted.messages, generate)
 

@@ -9,7 +9,9 @@ from chatshim.errors import ConfigError
 def fetch_files(spec: str, names: Sequence[str], variants_folder: str) -> Path:
     """The cache folder with those of the files that `hf:ORG/REPO[@REVISION]` has."""
     from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    disable_progress_bars()
     repository, _, revision = spec.removeprefix("hf:").partition("@")
     try:
         patterns = [*names, f"{variants_folder}/*.jinja"]
@@ -29,7 +31,5 @@ def fetch_files(spec: str, names: Sequence[str], variants_folder: str) -> Path:
             case errors.HfHubHTTPError():
                 advice = f"was refused by the Hub ({cause.response.status_code}): check the name and HF_TOKEN"
             case _:
-                advice = (
-                    f"is not cached and could not be fetched ({type(cause).__name__}): is the Hub reachable?"
-                )
+                advice = f"is not cached, and the Hub is not reachable ({type(cause).__name__})"
         raise ConfigError(f"{spec} {advice}. A local file or a built-in template also works") from error

@@ -10,12 +10,15 @@ _OPENING_TAG = re.compile(r"<([\w:]{1,30})>")
 _LONGEST_BLOCK = 80
 
 
-def render_open(render: Callable[[list[dict[str, Any]], bool], str], messages: list[dict[str, Any]]) -> str:
+def render_open(
+    render: Callable[[list[dict[str, Any]], bool], str], messages: list[dict[str, Any]], was_empty: bool
+) -> str:
     """The prompt up to the last character of the final message. `render` takes `add_generation_prompt`."""
     *earlier, final = messages
     listed = isinstance(final["content"], list)
-    prefill: str = final["content"][0]["text"] if listed else final["content"]
-    if not prefill and earlier and final.keys() == {"role", "content"} and final["role"] == "assistant":
+    prefill: str = "" if was_empty else final["content"][0]["text"] if listed else final["content"]
+    is_only_text = final["role"] == "assistant" and final.keys() <= {"role", "content", "name"}
+    if is_only_text and earlier and not prefill:
         return render(earlier, True)
 
     # The template sees only a stand-in, so it can neither trim the prefill nor cut reasoning out of it.
@@ -23,7 +26,9 @@ def render_open(render: Callable[[list[dict[str, Any]], bool], str], messages: l
     stand_in = prefill.removesuffix(text) + _CUT
     content = [{"type": "text", "text": stand_in}] if listed else stand_in
     head, found, _ = render([*earlier, {**final, "content": content}], False).rpartition(_CUT)
-    return _without_empty_block(head if found else render(earlier, True), text) + text
+    if not found:
+        head = render(earlier, True)
+    return (_without_empty_block(head, text) if is_only_text else head) + text
 
 
 def _without_empty_block(head: str, text: str) -> str:

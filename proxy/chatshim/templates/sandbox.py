@@ -2,49 +2,26 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from datetime import datetime
-from functools import cached_property, lru_cache
+from functools import cached_property
 from time import monotonic
 from types import BuiltinMethodType
-from typing import Any, NoReturn
+from typing import Any
 
-from jinja2 import TemplateError, Undefined, nodes, pass_context
-from jinja2.compiler import CodeGenerator, Frame
-from jinja2.ext import Extension, loopcontrols
-from jinja2.parser import Parser
+from jinja2 import Undefined, nodes, pass_context
+from jinja2.ext import loopcontrols
 from jinja2.runtime import Context, LoopContext, Macro
-from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
-from jinja2.utils import Cycler, Joiner, missing
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import missing
 
-from chatshim.templates.budget import BASE_SIZE, GROWTH, Budget, OverBudget, operator_size
+from chatshim.templates.budget import BASE_SIZE, GROWTH, Budget, operator_size
+from chatshim.templates.compiler import DICT_ATTRIBUTES, GenerationTags, MeteredCode
+from chatshim.templates.functions import FUNCTIONS, Namespace, to_json
 
-_WIDEST_INDENT = 100
-_DICT_ATTRIBUTES = frozenset(dir(dict))
-_DICT_READERS = frozenset({"get", "items", "keys", "values"})
-_MUTATORS = frozenset({"append", "extend", "insert", "pop", "remove", "setdefault", "update"})
 _SAFE_ATTRIBUTES = {
-    dict: _DICT_READERS,
+    dict: frozenset({"get", "items", "keys", "values"}),
     str: frozenset(name for name in dir(str) if not name.startswith(("_", "format"))),
     LoopContext: frozenset({"index0", *(name for name in dir(LoopContext) if not name.startswith("_"))}),
 }
-
-
-class Namespace:
-    """Jinja's namespace with its values in one plain dict, which the sandbox reads directly."""
-
-    __slots__ = ("_values",)
-
-    def __init__(self, /, *args: Any, **values: Any) -> None:
-        self._values = dict(*args, **values)
-
-    def __getitem__(self, name: str) -> Any:
-        return self._values[name]
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._values[name] = value
-
-    def __repr__(self) -> str:
-        return f"<Namespace {self._values!r}>"
 
 
 class Render(Context):
@@ -61,6 +38,7 @@ class Render(Context):
         self.budget = Budget(inputs)
 
     def resolve_or_missing(self, key: str) -> Any:
+        # Functions come before the inputs, so that no client variable can replace one.
         return self.vars[key] if key in self.vars else FUNCTIONS.get(key) or self.parent.get(key, missing)
 
     def collect(self, pieces: Iterable[str]) -> str:
@@ -95,58 +73,8 @@ def _containers(value: Any) -> Iterator[Any]:
             pending.extend(value.values() if isinstance(value, dict) else value)
 
 
-class _MeteredCode(CodeGenerator):
-    """Compiles budget checks into loops, assignments and captured output."""
-
-    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
-        for loop in list(node.find_all(nodes.For)):
-            loop.body.insert(0, nodes.ExprStmt(nodes.Const(None), lineno=loop.lineno))
-        for assignment in list(node.find_all(nodes.Assign)):
-            if any(assignment.find_all((nodes.Add, nodes.Concat, nodes.Filter))):
-                assignment.node = _runtime_call("budget.checked", assignment.node)
-        for call in list(node.find_all(nodes.Call)):
-            if isinstance(call.node, nodes.Getattr) and call.node.attr in _MUTATORS:
-                call.node = _runtime_call("context.mutator", call.node.node, nodes.Const(call.node.attr))
-        super().visit_Template(node, frame)
-
-    def write_commons(self) -> None:
-        super().write_commons()
-        self.writeline("concat, budget = context.collect, context.budget")
-        self.writeline("clock, Namespace = environment.clock, environment.namespace")
-
-    def visit_ExprStmt(self, node: nodes.ExprStmt, frame: Frame) -> None:
-        # Templates have no syntax for this node here, so it is free to mark the start of a loop's body.
-        self.writeline(f"if clock() > budget.next_check: context.checkpoint({frame.buffer or ''})", node)
-
-    def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
-        if isinstance(node.node, nodes.InternalName):
-            self.write(f"{node.node.name}(")
-            for argument in node.args:
-                self.visit(argument, frame)
-                self.write(", ")
-            self.write(")")
-        else:
-            super().visit_Call(node, frame, forward_caller=forward_caller)
-
-
-def _runtime_call(function: str, *arguments: nodes.Expr) -> nodes.Call:
-    name = object.__new__(nodes.InternalName)
-    nodes.Node.__init__(name, function)
-    return nodes.Call(name, list(arguments), [], None, None, lineno=arguments[0].lineno)
-
-
-class _GenerationTags(Extension):
-    """`{% generation %}` marks text for training and changes nothing in a prompt."""
-
-    tags = {"generation"}  # noqa: RUF012
-
-    def parse(self, parser: Parser) -> nodes.Node:
-        line = next(parser.stream).lineno
-        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
-
-
 class _Sandbox(ImmutableSandboxedEnvironment):
-    code_generator_class = _MeteredCode
+    code_generator_class = MeteredCode
     intercepted_binops = frozenset({"*", "**", "%"})
     clock = monotonic
     namespace = Namespace
@@ -155,19 +83,15 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         kind = type(obj)
         if kind is Namespace:
             obj = obj._values
-        elif kind is not dict or attribute in _DICT_ATTRIBUTES:
+        elif kind is not dict or attribute in DICT_ATTRIBUTES:
             if attribute in _SAFE_ATTRIBUTES.get(kind, ()):
                 return getattr(obj, attribute)
             return super().getattr(obj, attribute)
         return obj[attribute] if attribute in obj else Undefined(None, obj, attribute)
 
-    def getitem(self, obj: Any, argument: Any) -> Any:
-        if type(obj) is dict and type(argument) is str:
-            if argument in obj:
-                return obj[argument]
-            if argument not in _DICT_ATTRIBUTES:
-                return Undefined(None, obj, argument)
-        return super().getitem(obj, argument)
+    def lookup_missed(self, obj: Any, key: str) -> Any:
+        """`obj[key]`, once compiled code has found that this is not an entry of a plain dict."""
+        return Undefined(None, obj, key) if type(obj) is dict else self.getitem(obj, key)
 
     def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         kwargs.pop("_loop_vars", None)
@@ -207,51 +131,9 @@ def _metered(function: Callable[..., Any], growth: Callable[..., int], *bound: A
     return metered
 
 
-@lru_cache(maxsize=64)
-def _encoder(ensure_ascii: bool, indent: Any, separators: Any, sort_keys: bool) -> json.JSONEncoder:
-    if isinstance(indent, int) and indent > _WIDEST_INDENT:
-        raise OverBudget(f"indented JSON by more than {_WIDEST_INDENT} columns")
-    return json.JSONEncoder(
-        ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    )
-
-
-def _to_json(
-    value: Any,
-    ensure_ascii: bool = False,
-    indent: Any = None,
-    separators: Any = None,
-    sort_keys: bool = False,
-) -> str:
-    return _encoder(ensure_ascii, indent, separators and tuple(separators), sort_keys).encode(value)
-
-
-class _Dict:
-    """`dict` without the attributes of a type."""
-
-    fromkeys = dict.fromkeys
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> dict[Any, Any]:
-        return dict(*args, **kwargs)
-
-
-def _raise_exception(message: str) -> NoReturn:
-    raise TemplateError(message)
-
-
-FUNCTIONS: dict[str, Any] = {
-    "cycler": Cycler,
-    "dict": _Dict(),
-    "joiner": Joiner,
-    "namespace": Namespace,
-    "raise_exception": _raise_exception,
-    "range": safe_range,
-    "strftime_now": lambda format: datetime.now().strftime(format),
-}
-
-SANDBOX = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTags, loopcontrols])
+SANDBOX = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[GenerationTags, loopcontrols])
 SANDBOX.filters.update(
     {name: _metered(SANDBOX.filters[name], GROWTH[name]) for name in GROWTH.keys() & SANDBOX.filters.keys()},
-    tojson=_to_json,
+    tojson=to_json,
     from_json=json.loads,
 )

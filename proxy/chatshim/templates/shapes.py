@@ -1,6 +1,5 @@
 """Turns fitted messages and tools into the plain values that a template reads."""
 
-import json
 from collections.abc import Callable
 from datetime import date
 from typing import Any
@@ -10,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from chatshim.request import Change, Message, Tool, ToolCall
+from chatshim.templates.functions import to_json
 from chatshim.templates.traits import ToolNotation, Traits
 from chatshim.templates.turns import fit_turns
 
@@ -19,7 +19,7 @@ _ARGUMENTS = Change(
 _CLOSE = Change("close-turn", "an empty user turn was added to close the final assistant turn")
 
 SUPPLIERS: dict[str, Callable[[list[Tool]], str]] = {
-    "functions": lambda tools: json.dumps([tool.function for tool in tools], indent=4, ensure_ascii=False),
+    "functions": lambda tools: to_json([tool.function for tool in tools], indent=4),
     "datetime": lambda _: date.today().strftime("%b %d %Y"),
 }
 """Variables that some templates expect their caller to set."""
@@ -32,6 +32,8 @@ class Fitted(Struct):
     tools: list[dict[str, Any]] | None
     changes: list[Change]
     variables: dict[str, str] = {}
+    ends_in_filler: bool = False
+    """The final turn was empty, and what stands in for it is no prefill."""
     closing: dict[str, Any] | None = None
     """An empty user turn, where nothing else makes the template close the final turn."""
 
@@ -44,10 +46,12 @@ class Fitted(Struct):
         return [*self.messages, self.closing]
 
 
-def fit(messages: list[Message], tools: list[Tool], notation: ToolNotation, traits: Traits) -> Fitted:
+def fit(
+    messages: list[Message], tools: list[Tool], notation: ToolNotation, traits: Traits, description: str = ""
+) -> Fitted:
     changes: list[Change] = []
-    messages = fit_turns(messages, tools, notation, traits, changes)
-    shaped = [
+    sent, messages = messages, fit_turns(messages, description, notation, traits, changes)
+    shaped: list[dict[str, Any]] = [
         _shape(message, traits, changes)
         if message.tool_calls or message.role == "tool" or message.name or message.reasoning or message.extra
         else {"role": message.role, "content": message.content}
@@ -58,9 +62,11 @@ def fit(messages: list[Message], tools: list[Tool], notation: ToolNotation, trai
             if turn["role"] in traits.listed_roles and turn["content"] is not None:
                 turn["content"] = [{"type": "text", "text": turn["content"]}]
     listed: list[dict[str, Any]] | None = [] if traits.needs_tool_list else None
-    if tools and traits.lists_tools:
+    if tools:
         listed = [{"type": "function", "function": tool.function} for tool in tools]
     fitted = Fitted(shaped, listed, changes and _distinct(changes))
+    if traits.fillers and sent and not sent[-1].content:
+        fitted.ends_in_filler = messages[-1].content == traits.fillers.get(messages[-1].role)
     for name in traits.supplied:
         fitted.variables[name] = SUPPLIERS[name](tools)
     if not traits.closes_final and messages and messages[-1].role == "assistant":
@@ -69,14 +75,14 @@ def fit(messages: list[Message], tools: list[Tool], notation: ToolNotation, trai
 
 
 def fit_for_server(
-    messages: list[Message], tools: list[Tool], notation: ToolNotation, traits: Traits
+    messages: list[Message], notation: ToolNotation, traits: Traits, description: str
 ) -> tuple[list[Message], list[Change]]:
     changes: list[Change] = []
     messages = [
         replace(each, tool_calls=tuple(_with_object_text(call, changes) for call in each.tool_calls))
         if each.tool_calls
         else each
-        for each in fit_turns(messages, tools, notation, traits, changes)
+        for each in fit_turns(messages, description, notation, traits, changes)
     ]
     return messages, _distinct(changes)
 
@@ -122,4 +128,4 @@ def _with_object_text(call: ToolCall, changes: list[Change]) -> ToolCall:
     parsed = _as_object(call.arguments, changes)
     if parsed and len(changes) == before:
         return call
-    return replace(call, arguments=json.dumps(parsed, ensure_ascii=False))
+    return replace(call, arguments=to_json(parsed))

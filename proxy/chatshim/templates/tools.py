@@ -1,4 +1,4 @@
-"""Rewrites the tools that a template would fail on. Templates that print schemas field by field often do."""
+"""Describes tools that a template does not list, and simplifies those that it fails on."""
 
 import json
 from collections.abc import Callable
@@ -8,50 +8,54 @@ from typing import Any
 import msgspec
 
 from chatshim.request import Change, Tool
+from chatshim.templates.traits import ToolNotation
 
-REWRITTEN = Change("tool-schema", "tools that the template fails on were given a plainer schema")
+_REWRITTEN = Change("tool-schema", "tools that the template fails on were given a plainer schema")
+_DESCRIBED = Change("describe-tools", "the template does not list tools, so the system turn describes them")
 
-_CACHED_LISTS = 256
+_CACHED_LISTS = 64
 _MOST_TRIALS = 200
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "any")
 
-# For each tool that must change: its place in the list, and the parameters to simplify.
-_Faults = dict[int, frozenset[str]]
+FittedTools = tuple[list[Tool], str, list[Change]]
+"""The tools for the template, text for the system turn, and what was changed."""
 
 
 class ToolFitter:
-    def __init__(self, renders: Callable[[list[Tool]], bool]) -> None:
+    """Clients send the same tools with every turn, so each list is fitted once."""
+
+    def __init__(self, renders: Callable[[list[Tool]], bool], *, lists_tools: bool) -> None:
         self._renders = renders
-        self._faults: dict[int, _Faults] = {}
+        self._lists_tools = lists_tools
+        # None stands for a list that needs no change, which is then not worth keeping.
+        self._known: dict[int, tuple[ToolNotation, FittedTools | None]] = {}
 
-    def fit(self, tools: list[Tool]) -> list[Tool]:
-        """The same list object if the template takes it as it is."""
+    def fit(self, tools: list[Tool], notation: ToolNotation) -> FittedTools:
         key = hash(msgspec.json.encode(tools))
-        faults = self._faults.get(key)
-        if faults is None:
-            if len(self._faults) >= _CACHED_LISTS:
-                self._faults.clear()
-            faults = self._faults[key] = {} if self._renders(tools) else self._find_faults(tools)
-        if not faults:
-            return tools
-        return [self._rewritten(tool, faults[at]) if at in faults else tool for at, tool in enumerate(tools)]
+        known = self._known.get(key)
+        if known is None or (known[0] is not notation and not self._lists_tools):
+            if len(self._known) >= _CACHED_LISTS:
+                self._known.clear()
+            known = self._known[key] = (notation, self._changed(tools, notation))
+        return known[1] or (tools, "", [])
 
-    def _find_faults(self, tools: list[Tool]) -> _Faults:
+    def _changed(self, tools: list[Tool], notation: ToolNotation) -> FittedTools | None:
+        if not self._lists_tools:
+            return [], notation.describe(tools), [_DESCRIBED]
+        if self._renders(tools):
+            return None
         trials = iter(range(_MOST_TRIALS))
 
         def fails(tool: Tool) -> bool:
             return next(trials, None) is None or not self._renders([tool])
 
-        return {
-            at: frozenset(name for name, schema in _properties(tool).items() if fails(_taking(name, schema)))
-            for at, tool in enumerate(tools)
-            if fails(tool)
-        }
+        return [self._rewritten(tool, fails) if fails(tool) else tool for tool in tools], "", [_REWRITTEN]
 
-    def _rewritten(self, tool: Tool, faulty: frozenset[str]) -> Tool:
+    def _rewritten(self, tool: Tool, fails: Callable[[Tool], bool]) -> Tool:
+        stated = tool.parameters.get("properties")
         properties = {
-            name: self._plain(schema) if name in faulty else schema
-            for name, schema in _properties(tool).items()
+            name: self._plain(schema) if fails(_taking(name, schema)) else schema
+            for name, schema in (stated.items() if isinstance(stated, dict) else ())
         }
         description = tool.function.get("description") or ""
         parameters = {"type": "object", **tool.parameters, "properties": properties}
@@ -77,11 +81,6 @@ def _taking(name: str, schema: Any) -> Tool:
     return Tool(
         {"name": "tool", "description": "", "parameters": {"type": "object", "properties": {name: schema}}}
     )
-
-
-def _properties(tool: Tool) -> dict[str, Any]:
-    properties = tool.parameters.get("properties")
-    return properties if isinstance(properties, dict) else {}
 
 
 def _allowed_types(schema: dict[str, Any]) -> list[Any]:

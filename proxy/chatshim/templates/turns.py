@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from chatshim.request import Change, Message, Tool
+from chatshim.request import Change, Message
 from chatshim.templates.calls import SEPARATOR, fit_calls, with_text
 from chatshim.templates.traits import ToolNotation, Traits
 
@@ -13,7 +13,6 @@ _DEVELOPER = Change("developer-role", "developer turns became system turns")
 _JOIN_SYSTEM = Change("join-system", "the leading system turns were joined")
 _LATE_SYSTEM = Change("late-system", "a later system turn became a user turn where it stood")
 _FOLD_SYSTEM = Change("fold-system", "the template would lose the system turn, so it went into a user turn")
-_DESCRIBE = Change("describe-tools", "the template does not list tools, so the system turn describes them")
 _NAMES = Change("speaker-name", "the template drops names, so they were written before the text")
 _MERGE = Change("merge-turns", "neighbouring turns of one role were merged")
 _INSERT = Change("insert-turn", "an empty turn was added where the template needs one")
@@ -22,8 +21,9 @@ _REASONING = Change("drop-reasoning", "the template has no place for earlier rea
 
 
 def fit_turns(
-    messages: list[Message], tools: list[Tool], notation: ToolNotation, traits: Traits, changes: list[Change]
+    messages: list[Message], description: str, notation: ToolNotation, traits: Traits, changes: list[Change]
 ) -> list[Message]:
+    """`description` is that of the tools, where the template does not list them."""
     instructions = names = calls = reasoning = False
     for index, message in enumerate(messages):
         role = message.role
@@ -42,9 +42,8 @@ def fit_turns(
 
     if instructions:
         messages = _fit_instructions(messages, traits, changes)
-    if tools and not traits.lists_tools:
-        messages = _with_instruction(messages, notation.describe(tools))
-        changes.append(_DESCRIBE)
+    if description:
+        messages = _with_instruction(messages, description)
     if traits.needs_user and not any(message.role == "user" for message in messages):
         at = bool(messages) and messages[0].role == "system"
         messages = [*messages[:at], Message("user"), *messages[at:]]
@@ -103,7 +102,7 @@ def _fit_names(messages: list[Message], traits: Traits, changes: list[Change]) -
 
 
 def _name_in_text(message: Message) -> Message:
-    if not message.name or (message.tool_calls and not message.content):
+    if not message.name:
         return message
     label = f"{message.name}:"
     return replace(
@@ -155,17 +154,29 @@ def _repair_order(messages: list[Message], traits: Traits, changes: list[Change]
 
 def _merged(run: Sequence[Message]) -> Message:
     """One turn with all of the run's text. Only the last of a run can hold calls."""
-    run = [_name_in_text(message) for message in run]
+    texts, thoughts = [], []
     parts: list[dict[str, Any]] = []
-    if any(message.parts for message in run):
-        for message in run:
-            parts += message.parts or ([{"type": "text", "text": message.content}] if message.content else [])
-    return replace(
-        run[-1],
-        content=SEPARATOR.join([message.content for message in run if message.content]),
-        reasoning=SEPARATOR.join([message.reasoning for message in run if message.reasoning]) or None,
-        parts=tuple(parts),
-        extra={key: value for message in run for key, value in (message.extra or {}).items()} or None,
+    extra: dict[str, Any] = {}
+    has_media = False
+    for message in map(_name_in_text, run):
+        if message.content:
+            texts.append(message.content)
+        if message.reasoning:
+            thoughts.append(message.reasoning)
+        if message.extra:
+            extra |= message.extra
+        if message.parts:
+            parts += message.parts
+            has_media = True
+        elif message.content:
+            parts.append({"type": "text", "text": message.content})
+    return Message(
+        run[-1].role,
+        SEPARATOR.join(texts),
+        reasoning=SEPARATOR.join(thoughts) or None,
+        tool_calls=run[-1].tool_calls,
+        parts=tuple(parts) if has_media else (),
+        extra=extra or None,
     )
 
 
