@@ -18,7 +18,7 @@ def render_open(
     listed = isinstance(final["content"], list)
     prefill: str = "" if was_empty else final["content"][0]["text"] if listed else final["content"]
     is_only_text = final["role"] == "assistant" and final.keys() <= {"role", "content", "name"}
-    if is_only_text and earlier and not prefill:
+    if is_only_text and earlier and not prefill and "name" not in final:
         return render(earlier, True)
 
     # The template sees only a stand-in, so it can neither trim the prefill nor cut reasoning out of it.
