@@ -27,6 +27,9 @@ class Usage(Struct):
             self.prompt + other.prompt, self.completion + other.completion, self.cached + other.cached
         )
 
+    def __sub__(self, other: "Usage") -> "Usage":
+        return self + Usage(-other.prompt, -other.completion, -other.cached)
+
 
 class Text(Struct):
     text: str
@@ -87,20 +90,21 @@ Event = Text | Echo | Reasoning | CallStart | CallArguments | Scores | Extra | F
 class Reply:
     """One choice's events, folded."""
 
-    __slots__ = ("_arguments", "_calls", "_reasoning", "_text", "extra", "logprobs", "reason")
+    __slots__ = ("_arguments", "_calls", "_reasoning", "_text", "echo", "extra", "logprobs", "reason")
 
     def __init__(self) -> None:
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._calls: list[CallStart] = []
         self._arguments: dict[int, list[str]] = {}
+        self.echo = ""
         self.logprobs: list[Logprob] = []
         self.extra = Extra({}, {})
         self.reason: FinishReason | None = None
 
     def add(self, events: list[Event]) -> None:
         for event in events:
-            if isinstance(event, (Text, Echo)):
+            if isinstance(event, Text):
                 self._text.append(event.text)
             elif isinstance(event, Finish):
                 self.reason = event.reason
@@ -113,11 +117,18 @@ class Reply:
                 self._arguments[event.index] = []
             elif isinstance(event, Scores):
                 self.logprobs += event.logprobs
+            elif isinstance(event, Echo):
+                self.echo = event.text
             else:
                 self.extra.absorb(event)
 
     @property
+    def has_answer(self) -> bool:
+        return bool(self._text or self._calls)
+
+    @property
     def text(self) -> str:
+        """The model's own, after any echo."""
         return "".join(self._text)
 
     @property

@@ -31,7 +31,7 @@ class Markers:
         """One of the markers that the text spells."""
         for first, pattern in self._patterns:
             if (start := text.find(first)) >= 0 and (match := pattern.search(text, start)):
-                return first + match[1]
+                return first + str(match[1])
         return None
 
     def cut(self, text: str, joint: str, ahead: str = "") -> str:

@@ -1,14 +1,12 @@
 """One generation, decided in full but not yet in any server's dialect."""
 
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
-from chatshim.formats import ReplyFormat
+from chatshim.formats import ReplyFormat, Thinking
 from chatshim.grammar import Compiled
 from chatshim.request import Change, Message, Request, Tool
-
-Thinking = Literal["open", "possible", "closed"]
 
 
 class TextPrompt(Struct):
@@ -50,6 +48,8 @@ class Reading(Struct):
     format: ReplyFormat
     thinking: Thinking
     tools: list[Tool]
+    continued: bool = False
+    """The prompt ends inside the model's own text."""
 
 
 class Contract(Struct):
@@ -65,6 +65,8 @@ class Contract(Struct):
     """What only validation enforces."""
     grammars: dict[Thinking, str]
     """In the server's dialect, for each state that a prompt can leave the thoughts in."""
+    bare_grammar: str | None
+    """For the answer alone, where the reply is not read in the model's format."""
 
     @property
     def binds_all(self) -> bool:

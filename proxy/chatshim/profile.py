@@ -24,6 +24,8 @@ class Abilities:
     scores_prompts: bool = False
     closes_turns: bool = False
     """Whether its chat route can answer a final assistant turn instead of continuing it."""
+    adds_bos_on_request: bool = False
+    """Whether its chat route can be told to let the tokenizer add BOS."""
     hazards: tuple[str, ...] = ()
     """Text that makes it act, wherever in a prompt it stands."""
 
@@ -48,9 +50,15 @@ class Served:
     added_after: list[int] = field(default_factory=list)
     """The tokens that its tokenizer puts round a text."""
     controls: dict[str, int] = field(default_factory=dict)
+    """Control tokens and their ids: the special ones, and then the single-token markers of the template."""
     grammar_gate: str | None = None
     """A marker before which the server holds every grammar back."""
     warnings: list[str] = field(default_factory=list)
+
+    def note_wrapping(self, wrapped: list[int], plain: list[int]) -> None:
+        """From one text's tokens, with and without what the tokenizer adds."""
+        start = wrapped.index(plain[0])
+        self.added_before, self.added_after = wrapped[:start], wrapped[start + len(plain) :]
 
 
 @dataclass(frozen=True)
@@ -76,18 +84,21 @@ class Profile:
     server: Abilities
     served: Served
     templating: Templating | None
+    template_lack: str | None
+    """Why there is no templating although the server has a template."""
     chat_route: str | None
     """Why every chat takes the server's chat route, if it does."""
-    chat_route_bos: bool | None
-    """Whether that route starts the prompt with BOS by itself; None if it cannot be asked."""
+    chat_route_bos: Literal["right", "on request", "wrong"]
+    """Whether that route gives the model the BOS that `bos` calls for."""
     bos: str | None
     eos: str | None
     adds_bos: bool
-    tokens: dict[str, int]
-    """The control tokens and their ids."""
+    all_tokens: frozenset[str]
     controls: Markers
     history_controls: Markers
     """The control tokens less the reasoning and tool-call markers, which assistant turns may hold."""
+    reply_tokens: frozenset[str]
+    """Those markers, where they are control tokens."""
     hazards: Markers
     infill: Infill | None
     warnings: tuple[str, ...]

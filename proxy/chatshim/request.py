@@ -69,6 +69,8 @@ class Request(Struct):
     model: str = ""
     messages: list[Message] | None = None
     prompts: list[str | list[int]] = []
+    trusted: bool = False
+    """The messages were read back from a raw prompt, so their markers are the client's own template."""
     suffix: str | None = None
     echo: bool = False
     add_special_tokens: bool = True

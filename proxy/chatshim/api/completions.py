@@ -41,7 +41,7 @@ class CompletionsCodec(ChoicesCodec):
         super().__init__(request, bool(fields.stream_options.include_usage))
 
     def _choice(self, index: int, reply: Reply) -> dict[str, Any]:
-        choice = {"text": reply.text, "finish_reason": reply.reason}
+        choice = {"text": reply.echo + reply.text, "finish_reason": reply.reason}
         if reasoning := reply.reasoning:
             choice["reasoning_content"] = reasoning
         return choice

@@ -122,6 +122,8 @@ class Limits(Section):
     """Silence from a server, before its first byte or between two. A healthy stream has no total limit."""
     ping_seconds: float = Field(default=15, gt=0)
     """Silence in a stream after which a comment is sent to the client."""
+    first_ping_seconds: float | None = Field(default=None, gt=0)
+    """Ping after this long even before the server's first event. A later refusal is then an error event."""
     health_seconds: float = Field(default=2, gt=0)
     """Time between health checks of a server."""
     drain_seconds: float = Field(default=300, ge=0)

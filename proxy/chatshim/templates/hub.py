@@ -6,7 +6,7 @@ from pathlib import Path
 from chatshim.errors import ConfigError
 
 
-def fetch_files(spec: str, names: Sequence[str], variants_folder: str) -> Path:
+def fetch_files(spec: str, patterns: Sequence[str]) -> Path:
     """The cache folder with those of the files that `hf:ORG/REPO[@REVISION]` has."""
     from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
@@ -14,8 +14,7 @@ def fetch_files(spec: str, names: Sequence[str], variants_folder: str) -> Path:
     disable_progress_bars()
     repository, _, revision = spec.removeprefix("hf:").partition("@")
     try:
-        patterns = [*names, f"{variants_folder}/*.jinja"]
-        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
+        return Path(snapshot_download(repository, revision=revision or None, allow_patterns=[*patterns]))
     except Exception as error:
         # The library lets its HTTP client's own exceptions through, and wraps some refusals as cache misses.
         cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error

@@ -56,7 +56,7 @@ def load_template(spec: str) -> TemplateFiles:
     if spec in BUILT_IN:
         return TemplateFiles((files(__package__) / "built_in" / f"{spec}.jinja").read_text("utf-8"), spec)
     if spec.startswith("hf:"):
-        folder = fetch_files(spec, (_JINJA_FILE, *_JSON_FILES), _VARIANTS_FOLDER)
+        folder = fetch_files(spec, (_JINJA_FILE, *_JSON_FILES, f"{_VARIANTS_FOLDER}/*.jinja"))
         found = replace(_from_folder(folder, spec), paths=())
     else:
         found = _from_path(Path(spec).expanduser(), spec)

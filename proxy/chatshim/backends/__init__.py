@@ -1,0 +1,1 @@
+"""The servers, each behind one small interface, and the replicas that run them."""

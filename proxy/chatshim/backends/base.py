@@ -1,0 +1,239 @@
+"""The interface that each server's adapter implements."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar
+
+import aiohttp
+from msgspec import Struct
+
+from chatshim.backends.transport import Link, UpstreamFault, parse
+from chatshim.errors import ApiError, BadRequest
+from chatshim.events import Event, Extra, FinishReason, Usage
+from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt, TokenPrompt
+from chatshim.profile import Abilities, Served
+from chatshim.request import Change
+
+Json = dict[str, Any]
+
+
+class Reader(ABC):
+    """Turns one generation's payloads, streamed or whole, into events."""
+
+    def __init__(self, plan: Plan, emit: Callable[[Event], None]) -> None:
+        self.plan = plan
+        self.emit = emit
+        self.usage = Usage()
+        self.reason: FinishReason | None = None
+        """Set once the server has said that the generation is over."""
+        self.overran = False
+        """Set if the server goes on past the token limit."""
+        self._forwarded: Json = {}
+
+    @abstractmethod
+    def read(self, payload: Json) -> None: ...
+
+    def close(self) -> None:  # noqa: B027
+        """The server has sent `[DONE]`."""
+
+    def forward(self, reply: Json, choice: Json, owned: frozenset[str]) -> None:
+        """Pass on the fields that are not `owned`."""
+        of_choice = {key: value for key, value in choice.items() if value is not None and key not in owned}
+        of_reply = {}
+        if not owned.issuperset(reply):
+            of_reply = {
+                key: value
+                for key, value in reply.items()
+                if value is not None and key not in owned and self._forwarded.get(key) != value
+            }
+            self._forwarded |= of_reply
+        if of_reply or of_choice:
+            self.emit(Extra(of_reply, of_choice))
+
+
+class Call(Struct):
+    """A plan in a server's dialect."""
+
+    path: str
+    body: Json
+    reader: Callable[[Plan, Callable[[Event], None]], Reader]
+    changes: list[Change] = []
+
+
+class NativeExchange(ABC):
+    """A request on a server's own generation route, whose prompts are to follow the policy."""
+
+    prompts: list[str | list[int]]
+    echo_key: ClassVar[bytes]
+    """Only a payload that holds this can echo a prompt."""
+
+    @abstractmethod
+    async def lower(self, plans: list[Plan]) -> Json:
+        """The client's body with the planned prompts in place of its own."""
+
+    @abstractmethod
+    def restore(self, payload: Json) -> None:
+        """Put the client's prompt wherever the reply echoes the planned one."""
+
+
+class Backend(ABC):
+    """One model on one server."""
+
+    abilities: ClassVar[Abilities]
+    keep_alive: ClassVar[bool] = True
+    checks_model_name: ClassVar[bool] = False
+    native_paths: ClassVar[frozenset[str]] = frozenset()
+    grammar_fields: ClassVar[frozenset[str]] = frozenset()
+    """The fields for which `screen` may have a grammar to compile."""
+    overflow: ClassVar[re.Pattern[str]]
+    """Matches its messages about a prompt that is too long."""
+
+    served: Served
+
+    def __init__(self, link: Link, card: Json) -> None:
+        self.link = link
+        self.card = card
+        """The model's entry in the server's own list."""
+        self.model: str = card["id"]
+        self._joint: tuple[str, list[int]] | None = None
+
+    @staticmethod
+    @abstractmethod
+    def recognises(card: Json) -> bool:
+        """Whether an entry of `/v1/models` comes from this kind of server."""
+
+    @abstractmethod
+    async def identity(self) -> object:
+        """A health check. The value changes when the model may have; None means that it is not loaded."""
+
+    @abstractmethod
+    async def discover(self) -> Served: ...
+
+    @abstractmethod
+    async def tokenize(self, text: str) -> list[int]:
+        """With control tokens parsed, and no token added."""
+
+    @abstractmethod
+    async def spell(self, text: str) -> list[tuple[int, str]]:
+        """The same tokens, each with its text."""
+
+    @abstractmethod
+    async def detokenize(self, ids: list[int]) -> str: ...
+
+    @abstractmethod
+    async def chat_tokens(self, body: Json) -> list[int]:
+        """What the model would get from the server's chat route."""
+
+    @abstractmethod
+    async def lower(self, plan: Plan) -> Call: ...
+
+    @abstractmethod
+    def chat_body(self, plan: Plan, chat: ServerChat) -> Json: ...
+
+    def screen(self, body: Json) -> list[Change]:
+        """Mend or refuse whatever in a client's own body would kill the server."""
+        return []
+
+    def native(self, body: Json) -> NativeExchange:
+        raise NotImplementedError
+
+    async def single_tokens(self, words: Iterable[str]) -> dict[str, int]:
+        """Those of the words that are one token each."""
+        wanted = set(words)
+        tokens = await self.spell("\n".join(sorted(wanted))) if wanted else []
+        return {word: token for token, piece in tokens if (word := piece.strip().lstrip("▁")) in wanted}
+
+    async def ids(self, prompt: Prompt) -> list[int]:
+        """A prompt's tokens, in one call however many pieces it has."""
+        if isinstance(prompt, TokenPrompt):
+            return prompt.ids
+        if len(prompt.pieces) == 1:
+            return await self.tokenize(prompt.pieces[0])
+        # No token spans a control token, so one is put between the pieces and then taken out again.
+        # The newline after it takes the space that SentencePiece would put before the next piece.
+        if self._joint is None:
+            marker = min(self.served.controls, key=lambda text: (text == self.served.bos, len(text), text))
+            tokens = await self.tokenize(marker + "\n")
+            self._joint = marker, tokens[tokens.index(self.served.controls[marker]) :]
+        marker, joint = self._joint
+        tokens = await self.tokenize(f"{marker}\n".join(prompt.pieces))
+        kept: list[int] = []
+        start = 0
+        for piece in prompt.pieces[:-1]:
+            end = tokens.index(joint[0], start)
+            for _ in range(piece.count(marker)):
+                end = tokens.index(joint[0], end + 1)
+            kept += tokens[start:end]
+            start = end + len(joint)
+        return kept + tokens[start:]
+
+    async def prompt_tokens(self, plan: Plan) -> list[int]:
+        """What the model gets for a plan."""
+        prompt = plan.prompt
+        if isinstance(prompt, ServerChat):
+            return await self.chat_tokens(self.chat_body(plan, prompt))
+        if isinstance(prompt, TextPrompt) and prompt.added_bos and self.served.added_before:
+            return self.served.added_before + await self.ids(self.after_bos(prompt))
+        return await self.ids(prompt)
+
+    def after_bos(self, prompt: TextPrompt) -> TextPrompt:
+        return TextPrompt([prompt.pieces[0].removeprefix(self.served.bos or ""), *prompt.pieces[1:]])
+
+    async def room(self, plan: Plan) -> int | None:
+        """How many tokens fit after the prompt, for servers that do not work that out."""
+        if self.served.context is None:
+            return None
+        used = len(await self.prompt_tokens(plan))
+        if used >= self.served.context:
+            message = f"The prompt has {used} tokens, but the model's context holds {self.served.context}."
+            raise BadRequest(message, code="context_length_exceeded")
+        return self.served.context - used
+
+    async def ask(self, path: str, body: Json | None = None, *, patient: bool = False) -> Any:
+        """One of chatshim's own calls, which carries nothing of a client's but the body."""
+        response = await (
+            self.link.get(path, patient=patient) if body is None else self.link.post(path, body, {})
+        )
+        if response.status != 200:
+            raise await self.refusal(response)
+        data = await self.link.read(response)
+        return parse(data) if data else None
+
+    async def refusal(self, response: aiohttp.ClientResponse) -> ApiError:
+        data = await self.link.read(response)
+        try:
+            payload = parse(data)
+        except UpstreamFault:
+            payload = None
+        if not isinstance(payload, dict):
+            payload = {"error": data[:500].decode(errors="replace") or response.reason}
+        return self.error(payload, response.status, response.headers)
+
+    def error(self, payload: Json, status: int | None = None, headers: Mapping[str, str] = {}) -> ApiError:
+        """A server's error, from a reply with that status or from a stream, as the client should get it."""
+        inner = payload.get("error") or payload.get("detail") or payload
+        details = inner if isinstance(inner, dict) else {**payload, "message": inner}
+        message = str(details.get("message") or inner)
+        status = self.status_of(details, message, status)
+        if status < 500 and self.overflow.search(message):
+            return BadRequest(message, code="context_length_exceeded")
+        if status in (400, 413, 415, 422, 501):
+            param = details.get("param")
+            return BadRequest(message, param if isinstance(param, str) else None)
+        if status in (401, 403) and self.link.key:
+            return ApiError(502, self.link.key_advice, code="upstream_unauthorized")
+        if status in (401, 403, 404):
+            return ApiError(status, f"The model server says: {message}")
+        status = status if status in _RETRYABLE else 502
+        retry = {"Retry-After": headers.get("Retry-After", "1")} if status == 429 else None
+        code = _RETRYABLE.get(status, "upstream_error")
+        return UpstreamFault(status, f"The model server says: {message}", code=code, headers=retry)
+
+    def status_of(self, details: Json, message: str, status: int | None) -> int:
+        """The status that an error deserves, which is not always the one it came with."""
+        code = details.get("code")
+        return status or (code if isinstance(code, int) else 502)
+
+
+_RETRYABLE = {429: "upstream_overloaded", 503: "upstream_loading", 504: "upstream_timeout"}

@@ -1,0 +1,100 @@
+"""Running one call on a server, and reading its reply as it comes."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Protocol
+
+import aiohttp
+
+from chatshim.backends.base import Backend, Call, Reader
+from chatshim.backends.transport import Lines, garbled, parse
+from chatshim.errors import ApiError
+from chatshim.events import Echo, Event, FinishReason, Usage
+from chatshim.plan import Plan
+
+
+class Sink(Protocol):
+    """Where a generation's events go."""
+
+    cut: bool
+    """Set when it wants no more of them."""
+
+    def add(self, event: Event) -> None: ...
+
+
+class Caller(Protocol):
+    """The client for whom a call is made."""
+
+    def upstream_headers(self) -> Mapping[str, str]: ...
+
+    def answered(self, headers: Mapping[str, str]) -> None:
+        """The server has begun its reply."""
+
+
+Flush = Callable[[], Awaitable[None]]
+
+
+async def generate(
+    backend: Backend, plan: Plan, call: Call, caller: Caller, sink: Sink, flush: Flush
+) -> tuple[FinishReason, Usage]:
+    """Leaving this in any way closes the connection, which is what stops the server."""
+    if plan.echo is not None:
+        sink.add(Echo(plan.echo if isinstance(plan.echo, str) else await backend.detokenize(plan.echo)))
+    if plan.request.max_tokens == 0 and not plan.scores_prompt:
+        return "length", Usage(len(await backend.prompt_tokens(plan)))
+
+    reader = call.reader(plan, sink.add)
+    response = await backend.link.post(call.path, call.body, caller.upstream_headers())
+    try:
+        if response.status != 200:
+            raise await backend.refusal(response)
+        caller.answered(response.headers)
+        if "event-stream" in response.headers.get("Content-Type", ""):
+            await _read_stream(backend, response, reader, sink, flush)
+        else:
+            _read_payload(backend, reader, await backend.link.read(response))
+            reader.close()
+    finally:
+        response.close()
+
+    if reader.reason is None and not sink.cut:
+        raise garbled("ended before the generation did")
+    if not reader.usage.prompt:
+        reader.usage.prompt = len(await backend.prompt_tokens(plan))
+    return reader.reason or "stop", reader.usage
+
+
+async def _read_stream(
+    backend: Backend, response: aiohttp.ClientResponse, reader: Reader, sink: Sink, flush: Flush
+) -> None:
+    stream = Lines(response, backend.link.transport.limits.event_bytes)
+    while (lines := await stream.read()) is not None:
+        heard = False
+        try:
+            for line in lines:
+                if line.startswith(b"data:"):
+                    if len(line) < 16 and b"[DONE]" in line:
+                        reader.close()
+                        continue
+                    _read_payload(backend, reader, line[5:])
+                    heard = True
+                    # Once the server has finished, its usage may still follow, so the rest is read.
+                    if reader.overran or (sink.cut and reader.reason is None):
+                        return
+                elif line.startswith(b"error:"):
+                    raise backend.error({"error": parse(line[6:])})
+        except ApiError:
+            if heard:
+                await flush()
+            raise
+        if heard and reader.reason is None:
+            await flush()
+
+
+def _read_payload(backend: Backend, reader: Reader, data: bytes) -> None:
+    payload = parse(data)
+    try:
+        if payload.get("error"):
+            raise backend.error(payload)
+        reader.read(payload)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise garbled(f"is not in {backend.abilities.name}'s form") from error

@@ -1,0 +1,217 @@
+"""Discovery on llama.cpp, and plans in its dialect."""
+
+import re
+from functools import partial
+from urllib.parse import quote
+
+from chatshim.backends.base import Backend, Call, Json, NativeExchange
+from chatshim.backends.chat_route import chat_body
+from chatshim.backends.llamacpp.native import Completion
+from chatshim.backends.llamacpp.readers import CompletionReader, PrefillReader
+from chatshim.backends.llamacpp.screen import defuse, screen
+from chatshim.errors import BadRequest
+from chatshim.markers import marker_like
+from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
+from chatshim.profile import Abilities, Served
+from chatshim.request import Change
+
+RANDOM_SEED = 2**32 - 1
+VOCABULARY_PAGE = 16_384
+
+_FIELDS = frozenset(
+    {"top_k", "min_p", "typical_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
+    | {"logit_bias", "ignore_eos"}
+)
+_REPLY_FIELDS = [
+    *("content", "tokens", "stop", "stop_type", "tokens_predicted", "tokens_evaluated"),
+    *("timings", "completion_probabilities"),
+]
+# What the server reports for a model that has no template, less quotes and white space.
+_FALLBACK_TEMPLATE = (
+    "{%formessageinmessages%}{{<|im_start|>+message.role++message.content+<|im_end|>}}{%endfor%}"
+    "{%ifadd_generation_prompt%}{{<|im_start|>assistant}}{%endif%}"
+)
+_CLIENT_FAULTS = re.compile(
+    r"Jinja Exception|not supported|requires --jinja|Unsupported|Cannot |Failed to parse (mess|tool)"
+)
+
+
+class LlamaCpp(Backend):
+    abilities = Abilities("llama.cpp", _FIELDS, _FIELDS)
+    # It closes the socket after a stream while still offering keep-alive, and idle sockets hold its threads.
+    keep_alive = False
+    native_paths = frozenset({"/completion", "/completions"})
+    grammar_fields = frozenset({"grammar", "json_schema"})
+    overflow = re.compile(r"exceeds? the available context|context size")
+
+    @staticmethod
+    def recognises(card: Json) -> bool:
+        return card.get("owned_by") == "llamacpp"
+
+    @property
+    def _routed(self) -> bool:
+        return "status" in self.card
+
+    def _props_path(self, *, load: bool) -> str:
+        if not self._routed:
+            return "/props"
+        return f"/props?model={quote(self.model, safe='')}&autoload={str(load).lower()}"
+
+    async def identity(self) -> object:
+        if self._routed and self.card["status"].get("value") != "loaded":
+            return None
+        props = await self.ask(self._props_path(load=False))
+        if props.get("is_sleeping"):
+            return None
+        # The media marker is drawn anew by each process, so it shows even a quick restart.
+        return [props.get(key) for key in ("model_path", "chat_template", "bos_token", "media_marker")]
+
+    async def discover(self) -> Served:
+        props = await self.ask(self._props_path(load=True), patient=True)
+        cards = (await self.ask("/v1/models"))["data"]
+        meta = next((card.get("meta") for card in cards if card["id"] == self.model), None) or {}
+        self._size: int = meta.get("n_vocab") or await self._count_vocabulary()
+        self._guards_context = "n_ctx" in meta or self._routed
+        served = Served(
+            fingerprint=(self._size, meta.get("n_params"), meta.get("size")),
+            context=props["default_generation_settings"]["n_ctx"],
+            slots=props.get("total_slots") or 1,
+            eos=props.get("eos_token") or None,
+            controls=await self._control_tokens(),
+        )
+        served.note_wrapping(await self.tokenize("a", add_special=True), await self.tokenize("a"))
+        # For a model with no BOS, it reports an ordinary token.
+        if props.get("bos_token") in served.controls or served.added_before:
+            served.bos = props.get("bos_token")
+
+        template = props.get("chat_template") or ""
+        bare = re.sub(r"\\n|[\s'\"-]", "", template)
+        if bare in ("", "chatml", _FALLBACK_TEMPLATE) and not await self.single_tokens(["<|im_start|>"]):
+            served.templates_chats = False
+        elif "{" in template:  # Otherwise it is only the name of a format that is built into the server.
+            served.template = template
+            if tool_use := props.get("chat_template_tool_use"):
+                served.variants = {"tool_use": tool_use}
+        return served
+
+    async def _count_vocabulary(self) -> int:
+        """A router may not say. An id past the end is an error, so the end can be searched for."""
+        low, high = 0, 2**20
+        while high - low > 1:
+            middle = (low + high) // 2
+            response = await self.link.post("/detokenize", {"model": self.model, "tokens": [middle]}, {})
+            response.close()
+            low, high = (middle, high) if response.status == 200 else (low, middle)
+        return high
+
+    async def _control_tokens(self) -> dict[str, int]:
+        """Those that stop being one token when special tokens are not parsed."""
+        pieces: dict[int, str] = {}
+        for start in range(0, self._size, VOCABULARY_PAGE):
+            page = await self.spell(list(range(start, min(start + VOCABULARY_PAGE, self._size))))
+            pieces |= {token: piece for token, piece in page if re.fullmatch(r"(?=.*\W)\S{2,}", piece)}
+        text = "\n".join(pieces.values())
+        parsed = set(await self.tokenize(text)) - set(await self.tokenize(text, parse_special=False))
+        if found := {pieces[token]: token for token in parsed if token in pieces}:
+            return found
+        # Old builds ignore `parse_special`.
+        return await self.single_tokens(piece for piece in pieces.values() if marker_like(piece) == [piece])
+
+    async def tokenize(self, text: str, **options: bool) -> list[int]:
+        tokens: list[int] = (await self.ask("/tokenize", {"model": self.model, "content": text, **options}))[
+            "tokens"
+        ]
+        return tokens
+
+    async def spell(self, text: str | list[int]) -> list[tuple[int, str]]:
+        reply = await self.ask("/tokenize", {"model": self.model, "content": text, "with_pieces": True})
+        return [(token["id"], token["piece"]) for token in reply["tokens"] if isinstance(token["piece"], str)]
+
+    async def detokenize(self, ids: list[int]) -> str:
+        self._check_ids(ids, "prompt")
+        text: str = (await self.ask("/detokenize", {"model": self.model, "tokens": ids}))["content"]
+        return text
+
+    def _check_ids(self, ids: list[int], param: str) -> None:
+        if max(ids) >= self._size:
+            raise BadRequest(f"'{param}' holds a token id past the vocabulary's {self._size}.", param)
+
+    async def chat_tokens(self, body: Json) -> list[int]:
+        rendered = await self.ask("/apply-template", {**body, "model": self.model})
+        return await self.tokenize(rendered["prompt"], add_special=True)
+
+    async def lower(self, plan: Plan) -> Call:
+        request, prompt = plan.request, plan.prompt
+        if isinstance(prompt, ServerChat):
+            prefill = prompt.messages[-1].content if prompt.continue_final else ""
+            call = Call("/v1/chat/completions", self.chat_body(plan, prompt), partial(PrefillReader, prefill))
+        else:
+            body = self._shared_fields(plan) | {"prompt": await self.wire_prompt(prompt), "stream": True}
+            body["response_fields"] = _REPLY_FIELDS
+            if request.logprobs is not None:
+                body["n_probs"] = max(request.logprobs, 1)
+            call = Call("/completion", body, CompletionReader)
+
+        limit = request.max_tokens
+        if not self._guards_context and (room := await self.room(plan)):
+            # Old builds drop the start of a prompt that is too long, and of a context that fills up.
+            limit = room if limit is None else min(limit, room)
+        if limit is not None:
+            call.body["n_predict"] = limit
+        call.changes = defuse(call.body)
+        return call
+
+    async def wire_prompt(self, prompt: Prompt) -> str | list[int] | list[int | str]:
+        """The server adds tokens to a string, but none to a list that starts with an id."""
+        if isinstance(prompt, TextPrompt) and len(prompt.pieces) == 1:
+            text, served = prompt.pieces[0], self.served
+            if served.bos in served.controls and text.startswith(served.bos):
+                rest = text[len(served.bos) :]
+                mixed: list[int | str] = [served.controls[served.bos]]
+                return [*mixed, rest] if rest else mixed
+            if not served.added_before and not served.added_after:
+                return text
+        return await self.ids(prompt)
+
+    def _shared_fields(self, plan: Plan) -> Json:
+        """Stops are left out: while streaming, the server loses text that might have begun one."""
+        body = {**plan.request.extra, **plan.request.sampling, "model": self.model}
+        if "seed" in body:
+            body["seed"] %= RANDOM_SEED
+        if "repetition_penalty" in body:
+            body["repeat_penalty"] = body.pop("repetition_penalty")
+        if "logit_bias" in body:
+            body["logit_bias"] = [[int(token), bias] for token, bias in body["logit_bias"].items()]
+            self._check_ids([token for token, _ in body["logit_bias"]], "logit_bias")
+        if plan.grammar:
+            body["grammar"] = plan.grammar
+        if kept := plan.visible.union(stop for stop in plan.stops if stop in self.served.controls):
+            body["preserved_tokens"] = sorted(kept)
+        if any(stop != self.served.eos for stop in plan.stops):
+            body["timings_per_token"] = (
+                True  # A stream that chatshim cuts has no last event to hold the usage.
+            )
+        return body
+
+    def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
+        body = self._shared_fields(plan) | chat_body(plan, chat)
+        if plan.reading is None:
+            body.pop("preserved_tokens", None)
+        else:
+            body["reasoning_format"] = "none"
+        if chat.tools and plan.request.forced_tool:  # It takes `tool_choice` only as a string.
+            body["tools"] = [
+                tool for tool in body["tools"] if tool["function"]["name"] == plan.request.forced_tool
+            ]
+            body["tool_choice"] = "required"
+        return body
+
+    def screen(self, body: Json) -> list[Change]:
+        return screen(body)
+
+    def native(self, body: Json) -> NativeExchange:
+        return Completion(self, body)
+
+    def status_of(self, details: Json, message: str, status: int | None) -> int:
+        status = super().status_of(details, message, status)
+        return 400 if status == 500 and _CLIENT_FAULTS.search(message) else status

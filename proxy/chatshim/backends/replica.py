@@ -1,0 +1,156 @@
+"""One server of one model: watched, and probed again whenever it may have changed."""
+
+import asyncio
+import logging
+import time
+from typing import NamedTuple
+
+from chatshim.backends.base import Backend, Json
+from chatshim.backends.llamacpp import LlamaCpp
+from chatshim.backends.probe import probe
+from chatshim.backends.tgi import Tgi
+from chatshim.backends.transport import Link, Transport, parse
+from chatshim.backends.vllm import Vllm
+from chatshim.config import ANY_MODEL, ModelConfig
+from chatshim.errors import ApiError, ConfigError
+from chatshim.profile import Profile
+
+BACKENDS: dict[str, type[Backend]] = {kind.abilities.name: kind for kind in (LlamaCpp, Vllm, Tgi)}
+RECHECK_SECONDS = 0.2
+"""Requests for a server that is down have it checked no more often than this."""
+
+log = logging.getLogger("chatshim")
+
+
+def distinct_models(cards: list[Json]) -> int:
+    """vLLM lists a model once for each of its names."""
+    return len({card.get("root") or card["id"] for card in cards})
+
+
+class Ready(NamedTuple):
+    """A replica as it was probed. A request keeps to this even if the replica changes under it."""
+
+    replica: "Replica"
+    backend: Backend
+    profile: Profile
+
+
+class Replica:
+    def __init__(self, name: str, config: ModelConfig, url: str, transport: Transport) -> None:
+        self._name = name
+        self._config = config
+        self.link = Link(transport, url, config.upstream_api_key)
+        self.cards: list[Json] = []
+        """The models that the server lists."""
+        self.backend: Backend | None = None
+        self.ready: Ready | None = None
+        """Set while it can take requests. With neither this nor a fault, its model is not loaded."""
+        self.fault: str | None = "it has not been probed yet"
+        self.signature: object = None
+        """What its model was when last probed."""
+        self.slow = False
+        """It does not answer health checks in time, as a very busy server may not."""
+        self.in_flight = 0
+        self._identity: object = None
+        self._check: asyncio.Task[None] | None = None
+        self._checked_at = 0.0
+
+    def check(self, *, load: bool = False) -> asyncio.Task[None]:
+        """The running check, or a new one. Only with `load` may it make the server load the model."""
+        current = self._check
+        waking = load and self.fault is None and self.ready is None
+        if current is None or (
+            current.done() and (waking or time.monotonic() - self._checked_at > RECHECK_SECONDS)
+        ):
+            current = self._check = asyncio.create_task(self._run_check(load))
+        return current
+
+    def failed(self, error: ApiError) -> None:
+        """A request has found it faulty."""
+        if error.code in ("upstream_unavailable", "upstream_loading"):
+            self._set_fault(error.message)
+
+    def close(self) -> None:
+        if self._check:
+            self._check.cancel()
+
+    async def _run_check(self, load: bool) -> None:
+        try:
+            await self._look(load)
+            self._set_fault(None)
+        except ApiError as error:
+            self.slow = error.status == 504 and self.ready is not None
+            if not self.slow:
+                self._set_fault(self.link.key_advice if error.status in (401, 403) else error.message)
+        except ConfigError as error:
+            self._set_fault(str(error))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            self._set_fault(f"The server's answers are not in the expected form ({error!r}).")
+        finally:
+            self._checked_at = time.monotonic()
+
+    async def _look(self, load: bool) -> None:
+        self.cards = await self._list_models()
+        kind = self._detect(self.cards[0])
+        card = self._choose(kind)
+        backend = kind(self.link, card)
+        self.link.keep_alive = kind.keep_alive
+        identity = await backend.identity()
+        self.slow = False
+        same_model = self.backend is not None and (type(self.backend), self.backend.model) == (
+            kind,
+            backend.model,
+        )
+        if same_model and self.ready and (identity == self._identity or None in (identity, self._identity)):
+            self._identity = identity or self._identity
+            return
+        self.backend, self.ready, self._identity = backend, None, identity
+        if identity is not None or load:
+            profile = await probe(backend, self._config)
+            self.ready = Ready(self, backend, profile)
+            served = profile.served
+            self.signature = (kind, served.fingerprint, served.template, served.bos, profile.adds_bos)
+
+    async def _list_models(self) -> list[Json]:
+        response = await self.link.get("/v1/models")
+        data = await self.link.read(response)
+        if response.status in (401, 403):
+            raise ConfigError(self.link.key_advice)
+        if response.status == 503:
+            raise ConfigError("The model server is still loading.")
+        if response.status != 200:
+            raise ConfigError(f"The server answers {response.status} for /v1/models. Is the URL right?")
+        cards: list[Json] = parse(data)["data"]
+        if not cards:
+            raise ConfigError("The server lists no model.")
+        return cards
+
+    def _detect(self, card: Json) -> type[Backend]:
+        if self._config.backend != "auto":
+            return BACKENDS[self._config.backend]
+        for kind in BACKENDS.values():
+            if kind.recognises(card):
+                return kind
+        raise ConfigError(f"The server is none of {', '.join(BACKENDS)}. If it is one of them, set backend.")
+
+    def _choose(self, kind: type[Backend]) -> Json:
+        wanted = self._config.upstream_model
+        for card in self.cards:
+            if card["id"] == (wanted or self._name):
+                return card
+        alone = distinct_models(self.cards) == 1 and not (wanted and kind.checks_model_name)
+        if alone or (self._name == ANY_MODEL and not wanted):
+            return self.cards[0]
+        names = ", ".join(card["id"] for card in self.cards)
+        raise ConfigError(f"Set upstream_model to one of the server's models: {names}.")
+
+    def _set_fault(self, fault: str | None) -> None:
+        if fault != self.fault and self._checked_at:
+            where = f"Model {self._name} at {self.link.label}"
+            if fault:
+                log.warning("%s is not ready: %s", where, fault)
+            else:
+                log.info("%s is ready", where)
+        self.fault = fault
+        if fault:
+            self.ready = None

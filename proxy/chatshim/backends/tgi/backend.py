@@ -1,0 +1,189 @@
+"""Discovery on TGI, and plans in its dialect."""
+
+import asyncio
+import re
+from functools import partial
+
+from chatshim.backends.base import Backend, Call, Json, NativeExchange
+from chatshim.backends.chat_route import chat_body
+from chatshim.backends.tgi.native import Generate
+from chatshim.backends.tgi.readers import TgiChatReader, TokenReader
+from chatshim.backends.tgi.screen import screen
+from chatshim.backends.tgi.vocabulary import Vocabulary
+from chatshim.errors import BadRequest, ConfigError
+from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
+from chatshim.profile import Abilities, Served
+from chatshim.request import Change
+
+# TGI cannot list its vocabulary, so these are tried beside what the Hub and the template name.
+COMMON_TOKENS = (
+    *("<s>", "</s>", "<unk>", "<bos>", "<eos>", "<|begin_of_text|>", "<|end_of_text|>", "<|startoftext|>"),
+    *(
+        "<|endoftext|>",
+        "<|im_start|>",
+        "<|im_end|>",
+        "<|start_header_id|>",
+        "<|end_header_id|>",
+        "<|eot_id|>",
+    ),
+    *("<start_of_turn>", "<end_of_turn>", "[INST]", "[/INST]", "<|system|>", "<|user|>", "<|assistant|>"),
+    *("<|end|>", "<BOS_TOKEN>", "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"),
+)
+_STATUSES = {"validation": 400, "template_error": 400, "tool_error": 400, "overloaded": 429}
+
+
+class Tgi(Backend):
+    abilities = Abilities(
+        "tgi",
+        frozenset({"top_k", "typical_p", "frequency_penalty", "repetition_penalty"}),
+        frozenset({"frequency_penalty"}),
+        grammar="regex",
+        takes_ids=False,
+        hazards=("![](",),  # Its vision models download what follows.
+    )
+    native_paths = frozenset({"/", "/generate", "/generate_stream"})
+    grammar_fields = frozenset({"parameters", "response_format"})
+    overflow = re.compile(r"`inputs` (tokens \+|must have less than)")
+
+    @staticmethod
+    def recognises(card: Json) -> bool:
+        return card.get("owned_by") == card["id"] and card.get("created") == 0
+
+    async def identity(self) -> object:
+        await self.ask("/health")
+        return await self.ask("/info")
+
+    async def discover(self) -> Served:
+        info = await self.ask("/info")
+        self.max_stops: int = info["max_stop_sequences"]
+        served = self.served = Served(
+            fingerprint=(info["model_id"], info.get("model_sha")),
+            context=info["max_total_tokens"],
+            hub_id=info["model_id"],
+        )
+        wrapped = await self.ask("/tokenize", {"inputs": "a"})
+        plain = [token["id"] for token in wrapped if token["stop"] > token["start"]]
+        served.note_wrapping([token["id"] for token in wrapped], plain)
+        self._vocabulary = Vocabulary(info["model_id"])
+        try:
+            named = await asyncio.to_thread(self._vocabulary.special_tokens)
+        except ConfigError as error:
+            named = []
+            served.warnings.append(f"Only well-known control tokens and the template's are guarded. {error}")
+        served.controls = await self.single_tokens([*named, *COMMON_TOKENS])
+        served.bos = next(
+            (text for text, token in served.controls.items() if [token] == served.added_before[:1]), None
+        )
+        try:
+            await self.chat_tokens({"messages": [{"role": "user", "content": "a"}]})
+        except BadRequest:
+            served.templates_chats = False
+        return served
+
+    async def tokenize(self, text: str) -> list[int]:
+        return [token for token, _ in await self.spell(text)]
+
+    async def spell(self, text: str) -> list[tuple[int, str]]:
+        tokens = await self.ask("/tokenize", {"inputs": text})
+        own = tokens[len(self.served.added_before) : len(tokens) - len(self.served.added_after)]
+        return [(token["id"], token["text"]) for token in own]
+
+    async def detokenize(self, ids: list[int]) -> str:
+        return await asyncio.to_thread(self._vocabulary.decode, ids)
+
+    async def _as_text(self, prompt: Prompt) -> TextPrompt:
+        """No route takes ids, so they go as text, provided that it gives exactly those ids again."""
+        if isinstance(prompt, TextPrompt):
+            return prompt
+        text = TextPrompt([await self.detokenize(prompt.ids)])
+        added = self.served.added_before
+        rest = self.after_bos(text).text if added else text.text
+        if added + await self.tokenize(rest) + self.served.added_after != prompt.ids:
+            message = "TGI takes no token ids, and it would tokenize their text differently. Send text."
+            raise BadRequest(message, "prompt", "unsupported_value")
+        return text
+
+    async def chat_tokens(self, body: Json) -> list[int]:
+        reply = await self.ask("/chat_tokenize", {**body, "model": "tgi"})
+        return [token["id"] for token in reply["tokenize_response"]]
+
+    async def lower(self, plan: Plan) -> Call:
+        request, prompt = plan.request, plan.prompt
+        if isinstance(prompt, ServerChat):
+            call = Call("/v1/chat/completions", self.chat_body(plan, prompt), TgiChatReader)
+            call.changes = screen(call.body)
+            return call
+        inputs, trim = self.wire_prompt(await self._as_text(prompt))
+        sampling = _sampling(request.sampling)
+        greedy = sampling.get("temperature") == 0
+        if greedy:
+            del sampling["temperature"]
+        parameters = {**request.extra, **sampling, "do_sample": not greedy, "details": True, **trim}
+        if request.max_tokens is not None:
+            parameters["max_new_tokens"] = request.max_tokens
+        if request.logprobs:
+            parameters["top_n_tokens"] = request.logprobs
+        if plan.stops:
+            parameters["stop"] = plan.stops[: self.max_stops]
+        if plan.grammar:
+            parameters["grammar"] = {"type": "regex", "value": plan.grammar}
+        return Call(
+            "/generate_stream",
+            {"inputs": inputs, "parameters": parameters},
+            partial(TokenReader, self.served.eos),
+        )
+
+    def wire_prompt(self, prompt: TextPrompt) -> tuple[str, Json]:
+        """The `inputs`, and the parameters they need. A BOS that the tokenizer adds cannot be declined."""
+        if not self.served.added_before:
+            return prompt.text, {}
+        if text := self.after_bos(prompt).text:
+            return text, {}
+        # Empty inputs are refused, but truncation spares the added BOS.
+        return prompt.text, {"truncate": 1}
+
+    def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
+        # Any other model name would be taken for a LoRA adapter's.
+        body = {
+            **plan.request.extra,
+            **_sampling(plan.request.sampling),
+            **chat_body(plan, chat),
+            "model": "tgi",
+        }
+        if plan.grammar:
+            body["response_format"] = {"type": "regex", "value": plan.grammar}
+        return body
+
+    def screen(self, body: Json) -> list[Change]:
+        return screen(body)
+
+    def native(self, body: Json) -> NativeExchange:
+        return Generate(self, body)
+
+    def status_of(self, details: Json, message: str, status: int | None) -> int:
+        """On the chat route, every error in a stream claims 422."""
+        if kind := details.get("error_type"):
+            return _STATUSES.get(kind, status or 502)
+        if status is None:
+            return (
+                429
+                if "overloaded" in message
+                else 400
+                if re.match("Input validation|Template|Tool", message)
+                else 502
+            )
+        return status
+
+
+def _sampling(given: Json) -> Json:
+    """TGI refuses the values that mean "off", and any sampling field turns greedy decoding off."""
+    fields = dict(given)
+    if fields.get("temperature") == 0 or fields.get("top_p") == 0:
+        return {"temperature": 0} | {
+            name: value for name, value in fields.items() if name.endswith("_penalty")
+        }
+    if "seed" in fields:
+        fields["seed"] %= 2**64
+    if fields.get("top_k", 1) < 1:
+        del fields["top_k"]
+    return {name: value for name, value in fields.items() if not (name.endswith("_p") and value in (0, 1))}

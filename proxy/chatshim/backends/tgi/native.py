@@ -1,0 +1,47 @@
+"""TGI's own `/`, `/generate` and `/generate_stream` routes."""
+
+from typing import TYPE_CHECKING
+
+from chatshim.backends.base import Json, NativeExchange
+from chatshim.errors import BadRequest
+from chatshim.plan import Plan, TextPrompt
+
+if TYPE_CHECKING:
+    from chatshim.backends.tgi.backend import Tgi
+
+
+class Generate(NativeExchange):
+    echo_key = b'"generated_text"'
+
+    def __init__(self, backend: "Tgi", body: Json) -> None:
+        inputs = body.get("inputs")
+        if not isinstance(inputs, str | None):
+            raise BadRequest("'inputs' must be a string.", "inputs", "invalid_value")
+        if not isinstance(body.get("parameters"), dict | None):
+            raise BadRequest("'parameters' must be an object.", "parameters", "invalid_value")
+        self._backend = backend
+        self._body = body
+        self._given = self._sent = inputs or ""
+        self.prompts = [self._given]
+
+    async def lower(self, plans: list[Plan]) -> Json:
+        (plan,) = plans
+        assert isinstance(plan.prompt, TextPrompt)
+        self._sent, added = self._backend.wire_prompt(plan.prompt)
+        body = {**self._body, "inputs": self._sent}
+        # With no parameters at all, TGI samples; with any, it is greedy unless told otherwise.
+        parameters = self._body.get("parameters")
+        parameters = {"do_sample": True} if parameters is None else parameters
+        stops = [stop for stop in plan.stops if stop != self._backend.served.eos]
+        if stops and isinstance(given := parameters.get("stop") or [], list):
+            added["stop"] = [*given, *stops][: max(len(given), self._backend.max_stops)]
+        if added:
+            body["parameters"] = parameters | added
+        return body
+
+    def restore(self, payload: Json) -> None:
+        details = payload.get("details") or {}
+        for sequence in (payload, *(details.get("best_of_sequences") or ())):
+            text = sequence.get("generated_text")
+            if isinstance(text, str) and text.startswith(self._sent):
+                sequence["generated_text"] = self._given + text[len(self._sent) :]

@@ -1,0 +1,46 @@
+"""TGI's replies."""
+
+from collections.abc import Callable
+
+from chatshim.backends.base import Json, Reader
+from chatshim.backends.chat_route import ChatReader, finish_reason
+from chatshim.events import Event, Logprob, Scores, Text
+from chatshim.plan import Plan
+
+_OWNED = frozenset({"index", "token", "top_tokens", "generated_text", "details"})
+
+
+class TokenReader(Reader):
+    """The text is built from the tokens, since `generated_text` loses every special one."""
+
+    def __init__(self, eos: str | None, plan: Plan, emit: Callable[[Event], None]) -> None:
+        super().__init__(plan, emit)
+        self._eos = eos
+
+    def read(self, payload: Json) -> None:
+        self.forward(payload, {}, _OWNED)
+        self.usage.completion += 1
+        token, details = payload["token"], payload.get("details")
+        text = token["text"]
+        if details:
+            self.reason = finish_reason(details["finish_reason"])
+            self.usage.prompt = details.get("input_length") or 0
+            if details["finish_reason"] == "eos_token" or (token["special"] and text == self._eos):
+                self.reason = "stop"
+                return
+        elif self.usage.completion == self.plan.request.max_tokens:
+            # It generates in rounds of 1024 tokens, and may start one more past the limit.
+            self.reason, self.overran = "length", True
+        if self.plan.request.logprobs is not None:
+            top = [Logprob(other["text"], other["logprob"]) for other in payload.get("top_tokens") or ()]
+            self.emit(Scores([Logprob(text, token["logprob"], top=top)]))
+        if text and (not token["special"] or text in self.plan.visible or text in self.plan.stops):
+            self.emit(Text(text))
+
+
+class TgiChatReader(ChatReader):
+    def close(self) -> None:
+        """A streamed tool call comes with no finish reason."""
+        if self.reason is None and self.calls:
+            limit = self.plan.request.max_tokens
+            self.reason = "length" if limit and self.usage.completion >= limit else "tool_calls"

@@ -1,0 +1,141 @@
+"""The rules for a chat, in the order in which they apply."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from chatshim.formats import Thinking
+from chatshim.plan import Contract, Plan, Reading, ServerChat
+from chatshim.policy import bos, contracts, fields, literal, prefill
+from chatshim.policy.describe import describe
+from chatshim.policy.endings import with_endings
+from chatshim.policy.gate import pass_gate
+from chatshim.policy.route import why_chat_route
+from chatshim.profile import Profile, Templating
+from chatshim.request import Change, Request
+
+_UNENFORCED = "the whole answer, since the server's chat route takes no grammar beside tools"
+
+
+class _Draft(Struct):
+    """A chat after the rules that both routes share."""
+
+    request: Request
+    words: literal.Words
+    variables: dict[str, Any]
+    continued: bool
+    contract: Contract | None
+    changes: list[Change]
+
+    @property
+    def opens_turn(self) -> bool:
+        return not self.continued and self.request.add_generation_prompt is not False
+
+
+def plan_chat(request: Request, profile: Profile, *, must_render: bool = False) -> Plan:
+    changes = [*request.changes]
+    server, templating = profile.server, profile.templating
+    if request.tools and request.tool_choice == "none":
+        request = replace(request, tools=[])
+        changes.append(
+            Change("tool-choice", "'tool_choice' is none, so the tools are not shown to the model.")
+        )
+    if by_server := why_chat_route(request, profile, must_render=must_render):
+        changes.append(Change("chat-route", f"The server renders the chat: {by_server}."))
+    request = fields.sift(request, server.chat_fields if by_server else server.fields, server.name, changes)
+    contract = contracts.contract_for(request, profile, changes)
+
+    messages = request.messages or []
+    continued = prefill.continues(request, messages[-1], bool(contract and contract.binds_all), changes)
+    if contract and profile.config.json_policy.describe:
+        messages = describe(request, messages, changes)
+    words = literal.Words(messages, request.tools, request.template_vars)
+    if not request.trusted:
+        words = literal.protect(words, profile, changes, can_cut=server.takes_ids and not by_server)
+
+    draft = _Draft(
+        request, words, _variables(request, words, templating, changes), continued, contract, changes
+    )
+    return (
+        _render(draft, templating, profile)
+        if templating and not by_server
+        else _leave_to_server(draft, profile)
+    )
+
+
+def _variables(
+    request: Request, words: literal.Words, templating: Templating | None, changes: list[Change]
+) -> dict[str, Any]:
+    if templating is None:
+        return words.variables
+    switches = {}
+    if request.reasoning_effort:
+        switches = templating.reply.switches(request.reasoning_effort)
+        if switches:
+            changes.append(Change("reasoning-effort", f"'reasoning_effort' set {', '.join(switches)}."))
+        else:
+            changes.append(
+                Change("no-effect", "'reasoning_effort' has no effect: the template has no such switch.")
+            )
+    return {**templating.variables, **switches, **words.variables}
+
+
+def _prompt_text(draft: _Draft, templating: Templating, changes: list[Change]) -> str:
+    chat = templating.chat
+    fitted = chat.fit(draft.words.messages, draft.words.tools, templating.reply.notation)
+    text = chat.render(
+        fitted,
+        variables=draft.variables,
+        add_generation_prompt=draft.opens_turn,
+        continue_final=draft.continued,
+    )
+    changes += fitted.changes
+    return text
+
+
+def _render(draft: _Draft, templating: Templating, profile: Profile) -> Plan:
+    request, contract, changes, reply = draft.request, draft.contract, draft.changes, templating.reply
+    text = _prompt_text(draft, templating, changes)
+    thinking = reply.thinking(text)
+    prompt = bos.lead_text(literal.pieces(text, draft.words, profile), profile.config.bos, profile, changes)
+    plan = Plan(request, prompt, changes, contract=contract)
+    if contract and profile.served.grammar_gate:
+        prompt.pieces, thinking = pass_gate(prompt.pieces, thinking, reply, profile, changes)
+        plan.grammar = contract.grammars["closed"]
+    elif contract:
+        plan.grammar = contract.grammars[thinking]
+    if request.tools or reply.reasoning_format or reply.spelling.wrapper.open:
+        said = draft.continued and bool(draft.words.messages[-1].content)
+        plan.reading = Reading(reply, thinking, request.tools, said)
+    return with_endings(plan, reply.stops, profile)
+
+
+def _leave_to_server(draft: _Draft, profile: Profile) -> Plan:
+    request, contract, changes, templating = draft.request, draft.contract, draft.changes, profile.templating
+    messages, tools = draft.words.messages, draft.words.tools
+    if templating:
+        messages, tools, fitting = templating.chat.fit_for_server(messages, tools, templating.reply.notation)
+        changes += fitting
+    if draft.opens_turn and not profile.server.closes_turns:
+        messages = prefill.close_for_server(messages, changes)
+    add_bos = bos.ask_server_for_bos(profile, changes)
+    chat = ServerChat(messages, tools, draft.variables, draft.continued, draft.opens_turn, add_bos)
+    plan = Plan(request, chat, changes, contract=contract)
+
+    # The server reads the reply, unless chatshim described the tools or a grammar spans the thoughts.
+    splits_thoughts = bool(profile.served.grammar_gate)
+    spans_thoughts = contract and templating and templating.reply.reasoning_format and not splits_thoughts
+    if tools:
+        if contract:
+            plan.contract = replace(contract, relaxed=(_UNENFORCED,))
+            changes.append(Change("relaxed", _UNENFORCED))
+    elif templating and (request.tools or spans_thoughts):
+        thinking: Thinking = "closed"
+        if templating.reply.reasoning_format and not splits_thoughts:
+            thinking = templating.reply.thinking(_prompt_text(draft, templating, []))
+        plan.reading = Reading(templating.reply, thinking, request.tools)
+        plan.grammar = contract.grammars[thinking] if contract else None
+    elif contract:
+        plan.grammar = contract.bare_grammar
+    return with_endings(plan, (), profile)

@@ -1,0 +1,29 @@
+"""Where a reply ends, and which control tokens must be seen on the way."""
+
+from chatshim.plan import Plan
+from chatshim.profile import Profile
+from chatshim.request import Change
+
+_DROPPED = Change("stop", "'stop' is not applied, since it could only cut the constrained reply short.")
+
+
+def with_endings(plan: Plan, ends: tuple[str, ...], profile: Profile) -> Plan:
+    """`ends` are the format's own end markers."""
+    request, controls = plan.request, profile.served.controls
+    if plan.contract and plan.contract.binds_all and plan.grammar:
+        plan.changes += [_DROPPED] if request.stop else []
+        # The grammar ends the reply. An end marker inside one of its strings is text.
+        plan.stops = ()
+    else:
+        plan.stops = tuple(dict.fromkeys((*request.stop, *ends))) if request.stop else ends
+
+    if plan.grammar or not request.skip_special_tokens:
+        # A control token can satisfy a grammar by its spelling; hidden, it would hollow the document out.
+        plan.visible = profile.all_tokens
+    elif plan.reading:
+        plan.visible = profile.reply_tokens
+    if request.stop and (
+        spelled := [token for token in controls if any(token in stop for stop in request.stop)]
+    ):
+        plan.visible = plan.visible.union(spelled)
+    return plan

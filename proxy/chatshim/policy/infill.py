@@ -1,0 +1,27 @@
+"""`suffix`: filling in the middle."""
+
+import re
+
+from chatshim.errors import BadRequest
+from chatshim.policy import literal
+from chatshim.profile import Profile
+from chatshim.request import Change, Message
+
+
+def fill_in(
+    prefix: str | list[int], suffix: str, profile: Profile, changes: list[Change]
+) -> tuple[list[str], tuple[str, ...]]:
+    """The prompt's pieces, and the markers that end the middle."""
+    if profile.infill is None:
+        message = (
+            "'suffix' needs a model with fill-in-the-middle tokens, or `fim_format` in chatshim's config."
+        )
+        raise BadRequest(message, "suffix", "unsupported_parameter")
+    if not isinstance(prefix, str):
+        raise BadRequest("'suffix' needs a prompt of text, not token ids.", "suffix", "unsupported_parameter")
+    words = literal.Words([Message("user", prefix), Message("user", suffix)])
+    words = literal.protect(words, profile, changes, can_cut=profile.server.takes_ids)
+    texts = {"{prefix}": words.messages[0].content, "{suffix}": words.messages[1].content}
+    prompt = re.sub(r"\{prefix\}|\{suffix\}", lambda slot: texts[slot[0]], profile.infill.format)
+    changes.append(Change("fill-in-the-middle", f"The prompt has the form {profile.infill.format}"))
+    return literal.pieces(prompt, words, profile), profile.infill.stops

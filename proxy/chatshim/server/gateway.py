@@ -1,0 +1,72 @@
+"""What one worker holds for all its requests."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from chatshim.backends.catalog import Catalog
+from chatshim.backends.model import Model
+from chatshim.backends.transport import Transport
+from chatshim.config import ANY_MODEL, Config
+from chatshim.server.access_log import AccessLog
+from chatshim.server.cors import Cors
+from chatshim.server.keys import Keys
+from chatshim.server.metrics import Metrics
+
+
+class Gateway:
+    def __init__(self, config: Config, shared: Path | None) -> None:
+        self.transport = Transport(config.limits)
+        self.catalog = Catalog(self.transport)
+        self.metrics = Metrics(self.catalog, shared if config.workers > 1 else None)
+        self.access_log = AccessLog()
+        self.draining = False
+        self.reload(config)
+
+    def reload(self, config: Config) -> None:
+        """Requests that are open keep the model and the limits that they began with."""
+        self.config = config
+        self.keys = Keys(config)
+        self.cors = Cors(self.catalog)
+        self.transport.set_limits(config.limits)
+        self.catalog.load(config.models)
+
+    async def probed(self) -> None:
+        await asyncio.wait([check for model in self.catalog.models for check in model.first_checks])
+
+    def status(self) -> list[dict[str, Any]]:
+        return [_status(model) for model in self.catalog.models]
+
+    async def close(self) -> None:
+        self.catalog.close()
+        self.access_log.flush()
+        await self.transport.close()
+
+
+def _status(model: Model) -> dict[str, Any]:
+    upstreams = [
+        {"url": replica.link.label, "ready": not (fault := model.fault_of(replica)), "fault": fault}
+        for replica in model.replicas
+    ]
+    backend = next((replica.backend for replica in model.replicas if replica.backend), None)
+    listed = [card["id"] for card in model.replicas[0].cards] if model.name == ANY_MODEL else []
+    profile = next((one.profile for one in model.usable()), None)
+    templating = profile.templating if profile else None
+    return {
+        "name": model.public_name,
+        "also_serves": [other for other in listed if other != model.public_name],
+        "ready": model.is_ready,
+        "fault": None if model.is_ready else model.faults,
+        "backend": backend and backend.abilities.name,
+        "upstreams": upstreams,
+        "template": templating and templating.chat.template.name,
+        "chat_route": profile and profile.chat_route,
+        "bos": profile and profile.bos,
+        "eos": profile and profile.eos,
+        "adds_bos": bool(profile and profile.adds_bos),
+        "stops": list(templating.reply.stops) if templating else [],
+        "context": profile and profile.served.context,
+        "tool_format": templating and templating.reply.tool_format,
+        "reasoning_format": templating and templating.reply.reasoning_format,
+        "warnings": list(profile.warnings) if profile else [],
+    }

@@ -1,0 +1,136 @@
+"""The routes with the full policy: decode, run the pipeline, encode."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import web
+
+from chatshim import pipeline
+from chatshim.api.codec import Codec
+from chatshim.backends.model import Model
+from chatshim.errors import ApiError
+from chatshim.events import Event, Reply
+from chatshim.server.exchange import Exchange
+
+Decode = Callable[[dict[str, Any], dict[str, Any]], Codec]
+"""Makes a codec from a body and the model's defaults."""
+
+PING = b": ping\n\n"
+
+
+async def generate(decode: Decode, exchange: Exchange) -> web.StreamResponse:
+    body = await exchange.read_json()
+    return await answer(decode, exchange, body, await exchange.find_model(body.get("model")))
+
+
+async def read_request(decode: Decode, exchange: Exchange, body: dict[str, Any], model: Model) -> Codec:
+    if not body.get("model"):
+        body["model"] = model.public_name
+    codec = await exchange.work(decode, body, model.config.defaults)
+    exchange.check_choices(codec.request.n * max(len(codec.request.prompts), 1))
+    return codec
+
+
+async def answer(
+    decode: Decode, exchange: Exchange, body: dict[str, Any], model: Model
+) -> web.StreamResponse:
+    codec = await read_request(decode, exchange, body, model)
+    client = _Stream(exchange, codec) if codec.request.stream else _Whole(exchange, codec)
+    return await client.serve(model)
+
+
+class _Client:
+    def __init__(self, exchange: Exchange, codec: Codec) -> None:
+        self._exchange = exchange
+        self._codec = codec
+        self.is_large = exchange.is_large
+        self.changes = exchange.changes
+
+    def upstream_headers(self) -> Mapping[str, str]:
+        return self._exchange.upstream_headers()
+
+    def answered(self, headers: Mapping[str, str]) -> None:
+        self._exchange.answered(headers)
+
+
+class _Whole(_Client):
+    """A whole reply is the stream, folded."""
+
+    async def serve(self, model: Model) -> web.StreamResponse:
+        exchange, request = self._exchange, self._codec.request
+        self._replies = [Reply() for _ in range(request.n * max(len(request.prompts), 1))]
+        exchange.usage = await pipeline.run(request, model, self)
+        return exchange.reply(self._codec.whole(self._replies, exchange.usage))
+
+    async def send(self, choice: int, events: list[Event]) -> None:
+        self._replies[choice].add(events)
+
+
+class _Stream(_Client):
+    """No status is sent until there is something to send, so that an early failure gets its own."""
+
+    def __init__(self, exchange: Exchange, codec: Codec) -> None:
+        super().__init__(exchange, codec)
+        self._heard = False
+        self._written_at = exchange.started
+        self._timer: asyncio.TimerHandle | None = None
+        self._ping: asyncio.Task[None] | None = None
+
+    async def serve(self, model: Model) -> web.StreamResponse:
+        exchange, codec = self._exchange, self._codec
+        if wait := exchange.limits.first_ping_seconds:
+            self._timer = asyncio.get_running_loop().call_later(wait, self._keep_alive)
+        try:
+            exchange.usage = await pipeline.run(codec.request, model, self)
+            last = codec.end(exchange.usage)
+        except ApiError as error:
+            if exchange.response is None:
+                raise
+            exchange.error = error
+            last = codec.fail(error)
+        finally:
+            if self._timer:
+                self._timer.cancel()
+            if self._ping:
+                self._ping.cancel()
+        response = exchange.response if exchange.response is not None else await self._begin()
+        await response.write_eof(last)
+        return response
+
+    async def send(self, choice: int, events: list[Event]) -> None:
+        if not self._heard:
+            self._heard = True
+            self._written_at = self._exchange.first_token = time.monotonic()
+            self._keep_alive()
+        if events:
+            await self._write(self._codec.chunks(choice, events))
+
+    async def _write(self, data: bytes) -> None:
+        """Waits for a slow reader, and so slows the server down."""
+        self._written_at = time.monotonic()
+        response = self._exchange.response
+        await (response if response is not None else await self._begin()).write(data)
+
+    async def _begin(self) -> web.StreamResponse:
+        headers = self._exchange.reply_headers()
+        headers["Content-Type"] = "text/event-stream"
+        return await self._exchange.begin(200, headers)
+
+    def _keep_alive(self) -> None:
+        """Load balancers drop a stream that is silent for long."""
+        loop, period = asyncio.get_running_loop(), self._exchange.limits.ping_seconds
+        wait = self._written_at + period - time.monotonic()
+        if wait <= 0 or not self._heard:
+            wait = period
+            if self._ping is None or self._ping.done():
+                self._ping = loop.create_task(self._send_ping())
+        if self._timer:
+            self._timer.cancel()
+        self._timer = loop.call_later(wait, self._keep_alive)
+
+    async def _send_ping(self) -> None:
+        with suppress(ConnectionError):
+            await self._write(PING)

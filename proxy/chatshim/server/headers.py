@@ -1,0 +1,28 @@
+"""Which headers cross the proxy."""
+
+from collections.abc import Mapping
+
+from multidict import CIMultiDict
+
+HOP_BY_HOP = frozenset(
+    {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
+    | {"te", "trailer", "transfer-encoding", "upgrade"}
+)
+RELAYED_REQUEST = HOP_BY_HOP | {"host", "expect", "content-length", "content-encoding"}
+"""Not forwarded with a relayed request, whose body aiohttp has decompressed."""
+REWRITTEN_REQUEST = RELAYED_REQUEST | {"accept", "accept-encoding", "content-type", "content-md5", "digest"}
+REWRITTEN_REPLY = HOP_BY_HOP | {
+    "content-length",
+    "content-encoding",
+    "content-type",
+    "date",
+    "server",
+    "etag",
+}
+
+
+def forwarded(headers: Mapping[str, str], dropped: frozenset[str]) -> CIMultiDict[str]:
+    """The headers less those named, and less any that `Connection` marks as being for one hop."""
+    if (named := headers.get("Connection", "").lower()) not in ("", "keep-alive", "close"):
+        dropped = dropped.union(name.strip() for name in named.split(","))
+    return CIMultiDict([(name, value) for name, value in headers.items() if name.lower() not in dropped])

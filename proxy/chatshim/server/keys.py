@@ -1,0 +1,50 @@
+"""Who may use what. Putting chatshim in front of a locked server never unlocks it."""
+
+import hmac
+from collections.abc import Iterable, Mapping
+
+from chatshim.config import Config, ModelConfig
+from chatshim.errors import ApiError
+
+KEY_HEADERS = ("Authorization", "X-Api-Key")
+
+
+def presented_key(headers: Mapping[str, str]) -> str:
+    scheme, _, key = headers.get("Authorization", "").partition(" ")
+    return key.strip() if scheme.lower() == "bearer" else headers.get("X-Api-Key", "")
+
+
+class Keys:
+    def __init__(self, config: Config) -> None:
+        self._own = config.api_keys
+        self._of_models = [key for model in config.models.values() if (key := model.upstream_api_key)]
+        self._all_locked = bool(self._own) or len(self._of_models) == len(config.models)
+
+    def admit(self, headers: Mapping[str, str]) -> None:
+        """Before a body is read: refuses a client that no model would take."""
+        if self._all_locked:
+            self.require_any(headers)
+
+    def require_any(self, headers: Mapping[str, str]) -> None:
+        """For what tells of all the models."""
+        if keys := self._own or self._of_models:
+            _require(headers, keys)
+
+    def require_for(self, headers: Mapping[str, str], model: ModelConfig) -> None:
+        """After `admit`, once the model is known."""
+        if not self._own and model.upstream_api_key:
+            _require(headers, [model.upstream_api_key])
+
+    @property
+    def are_forwarded(self) -> bool:
+        """Whether a client's key can only be meant for the server."""
+        return not self._own and not self._of_models
+
+
+def _require(headers: Mapping[str, str], keys: Iterable[str]) -> None:
+    given = presented_key(headers).encode(errors="replace")
+    if not any(hmac.compare_digest(given, key.encode()) for key in keys):
+        problem = (
+            "The API key is not valid." if given else "An API key is needed, as 'Authorization: Bearer KEY'."
+        )
+        raise ApiError(401, problem, code="invalid_api_key", headers={"WWW-Authenticate": "Bearer"})

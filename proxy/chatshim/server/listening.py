@@ -1,0 +1,52 @@
+"""Serving on a socket, and draining it."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from aiohttp import web
+
+from chatshim.config import Config
+from chatshim.server.dispatch import Dispatcher
+from chatshim.server.gateway import Gateway
+
+BACKLOG = 8192
+
+# aiohttp logs a malformed request with a traceback and with its bytes, which may hold a key.
+_protocol_log = logging.Logger("chatshim.protocol", logging.CRITICAL)
+
+
+@asynccontextmanager
+async def serving(
+    config: Config, sock: socket.socket, *, shared: Path | None = None
+) -> AsyncIterator[Gateway]:
+    """Serves until the block ends, then drains. `shared` is a folder that one instance's workers all have."""
+    gateway = Gateway(config, shared)
+    dispatcher = Dispatcher(gateway)
+    server = web.Server(
+        dispatcher.handle,
+        handler_cancellation=True,  # A client that leaves stops the generation.
+        keepalive_timeout=config.limits.request_seconds,  # It bounds the time to send headers, too.
+        access_log=None,
+        logger=_protocol_log,
+    )
+    runner = web.ServerRunner(server, shutdown_timeout=0.1)
+    try:
+        await runner.setup()
+        site = web.SockSite(runner, sock, backlog=BACKLOG)
+        await site.start()
+        try:
+            yield gateway
+        finally:
+            gateway.draining = True
+            await site.stop()
+            loop = asyncio.get_running_loop()
+            deadline = loop.time() + gateway.config.limits.drain_seconds
+            while dispatcher.in_flight and loop.time() < deadline:
+                await asyncio.sleep(0.02)
+    finally:
+        await runner.cleanup()
+        await gateway.close()

@@ -1,0 +1,94 @@
+"""Prometheus metrics. No label takes a value that a client chooses."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess, values
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from chatshim.backends.catalog import Catalog
+
+if TYPE_CHECKING:
+    from chatshim.server.exchange import Exchange
+
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+
+
+class Metrics:
+    def __init__(self, catalog: Catalog, shared: Path | None) -> None:
+        """With a `shared` folder, every worker counts in files there, and any of them can sum those."""
+        self._registry = CollectorRegistry()
+        self._registry.register(_Health(catalog))
+        own: CollectorRegistry | None = self._registry
+        if shared:
+            folder = shared / "metrics"
+            folder.mkdir(exist_ok=True)
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(folder)
+            values.ValueClass = values.MultiProcessValue()  # type: ignore[no-untyped-call]
+            multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
+            own = None
+
+        def counter(name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
+            return lru_cache(maxsize=4096)(Counter(f"chatshim_{name}", meaning, labels, registry=own).labels)
+
+        def histogram(name: str, meaning: str, *labels: str) -> Callable[..., Histogram]:
+            metric = Histogram(f"chatshim_{name}", meaning, labels, registry=own, buckets=_SECONDS)
+            return lru_cache(maxsize=4096)(metric.labels)
+
+        self._requests = counter("requests", "Requests that have ended.", "route", "model", "status")
+        self._tokens = counter("tokens", "Tokens, as in the replies' usage.", "model", "kind")
+        self._rules = counter("rules", "Requests on which a rule fired.", "model", "rule")
+        self._retries = counter(
+            "retries", "New attempts, after a failed validation or replica.", "model", "cause"
+        )
+        self._duration = histogram(
+            "request_seconds", "From a request's arrival to its end.", "route", "model"
+        )
+        self._first_token = histogram(
+            "first_token_seconds", "From a stream's request to its first token.", "model"
+        )
+
+    def record(self, exchange: "Exchange", status: int) -> None:
+        model = exchange.model.public_name if exchange.model else ""
+        # A stream that fails has sent status 200, but it counts as what it became.
+        self._requests(exchange.route, model, exchange.error.status if exchange.error else status).inc()
+        self._duration(exchange.route, model).observe(time.monotonic() - exchange.started)
+        if exchange.first_token:
+            self._first_token(model).observe(exchange.first_token - exchange.started)
+        if usage := exchange.usage:
+            self._tokens(model, "prompt").inc(usage.prompt)
+            self._tokens(model, "completion").inc(usage.completion)
+            if usage.cached:
+                self._tokens(model, "cached").inc(usage.cached)
+        if exchange.changes:
+            for rule in exchange.rules:
+                self._rules(model, rule).inc()
+            for change in exchange.changes:
+                if change.rule in ("json-retry", "failover"):
+                    self._retries(model, change.rule).inc()
+
+    def exposition(self) -> bytes:
+        return generate_latest(self._registry)
+
+
+class _Health(Collector):
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        up = GaugeMetricFamily(
+            "chatshim_upstream_up", "1 if a replica can take requests.", labels=["model", "upstream"]
+        )
+        states = {
+            (model.public_name, replica.link.label): not model.fault_of(replica)
+            for model in self._catalog.models
+            for replica in model.replicas
+        }
+        for labels, state in states.items():
+            up.add_metric(labels, state)
+        yield up

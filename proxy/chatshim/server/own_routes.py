@@ -1,0 +1,51 @@
+"""The routes that chatshim answers from what it knows."""
+
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from chatshim.api.codec import to_json
+from chatshim.errors import ApiError
+from chatshim.server.exchange import Exchange
+
+
+async def health(exchange: Exchange) -> web.StreamResponse:
+    return exchange.reply(b'{"status":"ok"}')
+
+
+async def ready(exchange: Exchange) -> web.StreamResponse:
+    """It needs no key, so it does not say which models there are."""
+    gateway = exchange.gateway
+    if gateway.draining:
+        raise ApiError(503, "chatshim is shutting down.", code="draining")
+    if not any(model.is_ready for model in gateway.catalog.models):
+        raise ApiError(
+            503, "No model server is ready; /chatshim/status says why.", code="upstream_unavailable"
+        )
+    return exchange.reply(b'{"status":"ready"}')
+
+
+async def status(exchange: Exchange) -> web.StreamResponse:
+    exchange.keys.require_any(exchange.http.headers)
+    return exchange.reply(to_json({"models": exchange.gateway.status()}))
+
+
+async def metrics(exchange: Exchange) -> web.StreamResponse:
+    exchange.keys.require_any(exchange.http.headers)
+    return exchange.reply(
+        exchange.gateway.metrics.exposition(), content_type="text/plain; version=0.0.4; charset=utf-8"
+    )
+
+
+async def models(exchange: Exchange) -> web.StreamResponse:
+    exchange.keys.require_any(exchange.http.headers)
+    return exchange.reply(to_json({"object": "list", "data": await exchange.gateway.catalog.cards()}))
+
+
+async def model(exchange: Exchange) -> web.StreamResponse:
+    exchange.keys.require_any(exchange.http.headers)
+    catalog = exchange.gateway.catalog
+    name = unquote(exchange.http.rel_url.raw_path[len("/v1/models/") :])
+    found = (await catalog.find(name)).public_name
+    cards = {card["id"]: card for card in await catalog.cards()}
+    return exchange.reply(to_json((cards.get(name) or cards[found]) | {"id": name}))
