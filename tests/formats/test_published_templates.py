@@ -88,7 +88,7 @@ def written(name, turn):
         header = header.partition(form.open_thoughts.strip())[0]
     text = text.removeprefix(shared_start(header, text))
     # Some templates go on after the turn, and one writes no end to a turn that holds calls.
-    return text.removesuffix(plain.partition(form.stops[0])[2]).partition(form.stops[0])[0]
+    return text.removesuffix(plain.partition("Z")[2].partition(form.stops[0])[2]).partition(form.stops[0])[0]
 
 
 def turn_of(calls, content="", reasoning=None):
@@ -120,7 +120,8 @@ def test_text_before_a_call_round_trips(name):
         # The template has no turn that holds both, so the text goes where a model would put it.
         tag = "<|python_tag|>" if form.tool_format == "llama" else ""
         text = written(name, Message("assistant", "Let me look."))
-        text = text.replace("<think>", "") + tag + written(name, turn_of(CASES["one"]))
+        call = written(name, turn_of(CASES["one"])).removeprefix(form.open_thoughts + form.close_thoughts)
+        text = text.replace("<think>", "") + tag + call
     reply = read(form, text)
     assert reply.calls == CASES["one"]
     assert (reply.text + reply.reasoning).strip() == "Let me look."

@@ -11,7 +11,10 @@ OPEN_BY_DEFAULT = (
     "qwen-3.5 qwen-3.6 deepseek-r1-distill-llama deepseek-v3 glm-4.7-flash glm-5.1 minimax-m2 cohere2-moe "
     "nemotron-nano-v2 nemotron-3-nano apriel-1.6 step-3.5-flash"
 )
-CLOSED_BY_DEFAULT = "gemma-4 qwq deepseek-r1-distill-qwen deepseek-v3.1 deepseek-v3.2 deepseek-v4 command-r7b-tool-use exaone-4"
+CLOSED_BY_DEFAULT = (
+    "gemma-4 qwq deepseek-r1-distill-qwen deepseek-v3.1 deepseek-v3.2 deepseek-v4 "
+    "command-r7b-tool-use exaone-4"
+)
 DEFAULT_STATES = dict.fromkeys(OPEN_BY_DEFAULT.split(), "open") | dict.fromkeys(
     CLOSED_BY_DEFAULT.split(), "closed"
 )

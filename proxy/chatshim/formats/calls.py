@@ -6,6 +6,7 @@ Up to there it may still turn out to be content.
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
 
 from chatshim.formats.frames import follow
 from chatshim.formats.scanner import Scanner, Wait, needles
@@ -15,9 +16,13 @@ from chatshim.formats.transcript import Transcript
 from chatshim.formats.values import BARE_KEY, json_text, read_value
 from chatshim.request import Tool
 
-_NAME_KEYS = ("name", "tool_name", "function", "tool")
-_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
-_KEYS = (*_NAME_KEYS, *_ARGUMENT_KEYS, "id", "tool_call_id", "type", "index")
+_ROLES = {
+    **dict.fromkeys(("name", "tool_name", "function", "tool"), "name"),
+    **dict.fromkeys(("arguments", "parameters", "args", "input"), "arguments"),
+    **dict.fromkeys(("tool_call_id", "type", "index"), "other"),
+    "id": "id",
+}
+"""The keys that an object may have and still be a call."""
 _SEPARATORS = (",", ";")
 
 
@@ -25,7 +30,12 @@ class CallReader:
     def __init__(self, scan: Scanner, out: Transcript, tools: Sequence[Tool]) -> None:
         self._scan = scan
         self._out = out
-        self.tools = {tool.name: tool for tool in sorted(tools, key=lambda tool: -len(tool.name))}
+        self._tools = tools
+
+    @cached_property
+    def tools(self) -> dict[str, Tool]:
+        """By name, the longest first, since one name may start another."""
+        return {tool.name: tool for tool in sorted(self._tools, key=lambda tool: -len(tool.name))}
 
     def call(self, syntax: CallSyntax, *, first: bool) -> Wait[bool]:
         """Reads one call up to its closing words. If there is none, the scanner is where that showed."""
@@ -107,25 +117,26 @@ class CallReader:
             return False
         name, call_id, arguments = "", "", None
         while key := (yield from self._member()):
+            role = syntax.keys.get(key) or _ROLES.get(key)
             is_object = yield from scan.sees("{")
             if is_object and syntax.name_is_key and key in self.tools:
-                name, key = key, _ARGUMENT_KEYS[0]
-            if is_object and key == "function":
+                name, role = key, "arguments"
+            if is_object and key == "function" and role == "name":
                 scan.read(1)
-            elif is_object and name and key in _ARGUMENT_KEYS:
+            elif is_object and name and role == "arguments":
                 out.start_call(name, call_id)
                 yield from self.arguments(syntax, name, syntax.closing_markers)
                 yield from self._other_members()
                 return True
-            elif key not in _KEYS or (value := (yield from self._value())) is None:
+            elif not role or (value := (yield from self._value())) is None:
                 return False
-            elif key in _ARGUMENT_KEYS:
+            elif role == "arguments":
                 if (arguments := _as_object(value)) is None:
                     return False
-            elif key in _NAME_KEYS:
+            elif role == "name":
                 if (name := _as_string(value)) not in self.tools:
                     return False
-            elif key == "id":
+            elif role == "id":
                 call_id = _as_string(value)
             if name and arguments:
                 break

@@ -37,7 +37,9 @@ def derive_calls(written: str) -> CallSyntax | None:
     for call in SAMPLE_CALLS:
         written = written.replace(call.name, "$name").replace(call.id, "$id")
     pattern, notation = _derive_arguments(written.strip())
-    parts = re.fullmatch(r"(.*?)(\$name.*?\$arguments)(?:(.*?)\2)?(.*)", pattern, re.DOTALL)
+    parts = re.fullmatch(
+        r"(.*?)(\$name.*?\$arguments|\$arguments.*?\$name)(?:(.*?)\2)?(.*)", pattern, re.DOTALL
+    )
     if not parts or "$name" in parts[4]:
         return None
     start, middle, joint, end = parts.groups()
@@ -50,6 +52,8 @@ def derive_calls(written: str) -> CallSyntax | None:
         syntax = CallSyntax(
             lead + middle + tail, start.removesuffix(lead), between, end[len(tail) :], notation
         )
+    if not syntax.in_json and middle.startswith("$arguments"):
+        return None
     if isinstance(notation, Tags) and not syntax.closing_markers:
         return None
     return replace(syntax, bare=syntax.opening in ((), ("[",)))

@@ -10,7 +10,7 @@ _SLOT_TEXT = re.compile(r"[\w.:-]*")
 
 
 def follow(scan: Scanner, frame: Sequence[str], *, doubled: bool = False) -> Wait[dict[str, str]]:
-    """Passes the words in order. Any may be missing; with `doubled`, a marker may repeat. Returns the slots."""
+    """Passes the words in order and returns the slots. Any may be missing, or `doubled` if a marker."""
     slots = {}
     present = True
     for word in frame:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from chatshim.formats.arguments import arguments_grammar
+from chatshim.formats.arguments import argument_grammars
 from chatshim.formats.notation import spell_name
 from chatshim.formats.syntax import SLOT, CallSyntax, Spelling, Thinking, ThoughtSyntax, Wrapper, fill
 from chatshim.grammar.form import (
@@ -16,7 +16,6 @@ from chatshim.grammar.form import (
     optional,
     repeat,
     sequence,
-    text_through,
     text_without,
 )
 from chatshim.grammar.rewrite import factored
@@ -46,13 +45,10 @@ def answer_grammar(
     family, wrapper = spelling.calls, spelling.wrapper
     if not (family and tools):
         return _wrapped(answer or text_without(), wrapper), ()
-    arguments, relaxed = {}, list[str]()
-    for tool in tools:
-        grammar, unenforced = arguments_grammar(
-            tool, family.syntax.arguments, extra_keys=extra_keys, lenient=not (required or tool.strict)
-        )
-        arguments[tool.name] = Rule("arguments", grammar)
-        relaxed += (f"{tool.name}: {part}" for part in unenforced)
+    grammars, relaxed = argument_grammars(
+        tools, family.syntax.arguments, required=required, extra_keys=extra_keys
+    )
+    arguments = {name: Rule("arguments", grammar) for name, grammar in grammars.items()}
 
     def calls(syntax: CallSyntax) -> Node:
         # A model that would go on in prose finds that space, and then only the end, is open to it.
@@ -62,9 +58,9 @@ def answer_grammar(
     only_calls = calls(family.syntax)
     leading = sequence(_SPACE, only_calls)
     if required:
-        return leading, tuple(relaxed)
+        return leading, relaxed
     if answer is not None:
-        return choice(leading, _wrapped(answer, wrapper)), tuple(relaxed)
+        return choice(leading, _wrapped(answer, wrapper)), relaxed
 
     text = text_without(*family.triggers, *family.silent)
     if not family.syntax.bare:
@@ -75,27 +71,19 @@ def answer_grammar(
         if not wrapper.open:
             text = optional(_SPACE, none_of("{[< \t\r\n"), text)
     opener = wrapper.open if family.syntax.bare else optional(wrapper.open)
-    return choice(leading, sequence(opener, text, optional(then_calls))), tuple(relaxed)
+    return choice(leading, sequence(opener, text, optional(then_calls))), relaxed
 
 
 def with_thoughts(syntax: ThoughtSyntax | None, thinking: Thinking, node: Node) -> Node:
     if not syntax or thinking == "closed":
         return node
-    closer = syntax.closers[-1]
     answer = Rule("answer", node)
-    thoughts = _thoughts(
-        closer, syntax.ended_by, sequence(syntax.closers[0].removeprefix(closer), _LINE_BREAKS, answer)
+    thoughts = sequence(
+        text_without(syntax.closers[-1], *syntax.ended_by), optional(syntax.closers[0], _LINE_BREAKS, answer)
     )
     if thinking == "open":
         return thoughts
     return choice(sequence(_LINE_BREAKS, syntax.opener, thoughts), answer)
-
-
-def _thoughts(closer: str, forbidden: tuple[str, ...], answer: Node) -> Node:
-    """Text that may end anywhere before `closer`, after which `answer` must follow."""
-    if forbidden:
-        return sequence(text_without(closer, *forbidden), optional(closer, answer))
-    return choice(text_without(closer), sequence(text_through(closer), answer))
 
 
 def _wrapped(answer: Node, wrapper: Wrapper) -> Node:

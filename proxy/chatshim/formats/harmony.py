@@ -26,7 +26,7 @@ class HarmonyReader(Reader):
             header = yield from self._header()
             recipient = "".join(_RECIPIENT.findall(header)[-1:])
             name = recipient.removeprefix("functions.")
-            if name in self._calls.tools:
+            if name and name in self._calls.tools:
                 self._out.start_call(name)
                 yield from self._arguments(name)
             elif "analysis" in _CHANNEL.findall(header) and name == recipient:

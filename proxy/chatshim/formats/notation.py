@@ -23,7 +23,7 @@ To call a tool, write its name and arguments in exactly this form, then end your
 
 The result comes back between <tool_response> and </tool_response>. If no tool is needed, just answer."""
 _EXAMPLE = ToolCall("a1b2c3d4e", "tool_name", '{"argument_name": "value"}')
-_SIMPLE_KEY = re.compile(r"[\w$@.-]+")
+SIMPLE_KEY = re.compile(r"[\w$@.-]+")
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def spell_name(name: str, syntax: CallSyntax) -> str:
 
 
 def spell_key(key: str, code: Code) -> str:
-    return key if _SIMPLE_KEY.fullmatch(key) else _spell_value(key, code)
+    return key if SIMPLE_KEY.fullmatch(key) else _spell_value(key, code)
 
 
 def _spell_arguments(arguments: dict[str, Any], notation: Tags | Code) -> str:

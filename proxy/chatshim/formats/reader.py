@@ -1,7 +1,6 @@
 """Splits a reply into thoughts, text and calls while it streams."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from chatshim.events import Event, Reasoning, Text
 from chatshim.formats.calls import CallReader
@@ -29,6 +28,7 @@ class Reader:
         self._continued = continued
         self._scan = Scanner()
         self._out = Transcript()
+        self._calls = CallReader(self._scan, self._out, tools)
         self._cut = False
         self._running: type[Text | Reasoning] | None = None
         self._direct: type[Text | Reasoning] | None = None
@@ -54,10 +54,6 @@ class Reader:
     def unfinished(self) -> bool:
         """After `close`: the text ended inside a call."""
         return self._out.unfinished
-
-    @cached_property
-    def _calls(self) -> CallReader:
-        return CallReader(self._scan, self._out, self._tools)
 
     def _reply(self, thinking: Thinking) -> Wait[None]:
         if thoughts := self._spelling.thoughts:

@@ -117,7 +117,7 @@ class Scanner:
         return option
 
     def stream(self, characters: re.Pattern[str], emit: Emit) -> Wait[None]:
-        """Passes on a run of characters as it comes. The pattern has the form `[...]*`."""
+        """Passes on a run of characters as it comes. The pattern has the form `(...)*`."""
         while True:
             if (run := characters.match(self._text, self._at)) and run[0]:
                 emit(run[0])

@@ -78,6 +78,11 @@ class CallSyntax:
         return "{" in self.call.partition("$name")[0]
 
     @cached_property
+    def keys(self) -> dict[str, str]:
+        """That object's keys, each with the slot that it holds."""
+        return dict(re.findall(r'"(\w+)": ?"?\$(name|arguments)', self.call))
+
+    @cached_property
     def name_is_key(self) -> bool:
         return words(self.call.partition("$name")[2].partition("$arguments")[0]) == ('"', ":")
 

@@ -8,7 +8,7 @@ import math
 import re
 from json.encoder import encode_basestring
 
-from chatshim.formats.scanner import Emit, Scanner, Wait, needles
+from chatshim.formats.scanner import SPACE, Emit, Scanner, Wait, needles
 
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 _CONSTANTS = {
@@ -23,10 +23,11 @@ _QUOTES = ('"""', "'''", '"', "'")
 _WORD = re.compile(r"[\w.+-]*")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _LOOSE_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.[0-9]*|\.[0-9]+)")
-_PLAIN = re.compile(r"""[^"'\\\x00-\x1f]*""")
+_AS_IN_JSON = re.compile(r"""(?:[^"'\\\x00-\x1f]+|\\["\\/bfnrt])*""")
 _HEX = re.compile(r"[0-9a-fA-F]*")
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
-BARE_KEY = re.compile(r"""[^:=,(){}\[\]"'<\n]*""")
+NOT_IN_KEYS = ":=,(){}[]\"'<\n"
+BARE_KEY = re.compile(f"[^{re.escape(NOT_IN_KEYS)}]*")
 
 
 def escape(text: str) -> str:
@@ -82,7 +83,7 @@ def _key(scan: Scanner, emit: Emit, quote: str) -> Wait[bool]:
     if opener := (yield from scan.take(quote, *_QUOTES)):
         if not (yield from _string(scan, emit, opener)):
             return False
-    elif key := (yield from scan.run(BARE_KEY)).strip():
+    elif key := (yield from scan.run(BARE_KEY)).strip(SPACE):
         emit(encode_basestring(key))
     else:
         return False
@@ -111,7 +112,7 @@ def _string(scan: Scanner, emit: Emit, quote: str) -> Wait[bool]:
         emit(escape(space) + ('"' if closer else ""))
         return bool(scan.read(len(closer)))
     while True:
-        yield from scan.stream(_PLAIN, emit)
+        yield from scan.stream(_AS_IN_JSON, emit)
         if (yield from scan.take(quote)):
             if quote != "'" or (yield from _value_ends(scan)):
                 emit('"')
