@@ -1,0 +1,7 @@
+"""Compiles a client's constraint into one grammar form, prints that for each server, and checks replies."""
+
+from chatshim.grammar.compiled import Compiled, Grammar, Schema
+from chatshim.grammar.limits import SchemaError
+from chatshim.grammar.schema import compile_schema, is_compiled
+
+__all__ = ["Compiled", "Grammar", "Schema", "SchemaError", "compile_schema", "is_compiled"]

@@ -42,6 +42,8 @@ class Rule(Struct, eq=False):
 
     name: str
     body: "Node" = Choice(())
+    looser: "Node | None" = None
+    """A smaller stand-in that matches more, for a dialect in which the body does not fit."""
 
     def __repr__(self) -> str:
         return f"Rule({self.name!r})"

@@ -1,0 +1,232 @@
+"""Resolves a schema's logic into cases: shapes without clauses, any of which makes a value valid."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from fractions import Fraction
+
+import msgspec
+from msgspec.structs import replace
+
+from chatshim.grammar import numbers
+from chatshim.grammar.keywords import Reader
+from chatshim.grammar.limits import TooLarge
+from chatshim.grammar.negation import misses
+from chatshim.grammar.shape import (
+    KINDS,
+    NEVER,
+    NUMBERS,
+    SCALARS,
+    Clause,
+    Keys,
+    Shape,
+    Terms,
+    all_of,
+    kind_of,
+    spelled,
+)
+from chatshim.grammar.validation import string_passes
+
+# Overlapping cases each cost llama.cpp a stack, so logic may not multiply them past this.
+_MAX_CASES = 48
+_LOOK_DOWN = 3
+_STEPS_PER_VALUE = 400_000
+
+
+class Solver:
+    def __init__(self, reader: Reader, *, extra_keys: bool) -> None:
+        self.reader = reader
+        self.budget = reader.budget
+        self.extra_keys = extra_keys
+        self._effort = self.budget
+        self._cases: dict[Terms, list[Shape]] = {}
+        self._empty: dict[tuple[Terms, int], bool] = {}
+        self._matches: dict[tuple[str, str, str], bool] = {}
+
+    def cases(self, terms: Terms) -> list[Shape]:
+        if terms not in self._cases:
+            self._effort = self.budget.part(_STEPS_PER_VALUE)
+            shape = self.reader.shape(terms)
+            found = [] if self.extra_keys else self._settled(shape, tidy=True)
+            self._cases[terms] = found or self._settled(shape, tidy=False)
+        return self._cases[terms]
+
+    def member(self, shape: Shape, name: str) -> Terms:
+        """What the value under this key must satisfy."""
+        self.budget.spend(2 + len(shape.keys))
+        if shape.key_names and not self._name_fits(shape.key_names, name):
+            return NEVER
+        found: list[Terms] = []
+        for keys in shape.keys:
+            matched = [terms for pattern, terms in keys.patterns if self._passes("pattern", pattern, name)]
+            found += [keys.named[name], *matched] if name in keys.named else matched or [keys.rest or ()]
+        return all_of(found)
+
+    def scalars(self, shape: Shape) -> list[str] | None:
+        """Every scalar of this shape, if they are few enough to list."""
+        listed = shape.values
+        if listed is None:
+            steps = numbers.listed(shape) if shape.kinds & NUMBERS else []
+            if "string" in shape.kinds or steps is None:
+                return None
+            listed = ("null", "true", "false", *map(spelled, steps))
+        self.budget.spend(2 * len(listed))
+        excluded = set(shape.excluded)
+        return [value for value in listed if value not in excluded and self._admits(shape, value)]
+
+    def _admits(self, shape: Shape, spelling: str) -> bool:
+        kind = kind_of(spelling)
+        if kind not in shape.kinds:
+            return False
+        if kind in NUMBERS:
+            number = Decimal(spelling)
+            steps = ((Fraction(number) % Fraction(step) == 0) == met for step, met in shape.multiples)
+            return numbers.in_order(shape.low, number, shape.high) and all(steps)
+        if kind != "string":
+            return True
+        text = msgspec.json.decode(spelling)
+        return (
+            shape.length.holds(len(text))
+            and all(self._passes("pattern", pattern, text) == met for pattern, met in shape.patterns)
+            and all(self._passes("format", name, text) == met for name, met in shape.formats)
+        )
+
+    def _passes(self, keyword: str, argument: str, text: str) -> bool:
+        if (key := (keyword, argument, text)) not in self._matches:
+            self._matches[key] = string_passes(keyword, argument, text, self.budget)
+        return self._matches[key]
+
+    def _name_fits(self, terms: Terms, name: str) -> bool:
+        return self._holds(self.reader.shape(terms), spelled(name))
+
+    def _holds(self, shape: Shape, spelling: str) -> bool:
+        self.budget.spend(shape.weight)
+        return (
+            (shape.values is None or spelling in shape.values)
+            and spelling not in shape.excluded
+            and self._admits(shape, spelling)
+            and all(any(self._holds(o, spelling) for o in c.options) != c.negated for c in shape.clauses)
+        )
+
+    def _settled(self, shape: Shape, *, tidy: bool) -> list[Shape]:
+        """With `tidy`, each case loses what the schema allows without asking for it."""
+        cases = self._chosen(shape)
+        if tidy:
+            cases = list(map(_as_declared, cases))
+        return [each for case in cases for each in self._refused(case)]
+
+    def _chosen(self, shape: Shape) -> list[Shape]:
+        """Takes one option of each clause that is not negated."""
+        forks = [clause for clause in shape.clauses if not clause.negated]
+        if not forks:
+            return [shape] if self._kinds(shape, 0) else []
+        cases = [replace(shape, clauses=tuple(clause for clause in shape.clauses if clause.negated))]
+        for fork in forks:
+            try:
+                wider = []
+                for case in cases:
+                    for option in fork.options:
+                        merged = self.reader.merge(case, option)
+                        if len(forks) > 1:
+                            self._effort.spend(20)
+                        if len(forks) == 1 or not self._is_empty(merged, 1):
+                            wider += self._chosen(merged)
+                    if len(cases) > 1 and len(wider) > max(_MAX_CASES, 2 * len(cases)):
+                        raise TooLarge
+                if len(forks) > 1 and len(cases) > _MAX_CASES and len(wider) > len(cases):
+                    raise TooLarge
+                cases = wider
+            except TooLarge:
+                cases = _relaxed(cases, fork.place)
+        return cases
+
+    def _refused(self, shape: Shape) -> list[Shape]:
+        """Takes away the options of each negated clause."""
+        cases = [replace(shape, clauses=())] if shape.clauses else [shape]
+        for clause in shape.clauses:
+            try:
+                for option in clause.options:
+                    narrower = [each for case in cases for each in self._without(case, option, clause)]
+                    if len(narrower) > _MAX_CASES:
+                        raise TooLarge
+                    cases = narrower
+            except TooLarge:
+                cases = _relaxed(cases, clause.place)
+        return cases
+
+    def _without(self, case: Shape, other: Shape, clause: Clause) -> list[Shape]:
+        self._effort.spend(40)
+        both = self.reader.merge(case, other)
+        if self._is_empty(both, _LOOK_DOWN):
+            return [case]
+        shared = self._kinds(both, _LOOK_DOWN)
+        found = [replace(case, kinds=case.kinds - shared)] if case.kinds - shared else []
+        case = replace(case, kinds=shared)
+        for miss in misses(other, case, clause.place, self.member):
+            self._effort.spend(40)
+            if not self._is_empty(merged := self.reader.merge(case, miss), _LOOK_DOWN):
+                found += self._settled(merged, tidy=False)
+        return found
+
+    def _is_empty(self, shape: Shape, depth: int) -> bool:
+        """True only if no value has this shape. A look this many levels down may not be enough to tell."""
+        if not self._kinds(shape, depth):
+            return True
+        if not (depth and shape.clauses):
+            return False
+        if shape.values is not None:
+            return not any(self._holds(shape, value) for value in shape.values)
+        plain = replace(shape, clauses=())
+        return any(
+            any(self._covers(option, plain) for option in clause.options)
+            if clause.negated
+            else all(self._is_empty(self.reader.merge(plain, option), depth - 1) for option in clause.options)
+            for clause in shape.clauses
+        )
+
+    def _covers(self, wide: Shape, narrow: Shape) -> bool:
+        ways = misses(wide, narrow, "", self.member)
+        return not any(self._kinds(self.reader.merge(narrow, way), 1) for way in ways)
+
+    def _kinds(self, shape: Shape, depth: int) -> frozenset[str]:
+        """The kinds of value that this shape is not known to rule out."""
+        if shape.values is not None:
+            return frozenset(map(kind_of, self.scalars(shape) or ()))
+        kinds = shape.kinds
+        if not numbers.in_order(shape.low, None, shape.high):
+            kinds -= NUMBERS
+        if shape.length.is_empty or any((pattern, not met) in shape.patterns for pattern, met in shape.patterns):
+            kinds -= {"string"}
+        if "array" in kinds:
+            needed = map(shape.item, range(min(shape.item_count.low, 8)))
+            if shape.item_count.is_empty or self._any_empty(needed, depth):
+                kinds -= {"array"}
+        if "object" in kinds:
+            needed = (self.member(shape, name) for name in shape.required)
+            if shape.key_count.is_empty or self._any_empty(needed, depth):
+                kinds -= {"object"}
+        return kinds
+
+    def _any_empty(self, needed: Iterable[Terms], depth: int) -> bool:
+        for terms in needed if depth else ():
+            if (terms, depth) not in self._empty:
+                self._empty[terms, depth] = self._is_empty(self.reader.shape(terms), depth - 1)
+            if self._empty[terms, depth]:
+                return True
+        return False
+
+
+def _relaxed(cases: list[Shape], place: str) -> list[Shape]:
+    return [case & Shape(relaxed=(place,)) for case in cases]
+
+
+def _as_declared(shape: Shape) -> Shape:
+    """An object that declares keys has only those, and a schema that declares them means an object."""
+    declared = [keys for keys in shape.keys if keys.declared]
+    if not any(keys.named or keys.patterns for keys in declared):
+        return shape
+    if shape.kinds == KINDS and not shape.items:
+        shape = replace(shape, kinds=KINDS - SCALARS - {"array"})
+    if any(keys.rest is not None for keys in declared) or shape.key_count.low > len(shape.names):
+        return shape
+    patterns = tuple((pattern, ()) for keys in declared for pattern, _ in keys.patterns)
+    return replace(shape, keys=(*shape.keys, Keys(dict.fromkeys(shape.names, ()), patterns, NEVER)))

@@ -1,0 +1,56 @@
+"""What compiling gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from chatshim.grammar.form import NOTHING, Node
+from chatshim.grammar.gbnf import print_gbnf
+from chatshim.grammar.regex import Regex, print_regex
+
+
+class Grammar:
+    """A whole reply's grammar, in each server's dialect. One that cannot be printed raises SchemaError."""
+
+    def __init__(self, root: Node) -> None:
+        self.root = root
+
+    @cached_property
+    def gbnf(self) -> str:
+        return print_gbnf(self.root)
+
+    @property
+    def regex(self) -> str:
+        """Unanchored, for a match of the whole text. Recursion is cut at one of `RECURSION_DEPTHS`."""
+        return self._regex.text
+
+    @property
+    def regex_is_looser(self) -> bool:
+        """Whether the regex matches texts that the grammar does not, because an exact one would not fit."""
+        return self._regex.is_looser
+
+    @cached_property
+    def _regex(self) -> Regex:
+        return print_regex(self.root)
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """A constraint of any kind."""
+
+    root: Node
+    """For a schema, one JSON value with no whitespace around it."""
+    grammar: Grammar
+    relaxed: tuple[str, ...]
+    """The places of the keywords that the grammar does not enforce. With none, all it generates is valid."""
+    fault: Callable[[str], str | None]
+    """What is wrong with a whole reply, in words fit to show the model, or None."""
+
+
+@dataclass(frozen=True, eq=False)
+class Schema(Compiled):
+    members: dict[str, Node]
+    """The value grammar of each property that the top-level object names, in the schema's order."""
+
+    def member(self, name: str) -> Node:
+        return self.members.get(name, NOTHING)

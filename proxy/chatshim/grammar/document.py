@@ -1,0 +1,124 @@
+"""A schema document: where each subschema stands, and what each reference points to."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote, urldefrag, urljoin
+
+from msgspec import Struct
+
+from chatshim.grammar.limits import MAX_DEPTH, Budget, SchemaError
+
+DRAFT_2019, DRAFT_2020 = 2019, 2020
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
+
+_HOLD_NAMED = {"properties", "patternProperties", "definitions", "$defs", "dependencies", "dependentSchemas"}
+_HOLD_SCHEMAS = {
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "additionalProperties", "propertyNames"),
+    *("items", "prefixItems", "additionalItems", "contains", "contentSchema", *UNEVALUATED),
+}
+_DRAFTS = {"draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": DRAFT_2019, "2020-12": DRAFT_2020}
+_META_SCHEMA = re.compile(r"https?://json-schema\.org/(?:draft/)?(draft-0[467]|2019-09|2020-12)/schema")
+
+
+class Site(Struct, eq=False):
+    """A subschema in its place."""
+
+    schema: dict[str, Any]
+    place: str
+    base: str = ""
+
+
+def declared_draft(schema: dict[str, Any]) -> int | None:
+    found = _META_SCHEMA.match(str(schema.get("$schema")))
+    return _DRAFTS[found[1]] if found else None
+
+
+def pointer(*keys: object) -> str:
+    return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in keys)
+
+
+def subschemas(schema: dict[str, Any]) -> Iterator[tuple[str, str | int | None, dict[str, Any]]]:
+    """Each subschema with its keyword, and its name or index where it has one."""
+    for keyword, held in schema.items():
+        if keyword in _HOLD_NAMED and isinstance(held, dict):
+            yield from ((keyword, name, each) for name, each in held.items() if isinstance(each, dict))
+        elif keyword in _HOLD_SCHEMAS and isinstance(held, list):
+            yield from ((keyword, index, each) for index, each in enumerate(held) if isinstance(each, dict))
+        elif keyword in _HOLD_SCHEMAS and isinstance(held, dict):
+            yield keyword, None, held
+
+
+class Document:
+    def __init__(self, schema: dict[str, Any], draft: int, budget: Budget) -> None:
+        self.draft = draft
+        self.budget = budget
+        self.sites: dict[int, Site] = {}
+        self.named: dict[str, Site] = {}
+        self.strays: list[Site] = []
+        """Subschemas that a reference reaches under a keyword which the meta-schema does not check."""
+        self.root = self.named[""] = self._index(schema, "#", "", 0)
+        self.targets: dict[tuple[Site, str], Site | bool | None] = {}
+
+    def _index(self, schema: dict[str, Any], place: str, base: str, depth: int) -> Site:
+        if depth > MAX_DEPTH:
+            raise SchemaError(f"{place[:200]}: the schema is nested more than {MAX_DEPTH} deep")
+        self.budget.spend(5 + len(place) // 50)
+        site = self.sites[id(schema)] = Site(schema, place, base)
+        name = schema.get("id" if self.draft == 4 else "$id")
+        if isinstance(name, str) and (self.draft >= DRAFT_2019 or "$ref" not in schema):
+            site.base, anchor = _joined(site, name)
+            self.named.setdefault(f"{site.base}#{anchor}" if anchor else site.base, site)
+            if site.base:
+                self.named.setdefault(site.base, site)
+        for keyword in ("$anchor", "$dynamicAnchor"):
+            if keyword in schema:
+                self.named.setdefault(f"{site.base}#{schema[keyword]}", site)
+        for keyword, key, held in subschemas(schema):
+            self._index(held, f"{place}/{keyword}{'' if key is None else pointer(key)}", site.base, depth + 1)
+        return site
+
+    def target(self, site: Site, keyword: str = "$ref") -> Site | bool | None:
+        """What a reference points to, or None for a draft's own meta-schema."""
+        if (site, keyword) not in self.targets:
+            self.targets[site, keyword] = self._look_up(site, keyword)
+        return self.targets[site, keyword]
+
+    def _look_up(self, site: Site, keyword: str) -> Site | bool | None:
+        reference = site.schema[keyword]
+        address, fragment = _joined(site, str(reference))
+        if address not in self.named:
+            if _META_SCHEMA.fullmatch(address):
+                return None
+            raise SchemaError(f"{site.place}/{keyword}: {reference!r} is remote, and is never fetched")
+        nowhere = SchemaError(f"{site.place}/{keyword}: {reference!r} does not point to a schema")
+        if fragment and not fragment.startswith("/"):
+            if f"{address}#{fragment}" not in self.named:
+                raise nowhere
+            return self.named[f"{address}#{fragment}"]
+        nearest = resource = self.named[address]
+        found: Any = resource.schema
+        for step in unquote(fragment).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            try:
+                found = found[int(key) if isinstance(found, list) else key]
+            except (LookupError, TypeError, ValueError):
+                raise nowhere from None
+            nearest = self.sites.get(id(found), nearest)
+        if isinstance(found, bool):
+            return found
+        if not isinstance(found, dict):
+            raise nowhere
+        if id(found) not in self.sites:
+            self.strays.append(self._index(found, resource.place + fragment, nearest.base, 0))
+        return self.sites[id(found)]
+
+
+def _joined(site: Site, reference: str) -> tuple[str, str]:
+    if reference.startswith("#"):  # urljoin would lose a base such as a URN
+        return site.base, reference[1:]
+    try:
+        return urldefrag(urljoin(site.base, reference))
+    except ValueError:
+        raise SchemaError(f"{site.place}: {reference!r} is not a URI") from None

@@ -1,0 +1,42 @@
+"""Compiles a JSON Schema."""
+
+from typing import Any
+
+from chatshim.grammar.cache import Cache
+from chatshim.grammar.compiled import Grammar, Schema
+from chatshim.grammar.compiler import Compiler
+from chatshim.grammar.form import optional, sequence, choice
+from chatshim.grammar.gbnf import MatchesNothing
+from chatshim.grammar.limits import Budget, SchemaError
+from chatshim.grammar.validation import Checker
+
+_LEADING_SPACE = optional(choice(" ", "\n", "\n\n"))
+
+
+def compile_schema(schema: dict[str, Any] | bool, *, extra_keys: bool = False) -> Schema:
+    """With `extra_keys`, an object may have every key that the schema allows, not only those it declares."""
+    return _CACHE.get(schema, extra_keys)
+
+
+def is_compiled(schema: dict[str, Any] | bool, *, extra_keys: bool = False) -> bool:
+    """Whether `compile_schema` will answer at once."""
+    return _CACHE.holds(schema, extra_keys)
+
+
+def _build(schema: Any, extra_keys: bool) -> Schema:
+    if isinstance(schema, bool):
+        schema = {} if schema else {"not": {}}
+    if not isinstance(schema, dict):
+        raise SchemaError("#: a schema is an object or a boolean")
+    checker = Checker(schema, Budget())
+    compiler = Compiler(checker.document, extra_keys=extra_keys)
+    root, members = compiler.compile()
+    grammar = Grammar(sequence(_LEADING_SPACE, root))
+    try:
+        _ = grammar.gbnf
+    except MatchesNothing:
+        raise SchemaError(f"{compiler.impossible_place(root)}: no value can satisfy this schema") from None
+    return Schema(root, grammar, tuple(compiler.relaxed), checker.fault, members)
+
+
+_CACHE = Cache(_build)

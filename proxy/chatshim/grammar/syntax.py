@@ -1,0 +1,29 @@
+"""JSON's punctuation, with the whitespace that a model may choose."""
+
+from chatshim.grammar.form import NOTHING, Node, Rule, choice, one_of, optional, repeat, sequence
+from chatshim.grammar.numbers import NUMBER
+from chatshim.grammar.strings import STRING
+
+MAX_INDENT = 40
+
+SPACE = Rule("space", optional(choice(" ", sequence("\n", optional("\n"), repeat(one_of(" \t"), 0, MAX_INDENT)))))
+COMMA = sequence(",", SPACE)
+COLON = sequence(":", optional(" "))
+
+
+def enclosed(brackets: str, content: Node, *, may_be_empty: bool) -> Node:
+    filled = sequence(content, SPACE)
+    return sequence(brackets[0], SPACE, optional(filled) if may_be_empty else filled, brackets[1])
+
+
+def separated(item: Node, low: int = 1, high: int | None = None) -> Node:
+    """One or more items with commas between them."""
+    if high == 0:
+        return NOTHING
+    return sequence(item, repeat(sequence(COMMA, item), max(low - 1, 0), None if high is None else high - 1))
+
+
+VALUE = Rule("value")
+OBJECT = Rule("object", enclosed("{}", separated(sequence(STRING, COLON, VALUE)), may_be_empty=True))
+ARRAY = Rule("array", enclosed("[]", separated(VALUE), may_be_empty=True))
+VALUE.body = choice(OBJECT, ARRAY, STRING, NUMBER, "true", "false", "null")
