@@ -79,7 +79,10 @@ class Automaton(NamedTuple):
         def moves(at: tuple[int, int]) -> Iterable[tuple[Node, tuple[int, int] | None]]:
             state, length = at
             if ends[state] and [target for _, target in steps[state]] == [state]:
-                yield repeat(steps[state][0][0], max(low - length, 0), None if high is None else high - length), None
+                yield (
+                    repeat(steps[state][0][0], max(low - length, 0), None if high is None else high - length),
+                    None,
+                )
                 return
             for step, target in steps[state]:
                 if high is None:

@@ -20,7 +20,9 @@ Result = TypeVar("Result", bound=Compiled)
 class Cache(Generic[Result]):
     """Keyed by the source as JSON, so that the order of keys counts and later edits of it do not."""
 
-    def __init__(self, build: Callable[..., Result], entries: int = MAX_ENTRIES, weight: int = MAX_WEIGHT) -> None:
+    def __init__(
+        self, build: Callable[..., Result], entries: int = MAX_ENTRIES, weight: int = MAX_WEIGHT
+    ) -> None:
         self._build = build
         self._most_entries = entries
         self._room = weight

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from chatshim.grammar import numbers
 from chatshim.grammar.keywords import Reader
 from chatshim.grammar.limits import TooLarge
+from chatshim.grammar.matching import string_passes
 from chatshim.grammar.negation import misses
 from chatshim.grammar.shape import (
     KINDS,
@@ -24,7 +25,6 @@ from chatshim.grammar.shape import (
     kind_of,
     spelled,
 )
-from chatshim.grammar.validation import string_passes
 
 # Overlapping cases each cost llama.cpp a stack, so logic may not multiply them past this.
 _MAX_CASES = 48
@@ -194,7 +194,9 @@ class Solver:
         kinds = shape.kinds
         if not numbers.in_order(shape.low, None, shape.high):
             kinds -= NUMBERS
-        if shape.length.is_empty or any((pattern, not met) in shape.patterns for pattern, met in shape.patterns):
+        if shape.length.is_empty or any(
+            (pattern, not met) in shape.patterns for pattern, met in shape.patterns
+        ):
             kinds -= {"string"}
         if "array" in kinds:
             needed = map(shape.item, range(min(shape.item_count.low, 8)))

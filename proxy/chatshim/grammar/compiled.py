@@ -21,7 +21,7 @@ class Grammar:
 
     @property
     def regex(self) -> str:
-        """Unanchored, for a match of the whole text. Recursion is cut at one of `RECURSION_DEPTHS`."""
+        """Unanchored, for a match of the whole text. Recursion is cut at `MAX_RECURSION` or less."""
         return self._regex.text
 
     @property

@@ -60,7 +60,9 @@ class Compiler:
             shape = self.solver.reader.shape(terms)
             needed = [self.solver.member(shape, name) for name in shape.required]
             needed += [shape.item(0)] * bool(shape.item_count.low)
-            inner = (each for each in needed if each != NEVER and self._nodes.get(each, VALUE) not in productive)
+            inner = (
+                each for each in needed if each != NEVER and self._nodes.get(each, VALUE) not in productive
+            )
             terms = next((each for each in inner if each in self._nodes), terms)
         return terms[0].place or "#"
 

@@ -1,46 +1,57 @@
 """Questions about a grammar as a whole. Chains of rules can be very long, so nothing here recurses."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
 
 from chatshim.grammar.form import EMPTY, Chars, Choice, Literal, Node, Repeat, Rule, Sequence
 
+Item = TypeVar("Item", bound=Hashable)
+
 
 def children(node: Node) -> tuple[Node, ...]:
-    if isinstance(node, Sequence):
+    # The hottest function in the package, and `isinstance` is slow to refuse a Struct.
+    if type(node) is Sequence:
         return node.items
-    if isinstance(node, Choice):
+    if type(node) is Choice:
         return node.options
-    if isinstance(node, Rule):
+    if type(node) is Rule:
         return (node.body,)
-    return (node.item,) if isinstance(node, Repeat) else ()
+    return (node.item,) if type(node) is Repeat else ()
 
 
-def walk(roots: Iterable[Node], below: Callable[[Node], Iterable[Node]] = children) -> list[Node]:
+def children_and_looser(node: Node) -> tuple[Node, ...]:
+    return (node.body, node.looser) if isinstance(node, Rule) and node.looser else children(node)
+
+
+def walk(roots: Iterable[Item], below: Callable[[Item], Iterable[Item]]) -> list[Item]:
     """Every node once, each after those below it unless a cycle prevents that."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    path: list[tuple[Node, Iterator[Node]]] = [(EMPTY, iter(roots))]
-    while path:
-        for child in path[-1][1]:
+    order: list[Item] = []
+    seen: set[Item] = set()
+    path: list[Item] = []
+    unvisited = [iter(roots)]
+    while True:
+        for child in unvisited[-1]:
             if child not in seen:
                 seen.add(child)
-                if isinstance(child, (Literal, Chars)):
-                    order.append(child)
-                else:
-                    path.append((child, iter(below(child))))
+                if parts := below(child):
+                    path.append(child)
+                    unvisited.append(iter(parts))
                     break
+                order.append(child)
         else:
-            order.append(path.pop()[0])
-    return order[:-1]
+            if not path:
+                return order
+            unvisited.pop()
+            order.append(path.pop())
 
 
 class Graph:
-    def __init__(self, root: Node) -> None:
-        self.nodes = walk([root])
+    def __init__(self, root: Node, below: Callable[[Node], tuple[Node, ...]] = children) -> None:
+        self.nodes = walk([root], below)
         self.parents: dict[Node, list[Node]] = defaultdict(list)
         for node in self.nodes:
-            for child in children(node):
+            for child in below(node):
                 self.parents[child].append(node)
 
     def productive(self) -> set[Node]:
@@ -87,7 +98,7 @@ class Graph:
 def widths(root: Node) -> dict[Node, tuple[int, float]]:
     """The least and most characters that each node matches; for a node in a cycle, a safe estimate."""
     found: dict[Node, tuple[int, float]] = {}
-    for node in walk([root]):
+    for node in walk([root], children):
         below = [found.get(child, (0, float("inf"))) for child in children(node)]
         if isinstance(node, Literal):
             found[node] = (len(node.text), len(node.text))

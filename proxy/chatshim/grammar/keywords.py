@@ -41,7 +41,9 @@ _WORDS = {"type", *UNEVALUATED, *_CONTENT_WORDS}.union(
 _DRAFTS_OF = {
     **dict.fromkeys(("const", "contains", "propertyNames"), range(6, DRAFT_2020 + 1)),
     **dict.fromkeys(_CONTENT_WORDS, range(6, 8)),
-    **dict.fromkeys(("dependentRequired", "dependentSchemas", *UNEVALUATED), range(DRAFT_2019, DRAFT_2020 + 1)),
+    **dict.fromkeys(
+        ("dependentRequired", "dependentSchemas", *UNEVALUATED), range(DRAFT_2019, DRAFT_2020 + 1)
+    ),
     **dict.fromkeys(("prefixItems", "$dynamicRef"), range(DRAFT_2020, DRAFT_2020 + 1)),
     "if": range(7, DRAFT_2020 + 1),
     "$recursiveRef": range(DRAFT_2019, DRAFT_2020),
@@ -113,7 +115,9 @@ class Reader:
                 yield "multiples", ((Decimal(str(schema["multipleOf"])), True),)
         if not _STRING_WORDS.isdisjoint(schema):
             yield "length", _span(schema, "Length")
-            yield from ((f"{word}s", ((schema[word], True),)) for word in ("pattern", "format") if word in schema)
+            yield from (
+                (f"{word}s", ((schema[word], True),)) for word in ("pattern", "format") if word in schema
+            )
         if not _ARRAY_WORDS.isdisjoint(schema):
             yield from self._array_facts(site, schema)
         if not _OBJECT_WORDS.isdisjoint(schema):
@@ -179,7 +183,9 @@ class Reader:
             return _any_of(options, place)
         self.budget.spend(len(options) ** 2 // 50)
         others = (options[:index] + options[index + 1 :] for index in range(len(options)))
-        return _any_of([self.merge(a, _none_of(b, place)) for a, b in zip(options, others, strict=True)], place)
+        return _any_of(
+            [self.merge(a, _none_of(b, place)) for a, b in zip(options, others, strict=True)], place
+        )
 
     def _constants(self, values: list[Any], place: str) -> Shape:
         self.budget.spend(3 * len(values))

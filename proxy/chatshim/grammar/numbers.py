@@ -117,7 +117,10 @@ def _multiples(step: Fraction, budget: Budget) -> Node:
         if read is None:
             yield sequence("."), (remainder, 0)
         for digit in range(10 * (read != places)):
-            yield _digit(digit, digit), ((remainder * 10 + digit) % modulus, None if read is None else read + 1)
+            yield (
+                _digit(digit, digit),
+                ((remainder * 10 + digit) % modulus, None if read is None else read + 1),
+            )
 
     return sequence(optional("-"), unfolded((0, None), moves, budget))
 

@@ -56,7 +56,9 @@ def _in_order(pairs: list[tuple[Node, bool]]) -> Node:
     first = next((index for index, (_, needed) in enumerate(pairs) if needed), None)
     later = [sequence(COMMA, pair) if needed else optional(COMMA, pair) for pair, needed in pairs]
     if first is not None:
-        return sequence(*(optional(pair, COMMA) for pair, _ in pairs[:first]), pairs[first][0], *later[first + 1 :])
+        return sequence(
+            *(optional(pair, COMMA) for pair, _ in pairs[:first]), pairs[first][0], *later[first + 1 :]
+        )
 
     # Halving keeps a regex, which cannot share its tails, to n log n copies.
     def some(start: int, end: int) -> Node:

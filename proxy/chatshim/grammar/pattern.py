@@ -1,7 +1,7 @@
 """Reads a regular expression (ECMA-262, and the usual Python spellings) into the grammar form."""
 
 import re
-from typing import NamedTuple, NoReturn, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from chatshim.grammar import charset
 from chatshim.grammar.form import (
@@ -19,7 +19,8 @@ from chatshim.grammar.form import (
     sequence,
 )
 from chatshim.grammar.graph import Graph
-from chatshim.grammar.limits import MAX_DEPTH, UNREACHABLE, Budget, SchemaError
+from chatshim.grammar.limits import Budget
+from chatshim.grammar.scanner import Scanner
 
 _Ways: TypeAlias = dict[tuple[bool, bool], Node]
 """What a part matches, by whether the match must touch the text's start and whether its end."""
@@ -60,7 +61,6 @@ class Pattern(NamedTuple):
 
 def read_pattern(source: str, budget: Budget, *, whole: bool = False) -> Pattern:
     """The texts that hold a match or, with `whole`, that are one."""
-    budget.spend(5 * len(source))
     reader = _Reader(source, budget)
     ways = reader.alternatives(0, at_start=whole)
     if reader.at < len(source):
@@ -71,41 +71,25 @@ def read_pattern(source: str, budget: Budget, *, whole: bool = False) -> Pattern
 
 def _padded(ways: _Ways, before: Node, after: Node) -> Node:
     return choice(
-        *(sequence(EMPTY if start else before, n, EMPTY if end else after) for (start, end), n in ways.items())
+        *(
+            sequence(EMPTY if start else before, n, EMPTY if end else after)
+            for (start, end), n in ways.items()
+        )
     )
 
 
-class _Reader:
+class _Reader(Scanner):
     def __init__(self, source: str, budget: Budget) -> None:
-        self.source = source
-        self.budget = budget
-        self.at = 0
+        super().__init__(source, budget)
         self.flags: set[str] = set()
         self.exact = True
         self.lookaheads: list[tuple[Node, bool]] = []
 
-    def fail(self, reason: str) -> NoReturn:
-        raise SchemaError(f"{reason} at position {self.at} of the pattern {self.source[:80]!r}")
-
-    def take(self, token: re.Pattern[str]) -> re.Match[str] | None:
-        if found := token.match(self.source, self.at):
-            self.at = found.end()
-        return found
-
-    def skip(self, text: str) -> bool:
-        found = self.source.startswith(text, self.at)
-        self.at += found * len(text)
-        return found
-
-    def character(self) -> str:
-        if self.at == len(self.source):
-            self.fail("unexpected end")
-        self.at += 1
-        return self.source[self.at - 1]
+    def where(self) -> str:
+        return f"at position {self.at} of the pattern {self.source[:80]!r}"
 
     def alternatives(self, depth: int, *, at_start: bool = False) -> _Ways:
-        if depth > MAX_DEPTH:
-            self.fail(f"more than {MAX_DEPTH} nested groups")
+        self.check_depth(depth)
         options = [self.run(depth, at_start)]
         while self.skip("|"):
             options.append(self.run(depth, at_start))
@@ -145,16 +129,8 @@ class _Reader:
     def quantified(self, ways: _Ways) -> _Ways:
         if not (found := self.take(_QUANTIFIER)):
             return ways
-        sign, least, comma, most, mode = found.groups()
-        high: int | None
-        if sign:
-            low, high = int(sign == "+"), 1 if sign == "?" else None
-        else:
-            low = int(least or 0)
-            high = int(most) if most else None if comma else low
-        if low >= UNREACHABLE or (high is not None and high < low):
-            self.fail("an impossible repeat count")
-        self.exact &= mode != "+"
+        low, high = self.counts(found[1], found[2], found[3], found[4])
+        self.exact &= found[5] != "+"
         if ways.keys() <= {_FREE}:
             return {_FREE: repeat(ways.get(_FREE, NOTHING), low, high)}
         # Only the first and the last round can touch an end of the text.
@@ -196,8 +172,7 @@ class _Reader:
             return {_FREE: EMPTY}
         self.exact = True
         ways = self.alternatives(depth + 1)
-        if not self.skip(")"):
-            self.fail("missing )")
+        self.expect(")")
         if kind in ("=", "!") and leading and self.exact and not _QUANTIFIER.match(self.source, self.at):
             self.lookaheads.append((_padded(ways, EMPTY, ANY_TEXT), kind == "="))
         elif kind:

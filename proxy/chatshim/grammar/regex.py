@@ -1,41 +1,28 @@
 """Prints one regular expression, in the syntax that Rust's regex and Python's interegular both read."""
 
-from collections import defaultdict
-from functools import lru_cache
+import re
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from chatshim.grammar import charset
-from chatshim.grammar.form import (
-    EMPTY,
-    NOTHING,
-    Chars,
-    Choice,
-    Literal,
-    Node,
-    Repeat,
-    Rule,
-    Sequence,
-    choice,
-    repeat,
-    sequence,
-)
-from chatshim.grammar.graph import Graph, children, walk
-from chatshim.grammar.limits import Budget, SchemaError, TooLarge
-from chatshim.grammar.rewrite import pruned, rebuilt
+from chatshim.grammar.form import EMPTY, NOTHING, Chars, Choice, Literal, Node, Repeat, Sequence
+from chatshim.grammar.graph import Graph, children_and_looser, walk
+from chatshim.grammar.limits import UNREACHABLE, Budget, SchemaError
+from chatshim.grammar.rewrite import pruned
+from chatshim.grammar.unroll import UNWIELDY, Unroller
 
-RECURSION_DEPTHS = (5, 4, 3, 2, 1)
-"""How often a recursive rule may be entered within itself: the most that keeps the regex comfortable."""
+MAX_RECURSION = 5
+"""How often a recursive rule may be open at once. It is less where the regex would be uncomfortably large."""
 
-MAX_POSITIONS = 200_000
-"""Characters and classes, with counted repeats written out, as the server's automaton will have them."""
+MAX_POSITIONS = 300_000
+"""Characters and classes with counted repeats written out, which is what the server has to build."""
 
-_COMFORTABLE_POSITIONS = 30_000
-_MAX_PART_POSITIONS = 20_000
-_MAX_NESTING = 60  # interegular's parser recurses for each group
-_STEPS = 400_000
+_COMFORTABLE_POSITIONS = 40_000
+_PART_POSITIONS = (40_000, 4_000, 400, 40)
+_MAX_NESTING = 60  # Rust's limit is 250, and it counts up to four levels for each group
 
 _SUFFIXES = {(0, 1): "?", (0, None): "*", (1, None): "+"}
-_CONTROLS = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
+_SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$\x00-\x1f\x7f]")
 
 
 class Regex(NamedTuple):
@@ -44,135 +31,129 @@ class Regex(NamedTuple):
 
 
 class _Piece(NamedTuple):
-    text: str
-    positions: int
-    nesting: int = 0
-    is_atom: bool = True
-    is_looser: bool = False
+    positions: float
+    nesting: int
+    is_looser: bool
+    parts: "tuple[str | _Piece, ...]"
+    """Joined only at the end, since most of what is measured is not printed."""
+
+
+_TOO_LARGE = _Piece(float("inf"), 0, False, ())
 
 
 def print_regex(root: Node) -> Regex:
-    root = pruned(root, Graph(root))
-    unroller = _Unroller(Graph(root))
-    for loosen in (False, True):
-        printer = _Printer(loosen)
+    """The most exact regex that fits and, of those, the deepest."""
+    budget = Budget()
+    unroller = Unroller(pruned(root, Graph(root)), budget)
+    depths = range(1, MAX_RECURSION + 1) if unroller.groups else (1,)
+    unrolled = cache(unroller.unrolled)
+    for part_limit in _PART_POSITIONS:
         best = None
-        # Shallow first: each further level costs several times the last.
-        for depth in reversed(RECURSION_DEPTHS):
-            try:
-                flat = unroller.flattened(root, depth)
-                piece = printer.piece(flat) if flat is not NOTHING else None
-            except TooLarge:
+        for depth in depths:
+            if (flat := unrolled(depth)) is NOTHING:
+                continue
+            piece = _Printer(part_limit, budget).piece(flat)
+            if piece.positions > (_COMFORTABLE_POSITIONS if best and depth > 3 else MAX_POSITIONS):
                 break
-            if piece and best and depth > 2 and piece.positions > _COMFORTABLE_POSITIONS:
+            if best and depth > 3 and piece.is_looser > best.is_looser:
                 break
             best = piece
-            if not unroller.recursive:
-                break
         if best:
-            return Regex(best.text, best.is_looser)
-    raise SchemaError(f"#: as a regular expression it is empty, or over the limit of {MAX_POSITIONS:,} positions")
+            return Regex(_joined(best), best.is_looser)
+    raise SchemaError(
+        f"#: it does not fit a regular expression of {MAX_POSITIONS:,} positions, "
+        f"{_MAX_NESTING} nested groups and {MAX_RECURSION} levels of recursion"
+    )
 
 
-class _Unroller:
-    """Takes the cycles out: exactly where a rule recurs only at its end, else by cutting at a depth."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.loops: dict[Node, Node] = {}
-        self.recursive: dict[Node, int] = {}
-        self.entries: set[Node] = set()
-        order = {node: index for index, node in enumerate(graph.nodes)}
-        budget = Budget(_STEPS, Budget())
-        for number, group in enumerate(graph.cycles()):
-            inside = set(group)
-            if all(_recurs_last(node, inside) for node in group):
-                used = [n for n in group if n is graph.nodes[-1] or not inside.issuperset(graph.parents[n])]
-                self.loops |= {node: _solved(node, inside, budget) for node in used}
-            else:
-                self.recursive |= dict.fromkeys(group, number)
-                self.entries |= {c for n in group for c in children(n) if c in inside and order[c] >= order[n]}
-
-    def flattened(self, root: Node, depth: int) -> Node:
-        def below(at: tuple[Node, int]) -> list[tuple[Node, int]]:
-            node, left = at
-            if node in self.loops:
-                return [(self.loops[node], depth)]
-            left -= node in self.entries
-            group = self.recursive.get(node, -1)
-            return [(c, left if self.recursive.get(c) == group else depth) for c in children(node) if left >= 0]
-
-        flat: dict[tuple[Node, int], Node] = {}
-        for at in walk([(root, depth)], below):
-            node, parts = at[0], [flat[each] for each in below(at)]
-            if not parts:
-                flat[at] = NOTHING if children(node) else node
-            elif isinstance(node, Rule) and node.looser:
-                flat[at] = Rule(node.name, parts[0], node.looser)
-            else:
-                flat[at] = parts[0] if isinstance(node, Rule) or node in self.loops else rebuilt(node, parts)
-        return flat[root, depth]
-
-
-def _recurs_last(node: Node, inside: set[Node]) -> bool:
-    if isinstance(node, Sequence):
-        return inside.isdisjoint(node.items[:-1])
-    return not isinstance(node, Repeat) or node.high == 1
-
-
-def _solved(start: Node, inside: set[Node], budget: Budget) -> Node:
-    """State elimination. If that takes too long, the result is a repeat too large for any regex."""
-    edges: dict[Node | None, dict[Node | None, Node]] = {}
-    sources: dict[Node | None, dict[Node | None, None]] = defaultdict(dict)
-
-    def link(source: Node | None, label: Node, target: Node | None) -> None:
-        budget.spend(5)
-        labels = edges.setdefault(source, {})
-        labels[target] = choice(labels.get(target, NOTHING), label)
-        sources[target][source] = None
-
-    states = walk([start], lambda node: filter(inside.__contains__, children(node)))
-    link(None, EMPTY, start)
-    for node in states:
-        if isinstance(node, Sequence):
-            link(node, sequence(*node.items[:-1]), node.items[-1])
-            continue
-        for child in (*children(node), *[EMPTY] * (isinstance(node, Repeat) and not node.low)):
-            link(node, *((EMPTY, child) if child in inside else (child, None)))
-    # What stands between rules goes first, and then the rules furthest from the start.
-    for node in sorted(states, key=lambda node: isinstance(node, Rule)):
-        onward = edges.pop(node)
-        loop = repeat(onward.pop(node, NOTHING))
-        for source in filter(edges.__contains__, sources.pop(node)):
-            inward = edges[source].pop(node)
-            for target, label in onward.items():
-                link(source, sequence(inward, loop, label), target)
-    return edges[None][None]
+def _joined(piece: _Piece) -> str:
+    texts = []
+    pending: list[str | _Piece] = [piece]
+    while pending:
+        if isinstance(part := pending.pop(), str):
+            texts.append(part)
+        else:
+            pending += reversed(part.parts)
+    return "".join(texts)
 
 
 class _Printer:
-    """Where a part with a looser stand-in is too large, or always with `loosen`, prints the stand-in."""
+    """A part over the limit is loosened, if it is a counted repeat or has a stand-in."""
 
-    def __init__(self, loosen: bool) -> None:
-        self.loosen = loosen
-        self.pieces: dict[Node, _Piece | None] = {}
-        self.room = 100 * MAX_POSITIONS
+    def __init__(self, part_limit: int, budget: Budget) -> None:
+        self.part_limit = part_limit
+        self.budget = budget
+        self.pieces: dict[Node, _Piece] = {UNWIELDY: _TOO_LARGE}
 
     def piece(self, root: Node) -> _Piece:
-        for node in walk([root], lambda node: () if node in self.pieces else children(node)):
-            if node not in self.pieces:
-                self.pieces[node] = self._piece(node)
-        if not (piece := self.pieces[root]):
-            raise TooLarge
-        return piece
+        nodes = walk([root], children_and_looser)
+        self.budget.spend(2 * len(nodes))
+        for node in nodes:
+            if node is not UNWIELDY:
+                piece = self._piece(node)
+                self.pieces[node] = piece if piece.nesting <= _MAX_NESTING else _TOO_LARGE
+        return self.pieces[root]
 
-    def _piece(self, node: Node) -> _Piece | None:
+    def _piece(self, node: Node) -> _Piece:
         if isinstance(node, Literal):
-            return _Piece("".join(map(_escaped, node.text)), len(node.text), is_atom=len(node.text) == 1)
+            return _Piece(len(node.text), 0, False, (_SPECIAL.sub(_escaped, node.text),))
         if isinstance(node, Chars):
-            return _Piece(_class(node), 1 + len(node.ranges) // 8)
-        if isinstance(node, Rule):
-            exact = self.pieces[node.body]
-            if exact and exact.positions <= (_MAX_PART_POSITIONS if not self.loosen else 0):
-                return exact
-            return self.pieces[node.looser]
-        return None
+            return _Piece(1 + len(node.ranges) // 4, 0, False, (_class(node),))
+        if isinstance(node, Sequence):
+            return _composed(*(self.pieces[item] for item in node.items))
+        if isinstance(node, Choice):
+            options = [
+                part for option in node.options if option != EMPTY for part in ("|", self.pieces[option])
+            ]
+            return _composed("(?:", *options[1:], ")?" if EMPTY in node.options else ")")
+        if isinstance(node, Repeat):
+            return self._repeat(node)
+        exact, *looser = (self.pieces[part] for part in children_and_looser(node))
+        if exact.positions > max(self.part_limit, 2 * looser[0].positions):
+            return looser[0]._replace(is_looser=True)
+        return exact
+
+    def _repeat(self, node: Repeat) -> _Piece:
+        item = self.pieces[node.item]
+        if not (
+            isinstance(node.item, Chars) or (isinstance(node.item, Choice) and EMPTY not in node.item.options)
+        ):
+            item = _composed("(?:", item, ")")
+        low, high = node.low, node.high
+        most = max(2, self.part_limit / max(item.positions, 1))
+        if high is not None and high > most:
+            high = None
+        if high is None and low > most:
+            low = 1
+        suffix = _SUFFIXES.get((low, high)) or (f"{{{low}}}" if low == high else f"{{{low},{high or ''}}}")
+        is_looser = (
+            item.is_looser or low != node.low or (high is None and (node.high or UNREACHABLE) < UNREACHABLE)
+        )
+        return _Piece(item.positions * (high or max(low, 1)), item.nesting, is_looser, (item, suffix))
+
+
+def _composed(*parts: str | _Piece) -> _Piece:
+    pieces = [part for part in parts if not isinstance(part, str)]
+    nesting = max(piece.nesting for piece in pieces) + (parts[0] == "(?:")
+    return _Piece(sum(p.positions for p in pieces), nesting, any(p.is_looser for p in pieces), parts)
+
+
+def _escaped(found: re.Match[str]) -> str:
+    return f"\\{found[0]}" if found[0].isprintable() else _in_class(ord(found[0]))
+
+
+def _in_class(point: int) -> str:
+    # interegular has no \u, and Rust gives && and ~~ a meaning.
+    return f"\\x{point:02x}" if point < 0x20 or chr(point) in "\\[]^-&~|\x7f" else chr(point)
+
+
+@lru_cache(maxsize=512)
+def _class(chars: Chars) -> str:
+    inside = charset.members(chars)
+    if inside == charset.EVERY:
+        return r"(?:.|\n)"
+    negated = sum(high - low for low, high in inside) > charset.LAST // 2  # interegular lists every member
+    spans = (
+        map(_in_class, dict.fromkeys(span)) for span in (charset.complement(inside) if negated else inside)
+    )
+    return f"[{'^' * negated}{''.join(map('-'.join, spans))}]"

@@ -18,7 +18,7 @@ from chatshim.grammar.form import (
     repeat,
     sequence,
 )
-from chatshim.grammar.graph import Graph, children, walk
+from chatshim.grammar.graph import Graph, children, children_and_looser, walk
 from chatshim.grammar.limits import Budget
 
 _FACTORING_DEPTH = 48
@@ -37,13 +37,13 @@ def inside_rule(node: Node) -> tuple[Node, ...]:
     return () if isinstance(node, Rule) else children(node)
 
 
-def mapped(root: Node, swaps: Mapping[Node, Node], leaf: Callable[[Literal | Chars], Node] | None = None) -> Node:
+def mapped(
+    root: Node, swaps: Mapping[Node, Node], leaf: Callable[[Literal | Chars], Node] | None = None
+) -> Node:
     """A copy with some nodes swapped for others, also inside those, and each leaf passed through `leaf`."""
 
     def below(node: Node) -> tuple[Node, ...]:
-        if node in swaps:
-            return (swaps[node],)
-        return (node.body, node.looser) if isinstance(node, Rule) and node.looser else children(node)
+        return (swaps[node],) if node in swaps else children_and_looser(node)
 
     nodes = walk([root], below)
     rules = {node: Rule(node.name) for node in nodes if isinstance(node, Rule) and node not in swaps}

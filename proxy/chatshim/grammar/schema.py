@@ -5,7 +5,7 @@ from typing import Any
 from chatshim.grammar.cache import Cache
 from chatshim.grammar.compiled import Grammar, Schema
 from chatshim.grammar.compiler import Compiler
-from chatshim.grammar.form import optional, sequence, choice
+from chatshim.grammar.form import choice, optional, sequence
 from chatshim.grammar.gbnf import MatchesNothing
 from chatshim.grammar.limits import Budget, SchemaError
 from chatshim.grammar.validation import Checker
@@ -23,12 +23,12 @@ def is_compiled(schema: dict[str, Any] | bool, *, extra_keys: bool = False) -> b
     return _CACHE.holds(schema, extra_keys)
 
 
-def _build(schema: Any, extra_keys: bool) -> Schema:
+def build_schema(schema: Any, extra_keys: bool, budget: Budget | None = None) -> Schema:
     if isinstance(schema, bool):
         schema = {} if schema else {"not": {}}
     if not isinstance(schema, dict):
         raise SchemaError("#: a schema is an object or a boolean")
-    checker = Checker(schema, Budget())
+    checker = Checker(schema, budget or Budget())
     compiler = Compiler(checker.document, extra_keys=extra_keys)
     root, members = compiler.compile()
     grammar = Grammar(sequence(_LEADING_SPACE, root))
@@ -39,4 +39,4 @@ def _build(schema: Any, extra_keys: bool) -> Schema:
     return Schema(root, grammar, tuple(compiler.relaxed), checker.fault, members)
 
 
-_CACHE = Cache(_build)
+_CACHE = Cache(build_schema)

@@ -126,7 +126,9 @@ class Shape(Struct, frozen=True, eq=False):
         return list(dict.fromkeys([*(name for keys in self.keys for name in keys.named), *self.required]))
 
     def item(self, index: int) -> Terms:
-        return all_of([each.prefix[index] if index < len(each.prefix) else each.rest or () for each in self.items])
+        return all_of(
+            [each.prefix[index] if index < len(each.prefix) else each.rest or () for each in self.items]
+        )
 
     def blame(self, *keywords: str) -> list[str]:
         """The places where these keywords stand. Facts that came from a negation blame their subschema."""

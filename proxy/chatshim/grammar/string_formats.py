@@ -49,7 +49,9 @@ def _label(longest: int) -> str:
 _HOSTNAME = rf"{_label(63)}(\.{_label(30)}){{0,6}}"
 _SIMPLE_LABEL = "[a-zA-Z0-9](-?[a-zA-Z0-9])*"
 _ATOM = "[a-zA-Z0-9!#$%&'*+/=?^_`{|}~-]"
-_MAILBOX = rf"({_ATOM}{{1,64}}|{_ATOM}{{1,24}}(\.{_ATOM}{{1,19}}){{1,2}}|{_ATOM}{{1,12}}(\.{_ATOM}{{1,12}}){{3,4}})"
+_MAILBOX = (
+    rf"({_ATOM}{{1,64}}|{_ATOM}{{1,24}}(\.{_ATOM}{{1,19}}){{1,2}}|{_ATOM}{{1,12}}(\.{_ATOM}{{1,12}}){{3,4}})"
+)
 _EMAIL = Format(
     rf"{_MAILBOX}@{_label(63)}(\.{_label(30)}){{1,4}}",
     rf"{_ATOM}+(\.{_ATOM}+)*@{_SIMPLE_LABEL}(\.{_SIMPLE_LABEL})+",

@@ -24,7 +24,7 @@ from chatshim.grammar.form import (
 )
 from chatshim.grammar.graph import widths
 from chatshim.grammar.limits import Budget, TooLarge
-from chatshim.grammar.pattern import read_pattern
+from chatshim.grammar.pattern import Pattern, read_pattern
 from chatshim.grammar.rewrite import factored, mapped, parts_of
 from chatshim.grammar.shape import Shape, Span, kind_of, spelled
 from chatshim.grammar.string_formats import FORMATS
@@ -122,8 +122,9 @@ def language(shape: Shape, budget: Budget, relax: Callable[[Iterable[str]], None
     for source, met in shape.patterns:
         pattern = read_pattern(source, budget)
         if met:
-            wanted += [pattern.node, *(node for node, holds in pattern.lookaheads if holds)]
-            unwanted += [node for node, holds in pattern.lookaheads if not holds]
+            inside, outside = _sides(pattern)
+            wanted += inside
+            unwanted += outside
         elif pattern.exact and not pattern.lookaheads:
             unwanted.append(pattern.node)
         if not pattern.exact or (pattern.lookaheads and not met):
@@ -144,10 +145,22 @@ def language(shape: Shape, budget: Budget, relax: Callable[[Iterable[str]], None
     for known in formats:
         wanted.append(_format(known.simple or known.pattern))
         length &= Span(0, known.simple_length)
-    return intersection(wanted, unwanted, length, budget, lambda *words: relax(shape.blame(*words)))
+    return _intersection(wanted, unwanted, length, budget, lambda *words: relax(shape.blame(*words)))
 
 
-def intersection(
+def pattern_language(pattern: Pattern, budget: Budget) -> tuple[Node, bool]:
+    """The texts that match, and whether no others are among them."""
+    lost: list[str] = []
+    node = _intersection(*_sides(pattern), Span(), budget, lambda *words: lost.extend(words))
+    return node, pattern.exact and not lost
+
+
+def _sides(pattern: Pattern) -> tuple[list[Node], list[Node]]:
+    tests = [(pattern.node, True), *pattern.lookaheads]
+    return [node for node, holds in tests if holds], [node for node, holds in tests if not holds]
+
+
+def _intersection(
     wanted: list[Node], unwanted: list[Node], length: Span, budget: Budget, relax: Callable[..., None]
 ) -> Node:
     """The texts of this length in every wanted language and no unwanted one. `relax` hears what is left out."""
@@ -184,5 +197,7 @@ def _fitted(node: Node, length: Span) -> Node | None:
     if len(varying) != 1 or not isinstance(run := varying[0], Repeat) or width[run.item] != (1, 1):
         return None
     fixed = width[node][0] - run.low
-    counts = Span(run.low, run.high) & Span(length.low - fixed, None if length.high is None else length.high - fixed)
+    counts = Span(run.low, run.high) & Span(
+        length.low - fixed, None if length.high is None else length.high - fixed
+    )
     return sequence(*(repeat(run.item, counts.low, counts.high) if part is run else part for part in parts))

@@ -6,7 +6,9 @@ from chatshim.grammar.strings import STRING
 
 MAX_INDENT = 40
 
-SPACE = Rule("space", optional(choice(" ", sequence("\n", optional("\n"), repeat(one_of(" \t"), 0, MAX_INDENT)))))
+SPACE = Rule(
+    "space", optional(choice(" ", sequence("\n", optional("\n"), repeat(one_of(" \t"), 0, MAX_INDENT))))
+)
 COMMA = sequence(",", SPACE)
 COLON = sequence(":", optional(" "))
 

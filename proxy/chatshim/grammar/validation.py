@@ -5,11 +5,10 @@ measured before it is asked for.
 """
 
 import re
-import threading
 import time
 from collections.abc import Callable
 from decimal import Decimal
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
@@ -27,73 +26,18 @@ from chatshim.grammar.document import (
     subschemas,
 )
 from chatshim.grammar.limits import MAX_DEPTH, Budget, SchemaError
+from chatshim.grammar.matching import TimedPattern, clock, string_validator
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
 _PATTERN_SECONDS = 0.1
-_BACKTRACKED_CHARACTERS = 1 << 26
 _MAX_VISITS = 20_000
 _MAX_UNEVALUATED_NESTING = 6
 _LONGEST_MESSAGE = 300
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 _STRINGS_AND_SCALARS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\[\]{}"]++')
-_clock = threading.local()
-
-# What JavaScript without its `u` flag, or Python, reads and jsonschema-rs does not.
-_RESPELLINGS = {r"\A": "^", r"\Z": "$", r"\z": "$", "(?P<": "(?<", "{,": "{0,", "{": r"\{", "}": r"\}"}
-_PATTERN_TOKEN = re.compile(r"\\[pPu]\{\w+\}|\\.|\[(?:\\.|[^\]\\])*+\]|\(\?P<|\{\d+,?\d*\}|\{,\d+\}|[{}]")
-_DASH_BESIDE_CLASS = re.compile(r"(\\[dwsDWS])-|-(\\[dwsDWS])|\\.")
-
-
-def _portable(pattern: str) -> str:
-    def dash(found: re.Match[str]) -> str:
-        return f"{found[1] or ''}\\-{found[2] or ''}" if found[1] or found[2] else found[0]
-
-    def token(found: re.Match[str]) -> str:
-        text = found[0]
-        if text.startswith("["):
-            return _DASH_BESIDE_CLASS.sub(dash, text)
-        return "{0" + text[1:] if text.startswith("{,") else _RESPELLINGS.get(text, text)
-
-    return _PATTERN_TOKEN.sub(token, pattern)
-
-
-@lru_cache(maxsize=256)
-def _string_validator(keyword: str, argument: str, length_bits: int = 0) -> "Validator":
-    """A step back can read the whole text again, so a longer text is allowed fewer of them."""
-    import jsonschema_rs
-
-    options = jsonschema_rs.FancyRegexOptions(backtrack_limit=max(1, _BACKTRACKED_CHARACTERS >> max(length_bits, 8)))
-    build = partial(jsonschema_rs.Draft202012Validator, validate_formats=True, pattern_options=options)
-    try:
-        return build({keyword: argument})
-    except ValueError:
-        return build({keyword: _portable(argument)})
-
-
-def string_passes(keyword: str, argument: str, text: str, budget: Budget) -> bool:
-    """Whether a string that the schema itself holds meets a `pattern` or `format`."""
-    start = time.thread_time()
-    passes = _string_validator(keyword, argument, max(len(text).bit_length(), 8)).is_valid(text)
-    budget.spend(2 + int((time.thread_time() - start) * 1e6))
-    return passes
-
-
-class _TimedPattern:
-    """The `pattern` keyword, for schemas whose patterns may backtrack."""
-
-    def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]) -> None:
-        self.pattern = value
-        _string_validator("pattern", value, 8)
-
-    def validate(self, instance: Any) -> None:
-        if isinstance(instance, str):
-            _clock.late = time.thread_time() > _clock.deadline
-            bits = max(len(instance).bit_length(), 8)
-            if _clock.late or not _string_validator("pattern", self.pattern, bits).is_valid(instance):
-                raise ValueError(f"{instance[:80]!r} does not match {self.pattern!r}")
 
 
 @cache
@@ -109,7 +53,7 @@ def _builder(draft: int) -> Callable[..., "Validator"]:
     }[draft]
     # Whoever writes `uuid` under an older draft means what the later ones say.
     newer = set(library.known_formats(library.Draft202012)) - set(library.known_formats(code))
-    formats = {name: _string_validator("format", name).is_valid for name in newer}
+    formats = {name: string_validator("format", name).is_valid for name in newer}
     return partial(kind, formats=formats or None, validate_formats=True, offline=True)
 
 
@@ -120,7 +64,7 @@ def _validator(schema: dict[str, Any], draft: int) -> "Validator":
         return _builder(draft)(schema, pattern_options=jsonschema_rs.RegexOptions())
     except jsonschema_rs.ValidationError:
         options = jsonschema_rs.FancyRegexOptions(backtrack_limit=1000)
-        return _builder(draft)(schema, pattern_options=options, keywords={"pattern": _TimedPattern})
+        return _builder(draft)(schema, pattern_options=options, keywords={"pattern": TimedPattern})
 
 
 class Checker:
@@ -151,10 +95,10 @@ class Checker:
             return f"it is not valid JSON ({error})"
         if text.count("[") + text.count("{") > MAX_DEPTH and _depth(text) > MAX_DEPTH:
             return f"it is nested more than {MAX_DEPTH} deep"
-        _clock.deadline, _clock.late = time.thread_time() + _PATTERN_SECONDS, False
+        clock.deadline, clock.late = time.thread_time() + _PATTERN_SECONDS, False
         try:
             valid = self.validator.is_valid(instance)
-            if _clock.late:
+            if clock.late:
                 return "the schema's patterns take too long to check"
             if not valid and self._is_cheap_to_explain(instance):
                 self.validator.validate(instance)
@@ -183,7 +127,9 @@ def _reached(keyword: str, key: str | int | None, value: Any) -> list[Any]:
     if keyword == "properties":
         return [value[key]] if isinstance(value, dict) and key in value else []
     if keyword.endswith("Properties") or keyword == "propertyNames":
-        return list(value.values() if keyword != "propertyNames" else value) if isinstance(value, dict) else []
+        return (
+            list(value.values() if keyword != "propertyNames" else value) if isinstance(value, dict) else []
+        )
     if keyword.lower().endswith("items") or keyword == "contains":
         return [] if not isinstance(value, list) else value[key : key + 1] if isinstance(key, int) else value
     return [value]
@@ -192,7 +138,12 @@ def _reached(keyword: str, key: str | int | None, value: Any) -> list[Any]:
 def _check_nesting(site: Site, document: Document, nesting: int) -> None:
     """Each `unevaluated` keyword beside an applicator checks all that is under it again."""
     schema = site.schema
-    nesting += any(map(schema.__contains__, UNEVALUATED)) and not {"allOf", "anyOf", "oneOf", "if"}.isdisjoint(schema)
+    nesting += any(map(schema.__contains__, UNEVALUATED)) and not {
+        "allOf",
+        "anyOf",
+        "oneOf",
+        "if",
+    }.isdisjoint(schema)
     if nesting > _MAX_UNEVALUATED_NESTING:
         raise SchemaError(f"{site.place}: unevaluated keywords are nested more than {nesting - 1} deep")
     for _, _, held in subschemas(schema):
@@ -200,7 +151,9 @@ def _check_nesting(site: Site, document: Document, nesting: int) -> None:
 
 
 def _depth(text: str) -> int:
-    return max(accumulate(1 if bracket in "[{" else -1 for bracket in _STRINGS_AND_SCALARS.sub("", text)), default=0)
+    return max(
+        accumulate(1 if bracket in "[{" else -1 for bracket in _STRINGS_AND_SCALARS.sub("", text)), default=0
+    )
 
 
 def _described(error: ValueError, top: str) -> str:

@@ -1,0 +1,85 @@
+"""Compiles the constraints that are not JSON Schemas."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from chatshim.grammar.cache import Cache
+from chatshim.grammar.compiled import Compiled, Grammar
+from chatshim.grammar.form import Literal, Node
+from chatshim.grammar.limits import Budget, SchemaError
+from chatshim.grammar.matching import matches_whole
+from chatshim.grammar.pattern import read_pattern
+from chatshim.grammar.read_gbnf import read_gbnf
+from chatshim.grammar.read_lark import read_lark
+from chatshim.grammar.rewrite import factored
+from chatshim.grammar.schema import build_schema
+from chatshim.grammar.strings import pattern_language
+
+
+def compile_regex(pattern: str) -> Compiled:
+    """The whole reply matches the pattern."""
+    return _CACHE.get(pattern, _regex)
+
+
+def compile_choice(options: Sequence[str]) -> Compiled:
+    return _CACHE.get(options, _choice)
+
+
+def compile_gbnf(text: str) -> Compiled:
+    return _CACHE.get(text, _gbnf)
+
+
+def compile_lark(text: str) -> Compiled:
+    return _CACHE.get(text, _lark)
+
+
+def _regex(source: Any) -> Compiled:
+    budget = Budget()
+    root, exact = pattern_language(read_pattern(_text(source), budget, whole=True), budget)
+    matches = matches_whole(source)
+    if not (exact or matches):
+        raise SchemaError(f"the pattern {source[:80]!r} can be neither enforced nor checked")
+
+    def fault(text: str) -> str | None:
+        return f"it does not match the pattern {source[:200]}" if matches and not matches(text) else None
+
+    return Compiled(root, Grammar(root), () if exact else ("#/pattern",), fault)
+
+
+def _choice(options: Any) -> Compiled:
+    if not (isinstance(options, list) and options and all(isinstance(option, str) for option in options)):
+        raise SchemaError("a choice is a list of one or more strings")
+    Budget().spend(20 * len(options))
+    root, allowed = factored(map(Literal, options)), frozenset(options)
+    complaint = f"it is not one of {str(options[:20])[:300]}"
+    return Compiled(root, Grammar(root), (), lambda text: None if text in allowed else complaint)
+
+
+def _gbnf(source: Any) -> Compiled:
+    return _unchecked(read_gbnf(_text(source), Budget()))
+
+
+def _lark(source: Any) -> Compiled:
+    budget = Budget()
+
+    def json_value(schema: Any) -> Node:
+        compiled = build_schema(schema, extra_keys=False, budget=budget)
+        if compiled.relaxed:
+            raise SchemaError(f"{compiled.relaxed[0]}: this keyword cannot be enforced inside a Lark grammar")
+        return compiled.root
+
+    return _unchecked(read_lark(_text(source), budget, json_value))
+
+
+def _unchecked(root: Node) -> Compiled:
+    """The grammar is exact, and a general parser's time would not be linear."""
+    return Compiled(root, Grammar(root), (), lambda text: None)
+
+
+def _text(source: Any) -> str:
+    if not isinstance(source, str):
+        raise SchemaError("a pattern or grammar is a string")
+    return source
+
+
+_CACHE: Cache[Compiled] = Cache(lambda source, build: build(source))
