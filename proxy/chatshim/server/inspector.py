@@ -1,0 +1,5 @@
+"""The inspector page."""
+
+from chatshim.server.exchange import Route
+
+ROUTES: list[Route] = []
