@@ -2,44 +2,21 @@
 
 import logging
 import re
-from collections.abc import Awaitable, Callable
-from functools import partial
 from urllib.parse import unquote
 
 from aiohttp import web
 
-from chatshim.api.chat import ChatCodec
 from chatshim.api.codec import to_json
-from chatshim.api.completions import CompletionsCodec
-from chatshim.backends.replica import BACKENDS
 from chatshim.errors import ApiError, BadRequest
-from chatshim.server import own_routes
-from chatshim.server.exchange import Exchange
-from chatshim.server.explain import explain
+from chatshim.server.exchange import Exchange, Handler, Route
 from chatshim.server.gateway import Gateway
-from chatshim.server.generate import generate
-from chatshim.server.native import native
 from chatshim.server.relay import preflight, relay
-
-Handler = Callable[[Exchange], Awaitable[web.StreamResponse]]
+from chatshim.server.routes import ROUTES
 
 CLIENT_LEFT = 499
 
-_OPEN: dict[tuple[str, str], Handler] = {
-    ("GET", "/chatshim/health"): own_routes.health,
-    ("GET", "/chatshim/ready"): own_routes.ready,
-}
-_KEYED: dict[tuple[str, str], Handler] = {
-    ("POST", "/v1/chat/completions"): partial(generate, ChatCodec),
-    ("POST", "/chat/completions"): partial(generate, ChatCodec),
-    ("POST", "/v1/completions"): partial(generate, CompletionsCodec),
-    **{("POST", path): native for kind in BACKENDS.values() for path in kind.native_paths},
-    ("POST", "/chatshim/explain"): explain,
-    ("GET", "/v1/models"): own_routes.models,
-    ("GET", "/chatshim/status"): own_routes.status,
-    ("GET", "/chatshim/metrics"): own_routes.metrics,
-}
-_BY_PREFIX: list[tuple[str, str, Handler]] = [("GET", "/v1/models/", own_routes.model)]
+_EXACT = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}
+_BY_PREFIX = [(route.path.partition("{")[0], route) for route in ROUTES if "{" in route.path]
 
 log = logging.getLogger("chatshim")
 
@@ -92,29 +69,30 @@ class Dispatcher:
     def _route(self, exchange: Exchange) -> Handler:
         http = exchange.http
         method = "GET" if http.method == "HEAD" else http.method
-        if (method, exchange.path) not in _KEYED:
+        if (route := _EXACT.get((method, exchange.path))) is None:
             exchange.path = _plain_path(http.rel_url.raw_path)
-        path = exchange.path
-        if handler := _OPEN.get((method, path)):
-            exchange.route = path
-            return handler
+            route = _find_route(method, exchange.path)
+        if route:
+            exchange.route = route.path
+            if route.is_open:
+                return route.handler
         if self.in_flight > exchange.limits.in_flight:
             message = f"More than {exchange.limits.in_flight} requests are open (limits.in_flight)."
             raise ApiError(429, message, code="too_many_requests", headers={"Retry-After": "1"})
         if method == "OPTIONS" and "Access-Control-Request-Method" in http.headers:
             return preflight  # Browsers send no key with it.
         exchange.keys.admit(http.headers)
-        if handler := _KEYED.get((method, path)):
-            exchange.route = path
-            return handler
-        for wanted, prefix, handler in _BY_PREFIX:
-            if method == wanted and path.startswith(prefix):
-                exchange.route = prefix + "{id}"
-                return handler
-        if path.split("/")[1] == "chatshim":
+        if route:
+            return route.handler
+        if exchange.path.split("/")[1] == "chatshim":
             raise ApiError(404, f"chatshim has no route for {method} on this path.", code="not_found")
         exchange.route = "relay"
         return relay
+
+
+def _find_route(method: str, path: str) -> Route | None:
+    by_prefix = (route for prefix, route in _BY_PREFIX if route.method == method and path.startswith(prefix))
+    return _EXACT.get((method, path)) or next(by_prefix, None)
 
 
 def _plain_path(raw: str) -> str:

@@ -4,8 +4,8 @@ import asyncio
 import random
 import re
 import time
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
@@ -157,3 +157,15 @@ class Exchange:
         response = self.response = web.StreamResponse(status=status, headers=headers)
         await response.prepare(self.http)
         return response
+
+
+Handler = Callable[[Exchange], Awaitable[web.StreamResponse]]
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    """In lower case, with no trailing slash. A `{name}` at its end stands for any rest."""
+    handler: Handler
+    is_open: bool = False
+    """It needs no key."""

@@ -12,6 +12,7 @@ from chatshim.server.access_log import AccessLog
 from chatshim.server.cors import Cors
 from chatshim.server.keys import Keys
 from chatshim.server.metrics import Metrics
+from chatshim.server.store import Store
 
 
 class Gateway:
@@ -20,6 +21,7 @@ class Gateway:
         self.catalog = Catalog(self.transport)
         self.metrics = Metrics(self.catalog, shared if config.workers > 1 else None)
         self.access_log = AccessLog()
+        self.store = Store(shared)
         self.draining = False
         self.reload(config)
 
@@ -39,6 +41,7 @@ class Gateway:
 
     async def close(self) -> None:
         self.catalog.close()
+        self.store.close()
         self.access_log.flush()
         await self.transport.close()
 
