@@ -7,20 +7,20 @@ from chatshim.cli.logs import FORMATTERS
 from chatshim.cli.summary import announce
 from chatshim.config import config_for_url
 
-FORGERY = "a\n2030-01-01T00:00:00.000Z info \x1b[2Jb\r"
-RECORD = logging.makeLogRecord({"msg": FORGERY, "levelname": "ERROR", "created": 0, "msecs": 0})
+FORGERY = "a\n2030-01-01T00:00:00Z info \x1b[2Jb\r"
+RECORD = logging.makeLogRecord({"msg": FORGERY, "levelname": "ERROR", "created": 0})
 
 
 def test_a_message_cannot_forge_a_text_entry():
     assert FORMATTERS["text"].format(RECORD).split("\n") == [
-        "1970-01-01T00:00:00.000Z error a",
-        r"    2030-01-01T00:00:00.000Z info \x1b[2Jb\r",
+        "1970-01-01T00:00:00Z error a",
+        r"    2030-01-01T00:00:00Z info \x1b[2Jb\r",
     ]
 
 
 def test_a_json_entry_is_one_line():
     [line] = FORMATTERS["json"].format(RECORD).splitlines()
-    assert json.loads(line) == {"time": "1970-01-01T00:00:00.000Z", "level": "error", "message": FORGERY}
+    assert json.loads(line) == {"time": "1970-01-01T00:00:00Z", "level": "error", "message": FORGERY}
 
 
 @pytest.mark.parametrize(

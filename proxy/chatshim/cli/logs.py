@@ -7,8 +7,8 @@ import time
 
 class _TextFormatter(logging.Formatter):
     converter = staticmethod(time.gmtime)
-    default_time_format = "%Y-%m-%dT%H:%M:%S"
-    default_msec_format = "%s.%03dZ"
+    default_time_format = "%Y-%m-%dT%H:%M:%SZ"
+    default_msec_format = None
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         # Indented, a later line cannot pass for an entry of its own.

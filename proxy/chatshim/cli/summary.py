@@ -40,6 +40,7 @@ def _lines(model: Mapping[str, Any]) -> Iterator[str]:
     adder = ", added by the tokenizer" if model["adds_bos"] else ""
     rows = {
         "server": f"{model['backend']} at {', '.join(servers)}",
+        "others": ", ".join(model["also_serves"]),
         "template": model["template"],
         "chats": model["chat_route"] and f"take the server's chat route: {model['chat_route']}",
         "BOS": f"{model['bos']}{adder}" if model["bos"] else "none",
