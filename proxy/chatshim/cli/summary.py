@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from chatshim.config import Config
+from chatshim.config import ANY_MODEL, Config
 
 log = logging.getLogger("chatshim")
 
@@ -30,7 +30,9 @@ def summarise(models: list[dict[str, Any]]) -> None:
 
 def _lines(model: Mapping[str, Any]) -> Iterator[str]:
     if not model["ready"]:
-        yield f"Model {model['name']} is not ready: {model['fault']}"
+        subject = "The model" if model["name"] == ANY_MODEL else f"Model {model['name']}"
+        urls = ", ".join(each["url"] for each in model["upstreams"])
+        yield f"{subject} at {urls} is not ready: {model['fault']}"
         yield "Its requests get a 503 until it is. chatshim keeps trying."
         return
     yield f"Model {model['name']} is ready"
