@@ -1,0 +1,98 @@
+"""Sending load to a process, and reading what that cost it."""
+
+import asyncio
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+from bench.peers import KEY
+from bench.upstream import PACED_TOKENS
+
+CONCURRENCY = 16
+STREAMS = 100
+
+
+def family(pid):
+    """A process and all its descendants."""
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [
+        pid,
+        *(each for path in lists for child in path.read_text().split() for each in family(int(child))),
+    ]
+
+
+def cpu_seconds(pid):
+    """User and system time of all threads, from Linux's clock for each process."""
+    return sum(time.clock_gettime(~member << 3 | 2) for member in family(pid))
+
+
+def resident_mb(pid):
+    statuses = (Path(f"/proc/{member}/status").read_text() for member in family(pid))
+    return sum(int(status.partition("VmRSS:")[2].split()[0]) for status in statuses) / 1024
+
+
+def session():
+    headers = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
+    connector = aiohttp.TCPConnector(limit=0)
+    return aiohttp.ClientSession(
+        connector=connector, headers=headers, timeout=aiohttp.ClientTimeout(total=300)
+    )
+
+
+async def post(client, url, data, expected=b""):
+    """Returns the seconds it took. A reply that lacks what is expected ends the run."""
+    start = time.perf_counter()
+    async with client.post(url, data=data) as response:
+        reply = await response.read()
+    if response.status != 200 or expected not in reply:
+        raise RuntimeError(f"{url} answered {response.status}: {reply[:500]!r}")
+    return time.perf_counter() - start
+
+
+@dataclass(frozen=True)
+class Case:
+    """`body()` gives a different body each time."""
+
+    path: str
+    body: object
+    expected: bytes = b"noon"
+    count: int = 2000
+    is_stream: bool = False
+
+
+async def _send(server, case, count, concurrency):
+    bodies = [msgspec.json.encode(case.body()) for _ in range(count + concurrency)]
+    times = []
+
+    async def work(client):
+        while bodies:
+            times.append(await post(client, server.url + case.path, bodies.pop(), case.expected))
+
+    async with session() as client:
+        if not case.is_stream:  # Connections are opened before the clock starts.
+            await asyncio.gather(
+                *(post(client, server.url + case.path, bodies.pop()) for _ in range(concurrency))
+            )
+        del bodies[count:]
+        before = cpu_seconds(server.pid)
+        await asyncio.gather(*(work(client) for _ in range(concurrency)))
+        return cpu_seconds(server.pid) - before, times
+
+
+async def cpu_microseconds(server, case, share=1.0):
+    """Per request or, for a stream, per token. `share` shortens the run, for a proxy that is slow."""
+    if case.is_stream:
+        streams = max(int(STREAMS * share), 10)
+        return (await _send(server, case, streams, streams))[0] / (streams * PACED_TOKENS) * 1e6
+    count = max(int(case.count * share), CONCURRENCY)
+    return (await _send(server, case, count, CONCURRENCY))[0] / count * 1e6
+
+
+async def latency_milliseconds(server, case, share=1.0):
+    """The median and the 99th percentile, one request at a time."""
+    _, times = await _send(server, case, max(int(case.count * share / 2), 100), 1)
+    return statistics.median(times) * 1000, statistics.quantiles(times, n=100)[98] * 1000
