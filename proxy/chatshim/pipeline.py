@@ -1,16 +1,14 @@
 """The one path of every generation: plan, send, output. Fan-out, failover and retries wrap it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from chatshim import policy
+from chatshim.backends.failover import on_some_replica
 from chatshim.backends.generation import Caller, generate
 from chatshim.backends.model import Model
-from chatshim.backends.replica import Ready, Replica
-from chatshim.backends.transport import UpstreamFault
-from chatshim.errors import ApiError
+from chatshim.backends.replica import Ready
 from chatshim.events import Event, Finish, Reply, Usage
 from chatshim.output import Output, find_fault
 from chatshim.plan import Plan
@@ -18,10 +16,6 @@ from chatshim.request import Change, Request
 
 PARALLEL_CHOICES = 32
 """How many of one request's choices are generated at a time."""
-CONVERSATION_HEAD = 2048
-"""How much of a raw prompt stands for its conversation."""
-
-T = TypeVar("T")
 
 
 class Client(Caller, Protocol):
@@ -39,7 +33,7 @@ async def prepare(
     request: Request, model: Model, is_large: bool, *, must_render: bool = False
 ) -> tuple[Ready, list[Plan]]:
     """The plans for a request, and the replica to send them to."""
-    target = await model.pick(lambda: _conversation(request))
+    target = await model.pick(request)
     if is_large or not policy.is_compiled(request, target.profile):
         return target, await asyncio.to_thread(policy.plan, request, target.profile, must_render=must_render)
     return target, policy.plan(request, target.profile, must_render=must_render)
@@ -68,35 +62,6 @@ async def run(request: Request, model: Model, client: Client) -> Usage:
     return sum((task.result() for task in tasks), Usage())
 
 
-async def on_some_replica(
-    model: Model,
-    target: Ready,
-    request: Request,
-    job: Callable[[Ready], Awaitable[T]],
-    has_begun: Callable[[], bool],
-    changes: list[Change],
-) -> T:
-    """Until the client has had a part of the reply, a replica that fails gives way to another."""
-    tried: list[Replica] = []
-    while True:
-        replica = target.replica
-        replica.in_flight += 1
-        try:
-            return await job(target)
-        except UpstreamFault as fault:
-            replica.failed(fault)
-            tried.append(replica)
-            if has_begun() or len(tried) == len(model.replicas):
-                raise
-            try:
-                target = await model.pick(lambda: _conversation(request), tried)
-            except ApiError:
-                raise fault from None
-            changes.append(Change("failover", "A replica failed, and another took the request."))
-        finally:
-            replica.in_flight -= 1
-
-
 class _Choice:
     """One choice of a reply, over as many generations as it takes."""
 
@@ -115,10 +80,9 @@ class _Choice:
         retries = 0
         while True:
             output, reply, spent = await on_some_replica(
-                self._model,
                 self._target,
-                plan.request,
                 partial(self._generate, plan),
+                partial(self._model.pick, first.request),
                 lambda: self._sent,
                 self._client.changes,
             )
@@ -168,13 +132,3 @@ class _Choice:
         keep(output.events)
         reply.reason = reason
         return output, reply, usage
-
-
-def _conversation(request: Request) -> str:
-    """What stays the same as a conversation grows, and differs between two with one system prompt."""
-    if key := request.extra.get("prompt_cache_key"):
-        return str(key)
-    if request.messages is None:
-        return str(request.prompts[0][:CONVERSATION_HEAD])
-    opening = next((place for place, message in enumerate(request.messages) if message.role == "user"), 0)
-    return "".join(message.content for message in request.messages[: opening + 1])

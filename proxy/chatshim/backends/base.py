@@ -76,6 +76,14 @@ class NativeExchange(ABC):
     def restore(self, payload: Json) -> None:
         """Put the client's prompt wherever the reply echoes the planned one."""
 
+    @abstractmethod
+    def goes_on(self, event: Json) -> bool:
+        """Whether a whole stream has more events after this one."""
+
+    @abstractmethod
+    def failure(self, error: ApiError) -> Json:
+        """The event with which the server would end a stream that failed."""
+
 
 class Backend(ABC):
     """One model on one server."""

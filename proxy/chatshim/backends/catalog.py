@@ -81,6 +81,7 @@ class Catalog:
     async def cards(self) -> list[Json]:
         """The entries of `/v1/models`."""
         cards = []
+        await asyncio.gather(*(model.settle() for model in self._configured.values()))
         for name, model in self._configured.items():
             if name == ANY_MODEL:
                 cards += await _listed(model)
@@ -91,6 +92,8 @@ class Catalog:
         return [{"object": "model", "created": 0, "owned_by": "chatshim", **card} for card in cards]
 
     def _discover(self, parent: Model, name: str) -> Model:
+        if name == parent.public_name:
+            return parent
         if name not in self._discovered:
             listed = {card["id"] for replica in parent.replicas for card in replica.cards}
             for gone in self._discovered.keys() - listed:

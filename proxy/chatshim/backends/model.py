@@ -1,15 +1,15 @@
 """A served model: its replicas, and which of them takes a request."""
 
 import asyncio
-import hashlib
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
-from chatshim.backends.base import Backend
-from chatshim.backends.replica import Ready, Replica, log
+from chatshim.backends.affinity import conversation, rank
+from chatshim.backends.replica import Reachable, Ready, Replica, log
 from chatshim.backends.transport import Transport
 from chatshim.config import ANY_MODEL, ModelConfig
 from chatshim.errors import ApiError
+from chatshim.request import Request
 
 QUORUM_SECONDS = 2
 """How long the first requests wait for slow replicas, which may outvote a quick one with another model."""
@@ -23,7 +23,7 @@ class Model:
         self.replicas = [Replica(name, config, url, transport) for url in config.upstream]
         self.first_checks = [replica.check() for replica in self.replicas]
         self._transport = transport
-        self._settled = len(self.replicas) == 1
+        self._settled = False
         self._watches = [asyncio.create_task(self._watch(replica)) for replica in self.replicas]
 
     def retire(self) -> None:
@@ -59,19 +59,30 @@ class Model:
         ).most_common(1)
         return [one for one in ready if one.replica.signature == usual]
 
-    async def pick(self, conversation: Callable[[], str], tried: Collection[Replica] = ()) -> Ready:
-        """A probed replica: the conversation's own, unless that one is down or overloaded."""
+    async def settle(self) -> None:
+        """Waits, though not for long, until each replica has been checked once."""
         if not self._settled:
             await asyncio.wait(self.first_checks, timeout=QUORUM_SECONDS)
             self._settled = True
-        candidates = [one for one in self.usable() if one.replica not in tried] or await self._recover(tried)
+
+    async def pick(self, request: Request, tried: Collection[Replica] = ()) -> Ready:
+        """A probed replica: the conversation's own, unless that one is down or overloaded."""
+        if len(self.replicas) > 1:
+            await self.settle()
+            for replica in self.replicas:
+                if replica.is_unloaded:
+                    replica.check(load=True)
+        candidates = self._untried(tried) or await self._recover(tried)
         if len(candidates) == 1:
             return candidates[0]
-        digest = hashlib.blake2b(conversation().encode(), digest_size=16).digest()
+        key = conversation(request, candidates[0].reply_cue)
         candidates = [one for one in candidates if not one.replica.slow] or candidates
-        candidates.sort(key=lambda one: hashlib.blake2b(digest + one.replica.link.label.encode()).digest())
+        candidates.sort(key=lambda one: rank(key, one.replica.link.label))
         least = min(one.replica.in_flight for one in candidates)
         return next(one for one in candidates if not _overloaded(one, least))
+
+    def _untried(self, tried: Collection[Replica]) -> list[Ready]:
+        return [one for one in self.usable() if one.replica not in tried]
 
     async def _recover(self, tried: Collection[Replica]) -> list[Ready]:
         others = [replica for replica in self.replicas if replica not in tried]
@@ -80,20 +91,24 @@ class Model:
             checks = {replica.check(load=True) for replica in others}
             while checks:
                 _, checks = await asyncio.wait(checks, return_when=asyncio.FIRST_COMPLETED)
-                if candidates := [one for one in self.usable() if one.replica not in tried]:
+                if candidates := self._untried(tried):
                     return candidates
         raise self.unavailable()
 
-    async def reachable(self, tried: Collection[Replica] = ()) -> tuple[Replica, Backend]:
+    async def reachable(self, tried: Collection[Replica] = ()) -> Reachable:
         """A replica to relay to, for which the model need be neither loaded nor fit for the policy."""
-        if not self.usable():
-            await asyncio.wait([replica.check() for replica in self.replicas])
-        found = [(one.replica, one.backend) for one in self.usable() if one.replica not in tried] or [
-            (one, one.backend) for one in self.replicas if one.backend and not one.ready and one not in tried
+        if len(self.replicas) > 1:
+            await self.settle()
+        others = [replica for replica in self.replicas if replica not in tried]
+        checks = set() if self._untried(tried) else {replica.check() for replica in others}
+        while checks and not self._untried(tried):
+            _, checks = await asyncio.wait(checks, return_when=asyncio.FIRST_COMPLETED)
+        found = [Reachable(one.replica, one.backend) for one in self._untried(tried)] or [
+            Reachable(one, one.backend) for one in others if one.backend and not one.ready
         ]
         if not found:
             raise self.unavailable()
-        return min(found, key=lambda pair: (pair[0].slow, pair[0].in_flight))
+        return min(found, key=lambda one: (one.replica.slow, one.replica.in_flight))
 
     @property
     def public_name(self) -> str:
@@ -115,5 +130,6 @@ class Model:
 
 
 def _overloaded(one: Ready, least: int) -> bool:
+    """A lost cache costs less than a wait only once the replica is full, and another is clearly less so."""
     load = one.replica.in_flight
     return load >= one.profile.served.slots and load > 1.5 * least + 1

@@ -5,6 +5,7 @@ import logging
 import time
 from typing import NamedTuple
 
+from chatshim.backends.affinity import find_reply_cue
 from chatshim.backends.base import Backend, Json
 from chatshim.backends.llamacpp import LlamaCpp
 from chatshim.backends.probe import probe
@@ -18,6 +19,10 @@ from chatshim.profile import Profile
 BACKENDS: dict[str, type[Backend]] = {kind.abilities.name: kind for kind in (LlamaCpp, Vllm, Tgi)}
 RECHECK_SECONDS = 0.2
 """Requests for a server that is down have it checked no more often than this."""
+REPROBE_SECONDS = 15
+"""A probe is costly, so its refusal of a model stands for this long, unless the server changes."""
+
+_LOADING = "The model server is still loading."
 
 log = logging.getLogger("chatshim")
 
@@ -33,6 +38,15 @@ class Ready(NamedTuple):
     replica: "Replica"
     backend: Backend
     profile: Profile
+    reply_cue: str | None
+    """What ends the first turn of a conversation that comes as a raw prompt."""
+
+
+class Reachable(NamedTuple):
+    """A replica whose kind of server is known, if not yet its model."""
+
+    replica: "Replica"
+    backend: Backend
 
 
 class Replica:
@@ -44,8 +58,8 @@ class Replica:
         """The models that the server lists."""
         self.backend: Backend | None = None
         self.ready: Ready | None = None
-        """Set while it can take requests. With neither this nor a fault, its model is not loaded."""
-        self.fault: str | None = "it has not been probed yet"
+        """Set while it can take requests."""
+        self.fault: str | None = "It has not been probed yet."
         self.signature: object = None
         """What its model was when last probed."""
         self.slow = False
@@ -54,11 +68,17 @@ class Replica:
         self._identity: object = None
         self._check: asyncio.Task[None] | None = None
         self._checked_at = 0.0
+        self._refusal: tuple[object, float, str] | None = None
+
+    @property
+    def is_unloaded(self) -> bool:
+        """The server is well, and would load the model if asked."""
+        return self.fault is None and self.ready is None
 
     def check(self, *, load: bool = False) -> asyncio.Task[None]:
         """The running check, or a new one. Only with `load` may it make the server load the model."""
         current = self._check
-        waking = load and self.fault is None and self.ready is None
+        waking = load and self.is_unloaded
         if current is None or (
             current.done() and (waking or time.monotonic() - self._checked_at > RECHECK_SECONDS)
         ):
@@ -67,8 +87,10 @@ class Replica:
 
     def failed(self, error: ApiError) -> None:
         """A request has found it faulty."""
-        if error.code in ("upstream_unavailable", "upstream_loading"):
+        if error.code == "upstream_unavailable":
             self._set_fault(error.message)
+        elif error.code == "upstream_loading":  # The server's own words might quote the request.
+            self._set_fault(_LOADING)
 
     def close(self) -> None:
         if self._check:
@@ -79,12 +101,13 @@ class Replica:
             await self._look(load)
             self._set_fault(None)
         except ApiError as error:
+            self._refusal = None
             self.slow = error.status == 504 and self.ready is not None
             if not self.slow:
                 self._set_fault(self.link.key_advice if error.status in (401, 403) else error.message)
         except ConfigError as error:
             self._set_fault(str(error))
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except Exception as error:
             self._set_fault(f"The server's answers are not in the expected form ({error!r}).")
         finally:
             self._checked_at = time.monotonic()
@@ -106,10 +129,21 @@ class Replica:
             return
         self.backend, self.ready, self._identity = backend, None, identity
         if identity is not None or load:
-            profile = await probe(backend, self._config)
-            self.ready = Ready(self, backend, profile)
+            profile = await self._probe(backend, identity)
+            self.ready = Ready(self, backend, profile, find_reply_cue(profile.templating))
             served = profile.served
             self.signature = (kind, served.fingerprint, served.template, served.bos, profile.adds_bos)
+
+    async def _probe(self, backend: Backend, identity: object) -> Profile:
+        if self._refusal:
+            refused, until, reason = self._refusal
+            if refused == identity and time.monotonic() < until:
+                raise ConfigError(reason)
+        try:
+            return await probe(backend, self._config)
+        except ConfigError as error:
+            self._refusal = identity, time.monotonic() + REPROBE_SECONDS, str(error)
+            raise
 
     async def _list_models(self) -> list[Json]:
         response = await self.link.get("/v1/models")
@@ -117,7 +151,7 @@ class Replica:
         if response.status in (401, 403):
             raise ConfigError(self.link.key_advice)
         if response.status == 503:
-            raise ConfigError("The model server is still loading.")
+            raise ConfigError(_LOADING)
         if response.status != 200:
             raise ConfigError(f"The server answers {response.status} for /v1/models. Is the URL right?")
         cards: list[Json] = parse(data)["data"]
@@ -138,9 +172,10 @@ class Replica:
         for card in self.cards:
             if card["id"] == (wanted or self._name):
                 return card
-        alone = distinct_models(self.cards) == 1 and not (wanted and kind.checks_model_name)
+        bases = [card for card in self.cards if not card.get("parent")]  # The others are LoRA adapters.
+        alone = distinct_models(bases) == 1 and not (wanted and kind.checks_model_name)
         if alone or (self._name == ANY_MODEL and not wanted):
-            return self.cards[0]
+            return bases[0]
         names = ", ".join(card["id"] for card in self.cards)
         raise ConfigError(f"Set upstream_model to one of the server's models: {names}.")
 

@@ -9,7 +9,7 @@ from chatshim.backends.transport import PROBE_TIMEOUT
 from chatshim.errors import ApiError
 
 REMEMBERED_ORIGINS = 256
-_MIRRORED = ("Access-Control-Allow-Origin", "Access-Control-Allow-Credentials")
+_MIRRORED = ("Access-Control-Allow-Origin", "Access-Control-Allow-Credentials", "Vary")
 
 
 class Cors:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import traceback
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -17,6 +18,7 @@ CLIENT_LEFT = 499
 
 _EXACT = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}
 _BY_PREFIX = [(route.path.partition("{")[0], route) for route in ROUTES if "{" in route.path]
+_MONITORING = frozenset({"/chatshim/metrics", "/chatshim/status"})
 
 log = logging.getLogger("chatshim")
 
@@ -37,7 +39,7 @@ class Dispatcher:
                 if gateway.draining:
                     response.force_close()
                 if "Origin" in http.headers and "Access-Control-Allow-Origin" not in response.headers:
-                    response.headers.update(await gateway.cors.headers_for(http.headers["Origin"]))
+                    response.headers.extend(await gateway.cors.headers_for(http.headers["Origin"]))
             status = response.status
             return response
         finally:
@@ -52,8 +54,10 @@ class Dispatcher:
             exchange.error = error
         except ConnectionError:
             return web.Response(status=CLIENT_LEFT)
-        except Exception:
-            log.exception("Request %s failed", exchange.id)
+        except Exception as error:
+            # An exception's own text may quote the request.
+            frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+            log.error("Request %s failed with %s, at:\n%s", exchange.id, type(error).__name__, frames)
             exchange.error = ApiError(
                 500, f"chatshim failed on request {exchange.id}; its log has the cause."
             )
@@ -76,7 +80,7 @@ class Dispatcher:
             exchange.route = route.path
             if route.is_open:
                 return route.handler
-        if self.in_flight > exchange.limits.in_flight:
+        if self.in_flight > exchange.limits.in_flight and exchange.route not in _MONITORING:
             message = f"More than {exchange.limits.in_flight} requests are open (limits.in_flight)."
             raise ApiError(429, message, code="too_many_requests", headers={"Retry-After": "1"})
         if method == "OPTIONS" and "Access-Control-Request-Method" in http.headers:

@@ -122,7 +122,7 @@ class Exchange:
 
     def upstream_headers(self, dropped: frozenset[str] = REWRITTEN_REQUEST) -> CIMultiDict[str]:
         headers = forwarded(self.http.headers, dropped)
-        if not self.keys.are_forwarded:
+        if not self.keys.may_forward(self.http.headers):
             for name in KEY_HEADERS:
                 headers.popall(name, None)
         # vLLM takes this for its own id, which must not repeat.

@@ -35,15 +35,19 @@ class Keys:
         if not self._own and model.upstream_api_key:
             _require(headers, [model.upstream_api_key])
 
-    @property
-    def are_forwarded(self) -> bool:
-        """Whether a client's key can only be meant for the server."""
-        return not self._own and not self._of_models
+    def may_forward(self, headers: Mapping[str, str]) -> bool:
+        """Whether a client's key can only be meant for the server: it is none that the config holds."""
+        return not self._own and not (self._of_models and _is_among(presented_key(headers), self._of_models))
+
+
+def _is_among(given: str, keys: Iterable[str]) -> bool:
+    data = given.encode(errors="surrogateescape")
+    return any(hmac.compare_digest(data, key.encode()) for key in keys)
 
 
 def _require(headers: Mapping[str, str], keys: Iterable[str]) -> None:
-    given = presented_key(headers).encode(errors="replace")
-    if not any(hmac.compare_digest(given, key.encode()) for key in keys):
+    given = presented_key(headers)
+    if not _is_among(given, keys):
         problem = (
             "The API key is not valid." if given else "An API key is needed, as 'Authorization: Bearer KEY'."
         )

@@ -1,5 +1,7 @@
 """The servers' own generation routes. The prompt policy applies; the dialect stays the server's."""
 
+from functools import partial
+
 import aiohttp
 from aiohttp import web
 
@@ -8,18 +10,18 @@ from chatshim.api.codec import to_json
 from chatshim.api.completions import CompletionsCodec
 from chatshim.backends.base import NativeExchange
 from chatshim.backends.replica import BACKENDS, Ready
-from chatshim.backends.transport import Lines, garbled, parse
+from chatshim.backends.transport import Lines, UpstreamFault, garbled, parse
 from chatshim.errors import ApiError
 from chatshim.request import Request
 from chatshim.server.exchange import Exchange
 from chatshim.server.generate import answer
-from chatshim.server.relay import screened
+from chatshim.server.passing import UNABLE, Declined, pass_through, screened, with_pings
 
 
 async def native(exchange: Exchange) -> web.StreamResponse:
     body = await exchange.read_json()
     model = await exchange.find_model(body.get("model"))
-    backend = (await model.pick(str)).backend
+    backend = (await model.pick(Request())).backend
     if exchange.path not in backend.native_paths:
         if exchange.path == "/completions":
             return await answer(CompletionsCodec, exchange, body, model)
@@ -28,56 +30,61 @@ async def native(exchange: Exchange) -> web.StreamResponse:
         raise ApiError(404, f"{message} Use /v1/completions.", code="not_found")
 
     await screened(exchange, backend, body)
-    own = backend.native(body)
-    exchange.check_choices(len(own.prompts))
-    target, plans = await pipeline.prepare(
-        Request(prompts=own.prompts), model, exchange.is_large, must_render=True
-    )
+    request = Request(prompts=backend.native(body).prompts)
+    exchange.check_choices(len(request.prompts))
+    first, plans = await pipeline.prepare(request, model, exchange.is_large, must_render=True)
     exchange.changes += [change for plan in plans for change in plan.changes]
 
     async def send(target: Ready) -> web.StreamResponse:
-        own = target.backend.native(body)
-        reply = await target.replica.link.post(
-            exchange.path, await own.lower(plans), exchange.upstream_headers()
-        )
+        link, own = target.replica.link, target.backend.native(body)
+        reply = await link.post(exchange.path, await own.lower(plans), exchange.upstream_headers())
         try:
             exchange.answered(reply.headers)
-            return await _pass_on(exchange, own, reply, target)
+            content_type = reply.headers.get("Content-Type", "application/json")
+            if reply.status == 200 and "event-stream" in content_type:
+                return await _pass_stream(exchange, own, reply)
+            data = await link.read(reply)
         finally:
             reply.close()
-
-    return await pipeline.on_some_replica(
-        model, target, plans[0].request, send, lambda: exchange.response is not None, exchange.changes
-    )
-
-
-async def _pass_on(
-    exchange: Exchange, own: NativeExchange, reply: aiohttp.ClientResponse, target: Ready
-) -> web.StreamResponse:
-    content_type = reply.headers.get("Content-Type", "application/json")
-    if "event-stream" not in content_type:
-        data = await target.replica.link.read(reply)
-        return exchange.reply(
+        whole = exchange.reply(
             _restored(own, data) if reply.status == 200 else data, reply.status, content_type
         )
+        if reply.status in UNABLE:
+            raise Declined(whole)
+        return whole
 
+    return await pass_through(exchange, first, send, partial(model.pick, request))
+
+
+async def _pass_stream(
+    exchange: Exchange, own: NativeExchange, reply: aiohttp.ClientResponse
+) -> web.StreamResponse:
+    """Both servers write each event on one line."""
     headers = exchange.reply_headers()
-    headers["Content-Type"] = content_type
+    headers["Content-Type"] = reply.headers["Content-Type"]
     stream = Lines(reply, exchange.limits.event_bytes)
-    while (lines := await stream.read()) is not None:
-        for place, line in enumerate(lines):
-            if own.echo_key in line and line.startswith(b"data:"):
-                lines[place] = b"data: " + _restored(own, line[5:])
-        if lines:
-            response = (
-                exchange.response
-                if exchange.response is not None
-                else await exchange.begin(reply.status, headers)
-            )
-            await response.write(b"\n".join([*lines, b""]))
-    if exchange.response is None:
-        raise garbled("ended before the generation did")
-    return exchange.response
+    response: web.StreamResponse | None = None
+    goes_on = True
+    try:
+        while (lines := await with_pings(exchange, stream.read)) is not None:
+            for line in lines:
+                field, _, data = line.partition(b":")
+                if field not in (b"data", b"error"):
+                    continue
+                payload = parse(data)
+                goes_on = isinstance(payload, dict) and own.goes_on(payload)
+                event = b"%b: %b" % (field, _restored(own, data)) if own.echo_key in data else line
+                if response is None:
+                    response = await exchange.begin(200, headers)
+                await response.write(event + b"\n\n")
+        if response is None or goes_on:
+            raise garbled("ended before the generation did")
+    except UpstreamFault as fault:
+        if response is None:
+            raise
+        exchange.error = fault
+        await response.write(b"data: %b\n\n" % to_json(own.failure(fault)))
+    return response
 
 
 def _restored(own: NativeExchange, data: bytes) -> bytes:

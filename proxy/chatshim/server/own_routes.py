@@ -1,12 +1,14 @@
 """The routes that chatshim answers from what it knows."""
 
-from urllib.parse import unquote
+import re
 
 from aiohttp import web
 
 from chatshim.api.codec import to_json
 from chatshim.errors import ApiError
 from chatshim.server.exchange import Exchange
+
+_BEFORE_NAME = re.compile(r".*?models[^/]*/", re.IGNORECASE)
 
 
 async def health(exchange: Exchange) -> web.StreamResponse:
@@ -45,7 +47,8 @@ async def models(exchange: Exchange) -> web.StreamResponse:
 async def model(exchange: Exchange) -> web.StreamResponse:
     exchange.keys.require_any(exchange.http.headers)
     catalog = exchange.gateway.catalog
-    name = unquote(exchange.http.rel_url.raw_path[len("/v1/models/") :])
+    # The routed path is in lower case, and a name may hold slashes or begin with one.
+    name = _BEFORE_NAME.sub("", exchange.http.path, count=1)
     found = (await catalog.find(name)).public_name
     cards = {card["id"]: card for card in await catalog.cards()}
-    return exchange.reply(to_json((cards.get(name) or cards[found]) | {"id": name}))
+    return exchange.reply(to_json((cards.get(name) or cards.get(found, {})) | {"id": name}))

@@ -55,7 +55,8 @@ class LlamaCpp(Backend):
     def _props_path(self, *, load: bool) -> str:
         if not self._routed:
             return "/props"
-        return f"/props?model={quote(self.model, safe='')}&autoload={str(load).lower()}"
+        # `autoload=true` would override an operator's --no-models-autoload.
+        return f"/props?model={quote(self.model, safe='')}" + ("" if load else "&autoload=false")
 
     async def identity(self) -> object:
         if self._routed and self.card["status"].get("value") != "loaded":
@@ -95,7 +96,7 @@ class LlamaCpp(Backend):
         return served
 
     async def _count_vocabulary(self) -> int:
-        """A router may not say. An id past the end is an error, so the end can be searched for."""
+        """Routers built before May 2026 do not say. An id past the end is an error, which shows the end."""
         low, high = 0, 2**20
         while high - low > 1:
             middle = (low + high) // 2

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from chatshim.backends.base import Json, NativeExchange
-from chatshim.errors import BadRequest
+from chatshim.errors import ApiError, BadRequest
 from chatshim.plan import Plan, ServerChat, TextPrompt
 
 if TYPE_CHECKING:
@@ -54,6 +54,12 @@ class Completion(NativeExchange):
             given = _inner(self._given[index if isinstance(index, int) and index < len(self._given) else 0])
             if given is None or isinstance(given, str):
                 payload["prompt"] = given or ""
+
+    def goes_on(self, event: Json) -> bool:
+        return event.get("stop") is False
+
+    def failure(self, error: ApiError) -> Json:
+        return {"error": {"code": error.status, "message": error.message, "type": "server_error"}}
 
 
 def _inner(given: Any) -> Any:

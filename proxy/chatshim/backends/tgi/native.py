@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from chatshim.backends.base import Json, NativeExchange
-from chatshim.errors import BadRequest
+from chatshim.errors import ApiError, BadRequest
 from chatshim.plan import Plan, TextPrompt
 
 if TYPE_CHECKING:
@@ -45,3 +45,9 @@ class Generate(NativeExchange):
             text = sequence.get("generated_text")
             if isinstance(text, str) and text.startswith(self._sent):
                 sequence["generated_text"] = self._given + text[len(self._sent) :]
+
+    def goes_on(self, event: Json) -> bool:
+        return "token" in event and event.get("generated_text") is None
+
+    def failure(self, error: ApiError) -> Json:
+        return {"error": error.message, "error_type": "incomplete_generation"}

@@ -1,0 +1,65 @@
+"""What the native routes and the relay share: a body and a reply that stay in the server's own dialect."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from chatshim.backends.base import Backend
+from chatshim.backends.failover import Target, on_some_replica
+from chatshim.backends.replica import Replica
+from chatshim.backends.transport import UpstreamFault
+from chatshim.server.exchange import Exchange
+from chatshim.server.generate import PING
+
+T = TypeVar("T")
+
+UNABLE = frozenset({429, 502, 503, 504})
+"""The statuses that tell of one server's state, and not of the request."""
+
+
+class Declined(UpstreamFault):
+    """A reply with such a status, which the client gets as it stands if no other replica does better."""
+
+    def __init__(self, response: web.Response) -> None:
+        super().__init__(response.status, "The model server declined the request.")
+        self.response = response
+
+
+async def pass_through(
+    exchange: Exchange,
+    target: Target,
+    send: Callable[[Target], Awaitable[web.StreamResponse]],
+    another: Callable[[list[Replica]], Awaitable[Target]],
+    *,
+    can_resend: bool = True,
+) -> web.StreamResponse:
+    def is_committed() -> bool:
+        return exchange.response is not None or not can_resend
+
+    try:
+        return await on_some_replica(target, send, another, is_committed, exchange.changes)
+    except Declined as declined:
+        return declined.response
+
+
+async def screened(exchange: Exchange, backend: Backend, body: dict[str, Any]) -> bool:
+    """Puts a client's own body through the crash screen. Returns whether that mended anything."""
+    if exchange.is_large or not backend.grammar_fields.isdisjoint(body):
+        changes = await asyncio.to_thread(backend.screen, body)
+    else:
+        changes = backend.screen(body)
+    exchange.changes += changes
+    return bool(changes)
+
+
+async def with_pings(exchange: Exchange, read: Callable[[], Awaitable[T]]) -> T:
+    """Waits for more of a stream that stands between two events, and keeps it alive meanwhile."""
+    while exchange.response is not None:
+        try:
+            async with asyncio.timeout(exchange.limits.ping_seconds):
+                return await read()
+        except TimeoutError:
+            await exchange.response.write(PING)
+    return await read()
