@@ -41,7 +41,7 @@ def array(shape: Shape, values: Values) -> Node:
 
 def _in_order(shape: Shape, prefix: int, values: Values) -> Node:
     low, high = shape.item_count.low, shape.item_count.high
-    content = NOTHING
+    content: Node = NOTHING
     if high is None or high > prefix:
         content = separated(values.value(shape.item(prefix)), low - prefix, high and high - prefix)
     for index in reversed(range(prefix if high is None else min(prefix, high))):
@@ -64,7 +64,7 @@ def _distinct(shape: Shape, prefix: int, values: Values) -> Node:
                 if item not in used:
                     yield sequence(COMMA if used else EMPTY, item), used | {item}
 
-    return unfolded(frozenset(), moves, values.budget.part(_STEPS_PER_ARRAY))
+    return unfolded(frozenset[str](), moves, values.budget.part(_STEPS_PER_ARRAY))
 
 
 def _scalars(terms: Terms, values: Values) -> list[str]:

@@ -69,7 +69,7 @@ class Automaton(NamedTuple):
         same = self._representatives(ends, budget)
         steps: dict[int, list[tuple[Node, int]]] = {}
         for state in dict.fromkeys(same[state] for state in distance):
-            spans = defaultdict(list)
+            spans: dict[int, list[tuple[int, int]]] = defaultdict(list)
             for letter, target in zip(self.letters, self.moves[state], strict=True):
                 if target in distance:
                     spans[same[target]] += letter

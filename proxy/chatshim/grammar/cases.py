@@ -29,7 +29,7 @@ from chatshim.grammar.shape import (
 # Overlapping cases each cost llama.cpp a stack, so logic may not multiply them past this.
 _MAX_CASES = 48
 _LOOK_DOWN = 3
-_STEPS_PER_VALUE = 400_000
+_STEPS_PER_VALUE = 250_000
 
 
 class Solver:
@@ -37,14 +37,14 @@ class Solver:
         self.reader = reader
         self.budget = reader.budget
         self.extra_keys = extra_keys
-        self._effort = self.budget
+        self._give_up_at = 0
         self._cases: dict[Terms, list[Shape]] = {}
         self._empty: dict[tuple[Terms, int], bool] = {}
         self._matches: dict[tuple[str, str, str], bool] = {}
 
     def cases(self, terms: Terms) -> list[Shape]:
         if terms not in self._cases:
-            self._effort = self.budget.part(_STEPS_PER_VALUE)
+            self._give_up_at = self.budget.steps - self.budget.part(_STEPS_PER_VALUE).steps
             shape = self.reader.shape(terms)
             found = [] if self.extra_keys else self._settled(shape, tidy=True)
             self._cases[terms] = found or self._settled(shape, tidy=False)
@@ -107,6 +107,11 @@ class Solver:
             and all(any(self._holds(o, spelling) for o in c.options) != c.negated for c in shape.clauses)
         )
 
+    def _make_effort(self) -> None:
+        self.budget.spend(20)
+        if self.budget.steps < self._give_up_at:
+            raise TooLarge
+
     def _settled(self, shape: Shape, *, tidy: bool) -> list[Shape]:
         """With `tidy`, each case loses what the schema allows without asking for it."""
         cases = self._chosen(shape)
@@ -127,7 +132,7 @@ class Solver:
                     for option in fork.options:
                         merged = self.reader.merge(case, option)
                         if len(forks) > 1:
-                            self._effort.spend(20)
+                            self._make_effort()
                         if len(forks) == 1 or not self._is_empty(merged, 1):
                             wider += self._chosen(merged)
                     if len(cases) > 1 and len(wider) > max(_MAX_CASES, 2 * len(cases)):
@@ -154,15 +159,17 @@ class Solver:
         return cases
 
     def _without(self, case: Shape, other: Shape, clause: Clause) -> list[Shape]:
-        self._effort.spend(40)
+        self._make_effort()
         both = self.reader.merge(case, other)
+        if other.is_narrower:
+            raise TooLarge
         if self._is_empty(both, _LOOK_DOWN):
             return [case]
         shared = self._kinds(both, _LOOK_DOWN)
         found = [replace(case, kinds=case.kinds - shared)] if case.kinds - shared else []
         case = replace(case, kinds=shared)
         for miss in misses(other, case, clause.place, self.member):
-            self._effort.spend(40)
+            self._make_effort()
             if not self._is_empty(merged := self.reader.merge(case, miss), _LOOK_DOWN):
                 found += self._settled(merged, tidy=False)
         return found
@@ -199,7 +206,7 @@ class Solver:
         ):
             kinds -= {"string"}
         if "array" in kinds:
-            needed = map(shape.item, range(min(shape.item_count.low, 8)))
+            needed = (shape.item(index) for index in range(min(shape.item_count.low, 8)))
             if shape.item_count.is_empty or self._any_empty(needed, depth):
                 kinds -= {"array"}
         if "object" in kinds:

@@ -67,7 +67,7 @@ class Compiler:
         return terms[0].place or "#"
 
     def _either(self, cases: list[Shape]) -> Node:
-        options = []
+        options: list[Node] = []
         for case in cases:
             self.budget.spend(40)
             self.relax(case.relaxed)

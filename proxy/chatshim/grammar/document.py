@@ -1,7 +1,6 @@
 """A schema document: where each subschema stands, and what each reference points to."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote, urldefrag, urljoin
 
@@ -18,8 +17,12 @@ _HOLD_SCHEMAS = {
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "additionalProperties", "propertyNames"),
     *("items", "prefixItems", "additionalItems", "contains", "contentSchema", *UNEVALUATED),
 }
-_DRAFTS = {"draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": DRAFT_2019, "2020-12": DRAFT_2020}
-_META_SCHEMA = re.compile(r"https?://json-schema\.org/(?:draft/)?(draft-0[467]|2019-09|2020-12)/schema")
+META_SCHEMAS = {
+    **{draft: f"http://json-schema.org/draft-0{draft}/schema" for draft in (4, 6, 7)},
+    DRAFT_2019: "https://json-schema.org/draft/2019-09/schema",
+    DRAFT_2020: "https://json-schema.org/draft/2020-12/schema",
+}
+_DRAFTS = {address.partition(":")[2]: draft for draft, address in META_SCHEMAS.items()}
 
 
 class Site(Struct, eq=False):
@@ -30,9 +33,8 @@ class Site(Struct, eq=False):
     base: str = ""
 
 
-def declared_draft(schema: dict[str, Any]) -> int | None:
-    found = _META_SCHEMA.match(str(schema.get("$schema")))
-    return _DRAFTS[found[1]] if found else None
+def draft_of(address: object) -> int | None:
+    return _DRAFTS.get(str(address).partition(":")[2].rstrip("#"))
 
 
 def pointer(*keys: object) -> str:
@@ -51,13 +53,16 @@ def subschemas(schema: dict[str, Any]) -> Iterator[tuple[str, str | int | None, 
 
 
 class Document:
-    def __init__(self, schema: dict[str, Any], draft: int, budget: Budget) -> None:
+    def __init__(
+        self, schema: dict[str, Any], draft: int, budget: Budget, check: Callable[[Site, int], None]
+    ) -> None:
+        """`check` refuses a malformed subschema: a reference can reach where the meta-schema does not."""
+        self.check = check
         self.draft = draft
         self.budget = budget
         self.sites: dict[int, Site] = {}
         self.named: dict[str, Site] = {}
-        self.strays: list[Site] = []
-        """Subschemas that a reference reaches under a keyword which the meta-schema does not check."""
+        self.checked: set[Site] = set()
         self.root = self.named[""] = self._index(schema, "#", "", 0)
         self.targets: dict[tuple[Site, str], Site | bool | None] = {}
 
@@ -82,14 +87,17 @@ class Document:
     def target(self, site: Site, keyword: str = "$ref") -> Site | bool | None:
         """What a reference points to, or None for a draft's own meta-schema."""
         if (site, keyword) not in self.targets:
-            self.targets[site, keyword] = self._look_up(site, keyword)
+            self.targets[site, keyword] = target = self._look_up(site, keyword)
+            if isinstance(target, Site) and target not in self.checked:
+                self.check(target, self.draft)
+                self.checked.add(target)
         return self.targets[site, keyword]
 
     def _look_up(self, site: Site, keyword: str) -> Site | bool | None:
         reference = site.schema[keyword]
         address, fragment = _joined(site, str(reference))
         if address not in self.named:
-            if _META_SCHEMA.fullmatch(address):
+            if draft_of(address):
                 return None
             raise SchemaError(f"{site.place}/{keyword}: {reference!r} is remote, and is never fetched")
         nowhere = SchemaError(f"{site.place}/{keyword}: {reference!r} does not point to a schema")
@@ -111,7 +119,7 @@ class Document:
         if not isinstance(found, dict):
             raise nowhere
         if id(found) not in self.sites:
-            self.strays.append(self._index(found, resource.place + fragment, nearest.base, 0))
+            self._index(found, resource.place + fragment, nearest.base, 0)
         return self.sites[id(found)]
 
 

@@ -2,41 +2,48 @@
 
 Build nodes with the lower-case constructors: they take plain strings and keep `NOTHING` and `EMPTY`
 out of larger nodes. A node may be shared freely. Only a `Rule` can be part of a cycle.
+Hot code asks `type(node) is Rule`, because `isinstance` takes six times as long to refuse a Struct.
 """
 
 from collections.abc import Iterable
-from typing import TypeAlias
+from typing import TypeAlias, final
 
 from msgspec import Struct
 
 Ranges: TypeAlias = tuple[tuple[int, int], ...]
 
 
+@final
 class Literal(Struct, frozen=True):
     text: str
 
 
-class Chars(Struct, frozen=True):
+@final
+class Chars(Struct, frozen=True, cache_hash=True):
     """One character inside (or, when negated, outside) these inclusive ranges of code points."""
 
     ranges: Ranges
     negated: bool = False
 
 
+@final
 class Sequence(Struct, frozen=True, eq=False):
     items: "tuple[Node, ...]"
 
 
+@final
 class Choice(Struct, frozen=True, eq=False):
     options: "tuple[Node, ...]"
 
 
+@final
 class Repeat(Struct, frozen=True, eq=False):
     item: "Node"
     low: int
     high: int | None
 
 
+@final
 class Rule(Struct, eq=False):
     """A named node. Assign `body` later to make it recursive. Names need not be unique or well formed."""
 
@@ -63,10 +70,10 @@ def sequence(*items: Node | str) -> Node:
         if item is NOTHING:
             return NOTHING
         node = Literal(item) if isinstance(item, str) else item
-        if not isinstance(node, Literal):
+        if type(node) is not Literal:
             kept.append(node)
-        elif kept and isinstance(kept[-1], Literal):
-            kept[-1] = Literal(kept[-1].text + node.text)
+        elif kept and type(last := kept[-1]) is Literal:
+            kept[-1] = Literal(last.text + node.text)
         elif node.text:
             kept.append(node)
     if len(kept) > 1:

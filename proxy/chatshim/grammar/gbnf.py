@@ -15,6 +15,9 @@ _BLOCK = 500
 _LONGEST_GROUP = 200
 _LONGEST_COPY = 24
 _MAX_STACKS = 20_000
+_MAX_RULES = 100_000
+_LONGEST_CHAIN = 256
+_CHAIN_BLOCK = 100
 
 _SUFFIXES = {(0, 1): "?", (0, None): "*", (1, None): "+"}
 _ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\"}
@@ -45,7 +48,7 @@ def _check_starts(graph: Graph, nullable: set[Node]) -> None:
     """llama.cpp opens one stack for each way in which a node can start, before it reads a character."""
 
     def starts(node: Node) -> tuple[Node, ...]:
-        if isinstance(node, Sequence):
+        if type(node) is Sequence:
             for count, item in enumerate(node.items, 1):
                 if item not in nullable:
                     return node.items[:count]
@@ -56,7 +59,7 @@ def _check_starts(graph: Graph, nullable: set[Node]) -> None:
         try:
             stacks[node] = sum([stacks[child] for child in starts(node)]) or 1
         except KeyError:
-            rule = next(r for r in walk([node], starts) if isinstance(r, Rule) and r not in stacks)
+            rule = next(r for r in walk([node], starts) if type(r) is Rule and r not in stacks)
             raise SchemaError(f"rule {rule.name!r} is left-recursive, which llama.cpp cannot run") from None
         if stacks[node] > _MAX_STACKS:
             raise SchemaError(f"more than {_MAX_STACKS:,} alternatives are open at one point of the grammar")
@@ -67,43 +70,57 @@ class _Printer:
         self.graph = graph
         self.texts: dict[Node, str] = {}
         self.names: dict[str, str] = {}
+        self.chains: dict[tuple[bool | str, ...], list[str]] = {}
         self.count = 0
 
     def grammar(self, root: Node) -> str:
         for node in walk(self.graph.nodes, inside_rule):
             text = self._text(node)
             longest = _LONGEST_COPY if len(self.graph.parents[node]) > 1 else _LONGEST_GROUP
-            owned = [isinstance(parent, Rule) for parent in self.graph.parents[node][:2]] == [True]
-            keep = len(text) <= longest or owned or isinstance(node, Rule)
+            owned = [type(parent) is Rule for parent in self.graph.parents[node][:2]] == [True]
+            keep = len(text) <= longest or owned or type(node) is Rule
             self.texts[node] = text if keep else self._named(text)
-        rules = [node for node in reversed(self.graph.nodes) if isinstance(node, Rule)]
+        rules = [node for node in reversed(self.graph.nodes) if type(node) is Rule]
         lines = [f"root ::= {self.texts[root]}\n"]
         lines += [f"{self.texts[rule]} ::= {self.texts[rule.body]}\n" for rule in rules]
         lines += [f"{name} ::= {text}\n" for text, name in self.names.items()]
         return "".join(lines)
 
     def _text(self, node: Node) -> str:
-        if isinstance(node, Literal):
+        if type(node) is Literal:
             return f'"{_UNSAFE_IN_LITERAL.sub(lambda found: _escaped(found[0]), node.text)}"'
-        if isinstance(node, Sequence):
-            return " ".join([self.texts[item] for item in node.items])
-        if isinstance(node, Chars):
+        if type(node) is Sequence:
+            return self._sequence(node)
+        if type(node) is Chars:
             return _class(node)
-        if isinstance(node, Choice):
+        if type(node) is Choice:
             return f"({' | '.join([self.texts[option] for option in node.options])})"
-        if isinstance(node, Repeat):
+        if type(node) is Repeat:
             return self._repeat(node)
         return self._name(re.sub(r"[^a-z]+", "-", node.name[:20].lower()).strip("-") or "rule")
 
+    def _sequence(self, node: Sequence) -> str:
+        first, *others = node.items
+        if (
+            len(others) == 1
+            and type(first) is Choice
+            and type(others[0]) is Rule
+            and (ways := self._ways(first))
+        ):
+            return f"({_each_then(ways, self.texts[others[0]])})"
+        return " ".join([self.texts[item] for item in node.items])
+
     def _repeat(self, node: Repeat) -> str:
-        if node.low >= UNREACHABLE:
+        low, high = node.low, None if node.high is None or node.high >= UNREACHABLE else node.high
+        if low >= UNREACHABLE:
             raise SchemaError(f"no reply can hold {UNREACHABLE:,} or more repeats")
-        high = None if node.high is None or node.high >= UNREACHABLE else node.high
-        item = self.texts[node.item]
-        atom = isinstance(node.item, (Chars, Rule))
-        if suffix := _SUFFIXES.get((node.low, high)):
-            return item + suffix if atom or isinstance(node.item, (Choice, Literal)) else f"({item}){suffix}"
-        return self._counted(item if atom else self._named(item), node.low, high)
+        item, kind = self.texts[node.item], type(node.item)
+        ways = self._ways(node.item) if high != 1 else []
+        if len(ways) == 2 or (ways and (high or low) > _LONGEST_CHAIN // 2):
+            return self._letters(ways, low, high)
+        if suffix := _SUFFIXES.get((low, high)):
+            return f"({item}){suffix}" if kind in (Sequence, Repeat) else item + suffix
+        return self._counted(item if kind in (Chars, Rule) else self._named(item), low, high)
 
     def _counted(self, item: str, low: int, high: int | None) -> str:
         if high is None:
@@ -116,6 +133,36 @@ class _Printer:
         block = self._counted(item, _BLOCK, _BLOCK)
         return f"{self._counted(block, low and blocks, blocks)} {self._counted(item, low and rest, rest)}"
 
+    def _ways(self, node: Node) -> list[str]:
+        """For a letter of running text, its class and then, if it has them, its other spellings.
+
+        xgrammar works out in advance which tokens fit, but only up to the end of a rule or of one round
+        of a repeat. Spelled as `letter*` or `letter{0,200}`, a string costs it 20 to 500 ms a token.
+        """
+        first, *others = node.options if type(node) is Choice else (node,)
+        if type(first) is not Chars or not _is_broad(first):
+            return []
+        rest = " | ".join(self.texts[other] for other in others)
+        return [self.texts[first], self._named(rest)] if others else [self.texts[first]]
+
+    def _letters(self, ways: list[str], low: int, high: int | None) -> str:
+        if high is None:
+            more = [f"{ways[0]}*", *(f"({way} {ways[0]}*)*" for way in ways[1:])]
+        else:
+            more = [self._chain(ways, high - low, exact=False)]
+        return " ".join(filter(None, [self._chain(ways, low, exact=True), *more])) or '""'
+
+    def _chain(self, ways: list[str], count: int, *, exact: bool) -> str:
+        """Exactly or at most this many letters, with one rule for each number that is left."""
+        if count > _LONGEST_CHAIN:
+            blocks = count // _CHAIN_BLOCK - 1
+            block = self._counted(self._chain(ways, _CHAIN_BLOCK, exact=True), blocks * exact, blocks)
+            return f"{block} {self._chain(ways, count - blocks * _CHAIN_BLOCK, exact=exact)}"
+        links = self.chains.setdefault((exact, *ways), [""])
+        while len(links) <= count:
+            links.append(self._named(_each_then(ways, links[-1]) + ("" if exact else ' | ""')))
+        return links[count]
+
     def _named(self, text: str) -> str:
         if text not in self.names:
             self.names[text] = self._name("part")
@@ -123,7 +170,18 @@ class _Printer:
 
     def _name(self, stem: str) -> str:
         self.count += 1
+        if self.count > _MAX_RULES:
+            raise SchemaError(f"the grammar needs more than {_MAX_RULES:,} rules")
         return f"{stem}-{self.count}"
+
+
+def _each_then(ways: list[str], rest: str) -> str:
+    return " | ".join(f"{way} {rest}".rstrip() for way in ways)
+
+
+@lru_cache(maxsize=512)
+def _is_broad(chars: Chars) -> bool:
+    return sum(high - low + 1 for low, high in charset.members(chars)) >= 26
 
 
 def _escaped(character: str) -> str:

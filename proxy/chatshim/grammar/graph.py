@@ -10,7 +10,6 @@ Item = TypeVar("Item", bound=Hashable)
 
 
 def children(node: Node) -> tuple[Node, ...]:
-    # The hottest function in the package, and `isinstance` is slow to refuse a Struct.
     if type(node) is Sequence:
         return node.items
     if type(node) is Choice:
@@ -21,7 +20,7 @@ def children(node: Node) -> tuple[Node, ...]:
 
 
 def children_and_looser(node: Node) -> tuple[Node, ...]:
-    return (node.body, node.looser) if isinstance(node, Rule) and node.looser else children(node)
+    return (node.body, node.looser) if type(node) is Rule and node.looser else children(node)
 
 
 def walk(roots: Iterable[Item], below: Callable[[Item], Iterable[Item]]) -> list[Item]:
@@ -56,19 +55,19 @@ class Graph:
 
     def productive(self) -> set[Node]:
         """The nodes that match some text."""
-        return self._built_from([node for node in self.nodes if isinstance(node, (Literal, Chars))])
+        return self._built_from([node for node in self.nodes if type(node) in (Literal, Chars)])
 
     def nullable(self) -> set[Node]:
         """The nodes that match the empty text."""
         return self._built_from([EMPTY])
 
     def _built_from(self, leaves: list[Node]) -> set[Node]:
-        queue = leaves + [node for node in self.nodes if isinstance(node, Repeat) and not node.low]
+        queue = leaves + [node for node in self.nodes if type(node) is Repeat and not node.low]
         found = set(queue)
         missing: dict[Node, int] = {}
         for node in queue:
             for parent in self.parents[node]:
-                if isinstance(parent, Sequence):
+                if type(parent) is Sequence:
                     missing[parent] = missing.get(parent, len(parent.items)) - 1
                     if missing[parent]:
                         continue
@@ -100,15 +99,15 @@ def widths(root: Node) -> dict[Node, tuple[int, float]]:
     found: dict[Node, tuple[int, float]] = {}
     for node in walk([root], children):
         below = [found.get(child, (0, float("inf"))) for child in children(node)]
-        if isinstance(node, Literal):
+        if type(node) is Literal:
             found[node] = (len(node.text), len(node.text))
-        elif isinstance(node, Chars):
+        elif type(node) is Chars:
             found[node] = (1, 1)
-        elif isinstance(node, Repeat):
+        elif type(node) is Repeat:
             least, most = below[0]
             times = float("inf") if node.high is None else node.high
             found[node] = (least * node.low, most and most * float(times))
-        elif isinstance(node, Choice):
+        elif type(node) is Choice:
             found[node] = (min((w[0] for w in below), default=0), max((w[1] for w in below), default=0))
         else:
             found[node] = (sum(w[0] for w in below), sum(w[1] for w in below))

@@ -56,6 +56,7 @@ class Reader:
         self.document = document
         self.budget = document.budget
         self.known = {word for word in _WORDS if document.draft in _DRAFTS_OF.get(word, (document.draft,))}
+        self.has_unevaluated = any(w in site.schema for site in document.sites.values() for w in UNEVALUATED)
         self.shapes: dict[Site | Not, Shape | None] = {}
 
     def terms(self, schema: Site | dict[str, Any] | bool) -> Terms:
@@ -129,7 +130,10 @@ class Reader:
         prefix, rest = schema.get("prefixItems", ()), schema.get("items")
         if isinstance(rest, list):
             prefix, rest = rest, site.schema.get("additionalItems")
-        yield "items", (Items(tuple(map(self.terms, prefix)), None if rest is None else self.terms(rest)),)
+        yield (
+            "items",
+            (Items(tuple(map(self.terms, prefix)), None if rest is None else self.terms(rest), True),),
+        )
         yield "item_count", _span(schema, "Items")
         yield "unique", schema.get("uniqueItems", False)
         if "contains" in schema:
@@ -166,7 +170,7 @@ class Reader:
             yield _none_of([self._of(held)], place)
         elif word == "if":
             test, then, otherwise = (self._of(site.schema.get(key, True)) for key in ("if", "then", "else"))
-            if then is not otherwise:
+            if "then" in site.schema or "else" in site.schema or self.has_unevaluated:
                 yield _any_of([self.merge(test, then), self.merge(_none_of([test], place), otherwise)], place)
         else:
             for name, needs in held.items():
@@ -202,7 +206,8 @@ class Reader:
 
     def _with_unevaluated(self, shape: Shape, rests: dict[str, Terms], site: Site) -> Shape:
         """What is left unevaluated depends on the branches taken, so they are multiplied out here."""
-        done, pending = [], [shape]
+        done: list[Shape] = []
+        pending = [shape]
         while pending:
             shape = pending.pop()
             if fork := next((clause for clause in shape.clauses if not clause.negated), None):
@@ -213,20 +218,23 @@ class Reader:
                     done.append(shape & Shape(relaxed=tuple(f"{site.place}/{word}" for word in rests)))
             else:
                 done.append(self.merge(shape, _unevaluated(shape, rests, site)))
-        return _any_of(done, site.place)
+        # Keys and items also count as evaluated by a branch that passes besides the one taken.
+        return _any_of(done, site.place) & Shape(is_narrower=len(done) > 1)
 
 
 def _unevaluated(shape: Shape, rests: dict[str, Terms], site: Site) -> Shape:
     added = ANYTHING
-    if "unevaluatedProperties" in rests and all(keys.rest is None for keys in shape.keys):
-        named: dict[str, Terms] = {name: () for keys in shape.keys if keys.declared for name in keys.named}
-        patterns = tuple((pattern, ()) for keys in shape.keys for pattern, _ in keys.patterns)
+    all_keys = [keys for keys in shape.keys if keys.declared]
+    all_items = [items for items in shape.items if items.declared]
+    if "unevaluatedProperties" in rests and all(keys.rest is None for keys in all_keys):
+        named: dict[str, Terms] = {name: () for keys in all_keys for name in keys.named}
+        patterns = tuple((pattern, ()) for keys in all_keys for pattern, _ in keys.patterns)
         added &= Shape(keys=(Keys(named, patterns, rests["unevaluatedProperties"], declared=True),))
-    if "unevaluatedItems" in rests and all(items.rest is None for items in shape.items):
+    if "unevaluatedItems" in rests and all(items.rest is None for items in all_items):
         if shape.contains:
             return added & Shape(relaxed=(f"{site.place}/unevaluatedItems",))
-        count = max((len(items.prefix) for items in shape.items), default=0)
-        added &= Shape(items=(Items(((),) * count, rests["unevaluatedItems"]),))
+        count = max((len(items.prefix) for items in all_items), default=0)
+        added &= Shape(items=(Items(((),) * count, rests["unevaluatedItems"], declared=True),))
     return added
 
 

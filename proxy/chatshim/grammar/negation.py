@@ -22,7 +22,7 @@ from chatshim.grammar.shape import (
 def misses(shape: Shape, within: Shape, place: str, member: Callable[[Shape, str], Terms]) -> Iterator[Shape]:
     """Shapes that together cover the values of `within` that miss `shape`. A relaxed one covers more."""
     unknown = (place,)
-    if shape.relaxed:
+    if shape.relaxed or shape.is_narrower:
         yield Shape(relaxed=unknown)
     yield Shape(KINDS - shape.kinds)
     if shape.values is not None:

@@ -122,7 +122,8 @@ def _multiples(step: Fraction, budget: Budget) -> Node:
                 ((remainder * 10 + digit) % modulus, None if read is None else read + 1),
             )
 
-    return sequence(optional("-"), unfolded((0, None), moves, budget))
+    start: tuple[int, int | None] = (0, None)
+    return sequence(optional("-"), unfolded(start, moves, budget))
 
 
 @lru_cache(maxsize=256)

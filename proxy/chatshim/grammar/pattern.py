@@ -135,7 +135,8 @@ class _Reader(Scanner):
             return {_FREE: repeat(ways.get(_FREE, NOTHING), low, high)}
         # Only the first and the last round can touch an end of the text.
         middle = repeat(ways.get(_FREE, NOTHING), max(low - 2, 0), None if high is None else high - 2)
-        rounds = [{_FREE: EMPTY}] * (low == 0) + [ways] * (low <= 1 and high != 0)
+        none: _Ways = {_FREE: EMPTY}
+        rounds = [none] * (low == 0) + [ways] * (low <= 1 and high != 0)
         return _either([*rounds, self.joined(self.joined(ways, {_FREE: middle}), ways)])
 
     def atom(self, depth: int, leading: bool) -> _Ways:

@@ -26,15 +26,15 @@ _FACTORING_DEPTH = 48
 
 def rebuilt(node: Node, parts: list[Node]) -> Node:
     """A node like this one, with these parts in place of its children."""
-    if isinstance(node, Sequence):
+    if type(node) is Sequence:
         return sequence(*parts)
-    if isinstance(node, Choice):
+    if type(node) is Choice:
         return choice(*parts)
-    return repeat(parts[0], node.low, node.high) if isinstance(node, Repeat) else node
+    return repeat(parts[0], node.low, node.high) if type(node) is Repeat else node
 
 
 def inside_rule(node: Node) -> tuple[Node, ...]:
-    return () if isinstance(node, Rule) else children(node)
+    return () if type(node) is Rule else children(node)
 
 
 def mapped(
@@ -46,12 +46,12 @@ def mapped(
         return (swaps[node],) if node in swaps else children_and_looser(node)
 
     nodes = walk([root], below)
-    rules = {node: Rule(node.name) for node in nodes if isinstance(node, Rule) and node not in swaps}
+    rules = {node: Rule(node.name) for node in nodes if type(node) is Rule and node not in swaps}
     copies: dict[Node, Node] = dict(rules.items())
     for node in walk(nodes, lambda node: () if node in rules else below(node)):
         if node in swaps:
             copies[node] = copies[swaps[node]]
-        elif isinstance(node, (Literal, Chars)):
+        elif type(node) is Literal or type(node) is Chars:
             copies[node] = leaf(node) if leaf else node
         elif node not in rules:
             copies[node] = rebuilt(node, [copies[child] for child in children(node)])
@@ -76,11 +76,11 @@ def without_empty_loops(root: Node, graph: Graph, nullable: set[Node]) -> Node:
             return node
         if node not in filled:
             filled[node] = rule = Rule("nonempty")
-            if isinstance(node, Sequence):
+            if type(node) is Sequence:
                 budget.spend(len(node.items) ** 2)
                 starts = enumerate(node.items, 1)
                 rule.body = choice(*(sequence(nonempty(item), *node.items[i:]) for i, item in starts))
-            elif isinstance(node, Repeat):
+            elif type(node) is Repeat:
                 rule.body = repeat(nonempty(node.item), 1, node.high)
             else:
                 rule.body = choice(*map(nonempty, children(node)))
@@ -89,14 +89,14 @@ def without_empty_loops(root: Node, graph: Graph, nullable: set[Node]) -> Node:
     swaps: dict[Node, Node] = {
         node: repeat(nonempty(node.item), 0, node.high)
         for node in graph.nodes
-        if isinstance(node, Repeat) and node.high != 1 and node.item in nullable
+        if type(node) is Repeat and node.high != 1 and node.item in nullable
     }
     return mapped(root, swaps) if swaps else root
 
 
 def parts_of(node: Node) -> tuple[Node, ...]:
     """The node as a flat run of items."""
-    if isinstance(node, Sequence):
+    if type(node) is Sequence:
         return tuple(part for item in node.items for part in parts_of(item))
     return () if node == EMPTY else (node,)
 
@@ -115,7 +115,7 @@ def _factored(runs: list[tuple[Node, ...]], depth: int) -> Node:
     groups: dict[Node | str, list[tuple[Node, ...]]] = defaultdict(list)
     for run in dict.fromkeys(runs):
         first = run[0] if run else EMPTY
-        groups[first.text[:1] if isinstance(first, Literal) else first].append(run)
+        groups[first.text[:1] if type(first) is Literal else first].append(run)
     return choice(*(_sharing_start(group, depth) for group in groups.values()))
 
 
@@ -126,8 +126,8 @@ def _sharing_start(runs: list[tuple[Node, ...]], depth: int) -> Node:
     while all(len(run) > same and run[same] == runs[0][same] for run in runs):
         same += 1
     shared, rests = runs[0][:same], [run[same:] for run in runs]
-    texts = [rest[0].text if rest and isinstance(rest[0], Literal) else "" for rest in rests]
-    if start := commonprefix(texts):
+    texts = [rest[0].text if rest and type(rest[0]) is Literal else "" for rest in rests]
+    if start := commonprefix(texts):  # noqa: RUF071 (these are not paths)
         cuts = [parts_of(Literal(text[len(start) :])) for text in texts]
         rests = [cut + rest[1:] for cut, rest in zip(cuts, rests, strict=True)]
     return sequence(*shared, start, _factored(rests, depth - 1))

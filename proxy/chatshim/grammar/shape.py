@@ -56,6 +56,7 @@ class Span(Struct, frozen=True):
 class Items(Struct, frozen=True):
     prefix: tuple[Terms, ...] = ()
     rest: Terms | None = None
+    declared: bool = False
 
 
 class Contains(Struct, frozen=True):
@@ -106,13 +107,16 @@ class Shape(Struct, frozen=True, eq=False):
     clauses: tuple[Clause, ...] = ()
     relaxed: tuple[str, ...] = ()
     """Places of keywords that the other facts leave out."""
+    is_narrower: bool = False
+    """Whether some valid values are left out, so that a negation of these facts would let them in."""
     sites: tuple[Site, ...] = ()
 
     def __and__(self, other: "Shape") -> "Shape":
         if self is ANYTHING or other is ANYTHING:
             return other if self is ANYTHING else self
         pairs = zip(_MERGERS, _DEFAULTS, structs.astuple(self), structs.astuple(other), strict=True)
-        return Shape(*[a if b is unset else b if a is unset else merge(a, b) for merge, unset, a, b in pairs])
+        facts = [a if b is unset else b if a is unset else merge(a, b) for merge, unset, a, b in pairs]
+        return Shape(*facts)
 
     @property
     def weight(self) -> int:
@@ -146,10 +150,10 @@ _SPECIAL: dict[str, Callable[[Any, Any], Any]] = {
     "values": lambda a, b: tuple(filter(set(b).__contains__, a)),
     "low": lambda a, b: max(a, b, key=lambda bound: (bound.value, bound.exclusive)),
     "high": lambda a, b: min(a, b, key=lambda bound: (bound.value, not bound.exclusive)),
-    "unique": operator.or_,
+    **dict.fromkeys(("unique", "is_narrower"), operator.or_),
     **dict.fromkeys(("kinds", "length", "item_count", "key_count"), operator.and_),
 }
-_MERGERS = [_SPECIAL.get(field, _both) for field in Shape.__struct_fields__]
+_MERGERS: list[Callable[[Any, Any], Any]] = [_SPECIAL.get(field, _both) for field in Shape.__struct_fields__]
 
 
 def only(kind: str, **facts: Any) -> Shape:

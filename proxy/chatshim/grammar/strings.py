@@ -44,15 +44,13 @@ _ESCAPE = Rule("escape", choice(one_of('"\\/bfnrt'), sequence("u", _CODE_POINT))
 _CHARACTER = choice(_UNESCAPED, sequence("\\", _ESCAPE))
 _REST = Rule("string-rest", sequence(repeat(_CHARACTER), '"'))
 STRING = Rule("string", sequence('"', repeat(_CHARACTER), '"'))
+_QUOTED: dict[Node, Node] = {ANY_TEXT: STRING}
+"""The languages that many schemas share: any text, and each format once it has been used."""
 
 
 def quoted(language: Node) -> Node:
     """The JSON strings whose value is in this language."""
-    if language is ANY_TEXT:
-        return STRING
-    if isinstance(language, Rule) and language.name == "format":
-        return _quoted_format(language)
-    return sequence('"', mapped(language, {}, _spelling), '"')
+    return _QUOTED.get(language) or sequence('"', mapped(language, {}, _spelling), '"')
 
 
 def _spelling(leaf: Literal | Chars) -> Node:
@@ -102,12 +100,9 @@ def _leaving(letters: str, may_end: bool) -> Node:
 
 @cache
 def _format(pattern: str) -> Node:
-    return Rule("format", read_pattern(pattern, Budget(), whole=True).node)
-
-
-@cache
-def _quoted_format(rule: Rule) -> Node:
-    return Rule("format", quoted(rule.body))
+    node = read_pattern(pattern, Budget(), whole=True).node
+    _QUOTED[node] = Rule("format", quoted(node))
+    return node
 
 
 @cache
@@ -163,7 +158,7 @@ def _sides(pattern: Pattern) -> tuple[list[Node], list[Node]]:
 def _intersection(
     wanted: list[Node], unwanted: list[Node], length: Span, budget: Budget, relax: Callable[..., None]
 ) -> Node:
-    """The texts of this length in every wanted language and no unwanted one. `relax` hears what is left out."""
+    """The texts of this length in each wanted language and no unwanted one. `relax` hears of failures."""
     first = wanted[0] if wanted else ANY_TEXT
     if length.is_empty:
         return NOTHING

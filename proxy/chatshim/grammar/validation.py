@@ -17,11 +17,12 @@ import msgspec
 from chatshim.grammar.document import (
     DRAFT_2019,
     DRAFT_2020,
+    META_SCHEMAS,
     REFERENCES,
     UNEVALUATED,
     Document,
     Site,
-    declared_draft,
+    draft_of,
     pointer,
     subschemas,
 )
@@ -67,16 +68,24 @@ def _validator(schema: dict[str, Any], draft: int) -> "Validator":
         return _builder(draft)(schema, pattern_options=options, keywords={"pattern": TimedPattern})
 
 
+def _check_form(site: Site, draft: int) -> None:
+    import jsonschema_rs
+
+    try:
+        jsonschema_rs.meta.validate(site.schema | {"$schema": META_SCHEMAS[draft]})
+    except ValueError as error:
+        raise SchemaError(_described(error, site.place)) from None
+
+
 class Checker:
     """A schema that is known to be well formed, and the means to check replies against it."""
 
     def __init__(self, schema: dict[str, Any], budget: Budget) -> None:
-        declared = declared_draft(schema)
-        schema.pop("$schema", None)
+        declared = draft_of(schema.pop("$schema", None))
         errors = []
         # Without a declared draft, older spellings such as a list in `items` are read as they were meant.
         for draft in [declared] if declared else [DRAFT_2020, 7, 4]:
-            self.document = Document(schema, draft, budget)
+            self.document = Document(schema, draft, budget, _check_form)
             _check_nesting(self.document.root, self.document, 0)
             try:
                 self.validator = _validator(schema, draft)
