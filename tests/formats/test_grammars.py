@@ -134,7 +134,9 @@ def written(form, *calls):
 @pytest.mark.parametrize("family", TOOL_FORMATS)
 def test_required_calls_are_read_as_valid_calls(family):
     form, called = named(family), set()
-    for text, reply in replies(form, grammar(form, SCHEMAS), 150, constrained=True):
+    node, relaxed = form.answer_grammar(SCHEMAS, required=True, parallel=True, answer=None, extra_keys=False)
+    assert relaxed == ()
+    for text, reply in replies(form, node, 150, constrained=True):
         assert reply.raw_calls, text
         assert (faults(reply), reply.text, reply.unfinished) == ([], "", False), text
         called.update(name for name, _ in reply.raw_calls)
@@ -186,9 +188,11 @@ def test_calls_in_the_familys_own_spelling_are_allowed(family):
 
 
 @pytest.mark.parametrize("family", ["qwen-coder", "gemma"])
-def test_a_raw_string_ends_at_its_closer(family):
+@pytest.mark.parametrize("length", [{}, {"minLength": 1}, {"maxLength": 64}, {"maxLength": 5000}])
+def test_a_raw_string_ends_at_its_closer(family, length):
     form = named(family)
-    node = grammar(form, [tool("tide", ["port"], port={"type": "string", "minLength": 1})], parallel=False)
+    node = grammar(form, [tool("tide", ["port"], port={"type": "string", **length})], parallel=False)
+    assert allows(node, written(form, ("tide", {"port": "<p>a | b</p>"})))
     assert not allows(node, written(form, ("tide", {"port": "a", "days": "b"})))
 
 
@@ -221,6 +225,20 @@ def test_a_schema_that_does_not_compile_binds_only_a_strict_or_forced_tool():
         grammar(form, tools)
     with pytest.raises(SchemaError):
         grammar(form, [tool("tide", strict=True, port=broken)], required=False)
+
+
+def test_a_length_that_is_left_to_validation_is_reported():
+    tools = [tool("tide", port={"type": "string", "maxLength": 5000})]
+    options = {"required": True, "parallel": False, "answer": None, "extra_keys": False}
+    assert named("glm").answer_grammar(tools, **options)[1]
+    assert not named("hermes").answer_grammar(tools, **options)[1]
+
+
+def test_a_tool_without_parameters_gets_no_arguments():
+    form = named()
+    node = grammar(form, [tool("now")])
+    assert allows(node, written(form, ("now", {})))
+    assert not allows(node, written(form, ("now", {"zone": "UTC"})))
 
 
 def test_long_chains_of_rules_are_respelled():

@@ -4,12 +4,16 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from chatshim.formats.notation import SIMPLE_KEY
+from chatshim.formats.raw_text import MAX_COUNTED
 from chatshim.formats.respell import Respeller
 from chatshim.formats.syntax import Code, Tags
 from chatshim.grammar import SchemaError, compile_schema
-from chatshim.grammar.form import NOTHING, Node
+from chatshim.grammar.form import NOTHING, Literal, Node
 from chatshim.grammar.syntax import OBJECT
 from chatshim.request import Tool
+
+_LISTS = ("properties", "required")
+_INERT = {"type", "title", "description", "$schema"}
 
 
 def argument_grammars(
@@ -24,8 +28,9 @@ def argument_grammars(
     def spelled(root: Node, tool: Tool) -> Node:
         if notation is None and tool.parameters.get("type") == "object":
             return root
+        bare_keys = all(SIMPLE_KEY.fullmatch(key) for key, _ in _members(tool.parameters))
         try:
-            node = respeller(all(map(SIMPLE_KEY.fullmatch, _keys(tool.parameters)))).arguments(root)
+            node = respeller(bare_keys).arguments(root)
         except RecursionError:
             respeller.cache_clear()
             raise SchemaError("#: it is nested too deeply for this model's call syntax") from None
@@ -33,25 +38,40 @@ def argument_grammars(
             raise SchemaError("#: it allows no object of arguments that this model can write")
         return node
 
+    raw_strings = isinstance(notation, Tags) or bool(notation and notation.quote)
     grammars, relaxed = {}, list[str]()
     for tool in tools:
         try:
             schema = compile_schema(tool.parameters, extra_keys=extra_keys)
-            grammars[tool.name], unenforced = spelled(schema.root, tool), schema.relaxed
+            root = Literal("{}") if _takes_nothing(tool) and not extra_keys else schema.root
+            grammars[tool.name], unenforced = spelled(root, tool), schema.relaxed
         except SchemaError:
             if required or tool.strict:
                 raise
             grammars[tool.name], unenforced = spelled(OBJECT, Tool({})), ("#",)
         relaxed += (f"{tool.name}{place}" for place in unenforced)
+        if raw_strings and any(map(_is_long_length, _members(tool.parameters))):
+            relaxed.append(f"{tool.name}: the length of a long string that holds '<'")
     return grammars, tuple(relaxed)
 
 
-def _keys(schema: object) -> Iterator[str]:
-    """Every key anywhere in a schema, among which are the names of its properties."""
+def _takes_nothing(tool: Tool) -> bool:
+    """Empty `properties` allow any object, but are how clients declare a tool without arguments."""
+    said = {key for key, value in tool.parameters.items() if value not in ({}, []) or key not in _LISTS}
+    return tool.parameters.get("properties") == {} and said <= _INERT
+
+
+def _is_long_length(member: tuple[str, object]) -> bool:
+    key, value = member
+    return key in ("minLength", "maxLength") and isinstance(value, int | float) and value > MAX_COUNTED
+
+
+def _members(schema: object) -> Iterator[tuple[str, object]]:
+    """Every member anywhere in a schema, among which are its properties."""
     pending = [schema]
     for value in pending:
         if isinstance(value, dict):
-            yield from value
+            yield from value.items()
             pending += value.values()
         elif isinstance(value, list):
             pending += value

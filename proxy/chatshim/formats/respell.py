@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Literal as Is
 from typing import NamedTuple
 
+from chatshim.formats.raw_text import raw_text
 from chatshim.formats.syntax import Code, Tags, fill
 from chatshim.formats.values import NOT_IN_KEYS
 from chatshim.grammar import charset
@@ -27,7 +28,6 @@ from chatshim.grammar.form import (
     none_of,
     repeat,
     sequence,
-    text_without,
 )
 from chatshim.grammar.graph import children
 from chatshim.grammar.strings import STRING
@@ -52,8 +52,8 @@ class _Punctuation:
     string: tuple[str, str] = ('"', '"')
     before_other: str = ""
     after_value: str = ""
-    raw_text: Node | None = None
-    """Any string's content, where strings have no escapes."""
+    raw_until: tuple[str, ...] = ()
+    """Where strings have no escapes: the marker that closes one, and others that would end it."""
     spaced: bool = True
     python: bool = False
 
@@ -149,10 +149,10 @@ class Respeller:
         return {end: sequence(*run) for end, run in runs.items()}
 
     def _repeat(self, node: Repeat, state: _State) -> _Ways:
+        markers = self._level(state.brackets).raw_until
+        if markers and state.at == "string" and node.item is _ANY_CHARACTER:
+            return {state: raw_text(markers, node.low, node.high)}
         once = self._ways(node.item, state)
-        raw_text = self._level(state.brackets).raw_text
-        if raw_text and state.at == "string" and node.item is _ANY_CHARACTER and node.high is None:
-            return {state: sequence(repeat(once[state], node.low, node.low), raw_text)}
         if set(once) == {state}:
             return {state: repeat(once[state], node.low, node.high)}
         rest = repeat(node.item, max(node.low - 1, 0), node.high and node.high - 1)
@@ -186,7 +186,7 @@ class Respeller:
     def _quoted(self, token: str, state: _State) -> tuple[Node | str, _State]:
         level = self._level(state.brackets)
         is_key = state.at != "string"
-        raw = level.key[1] != '"' if is_key else level.raw_text is not None
+        raw = level.key[1] != '"' if is_key else bool(level.raw_until)
         inside = _State(state.brackets, "key" if is_key else "string")
         if state.escaped and raw:
             return NOTHING if is_key or token[0] not in _UNESCAPED else _UNESCAPED[token[0]] + token[
@@ -248,14 +248,14 @@ def _punctuation(notation: Tags | Code | None, bare_keys: bool) -> tuple[_Punctu
             string=(fill(middle, is_string="true"), ""),
             before_other=fill(middle, is_string="false"),
             after_value=closer,
-            raw_text=text_without(notation.closer, "\n" + notation.before_key[0]),
+            raw_until=(notation.closer, "\n" + notation.before_key[0]),
             spaced=False,
         )
         return tags, _Punctuation()
     key = ("", "") if bare_keys else ('"', '"')
     code = _Punctuation(key=key, colon=notation.assign, comma=notation.comma, spaced=False)
     if quote := notation.quote:
-        inner = code = replace(code, string=(quote, quote), raw_text=text_without(quote))
+        inner = code = replace(code, string=(quote, quote), raw_until=(quote,))
     else:
         inner, code = _Punctuation(python=True), replace(code, python=True)
     return replace(code, braces=(notation.brackets[0], notation.brackets[1])), inner
