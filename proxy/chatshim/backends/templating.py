@@ -36,7 +36,7 @@ async def choose_template(backend: Backend, config: ModelConfig) -> Choice:
     served = backend.served
     files = None
     if config.template != "auto":
-        files = await asyncio.to_thread(load_template, config.template)
+        files = config.template_files or await asyncio.to_thread(load_template, config.template)
     elif served.template:
         files = TemplateFiles(served.template, "from the server", served.variants)
     from_hub = files is None
