@@ -77,6 +77,8 @@ class Document:
             self.named.setdefault(f"{site.base}#{anchor}" if anchor else site.base, site)
             if site.base:
                 self.named.setdefault(site.base, site)
+        else:  # only a resource of its own can change the draft
+            schema.pop("$schema", None)
         for keyword in ("$anchor", "$dynamicAnchor"):
             if keyword in schema:
                 self.named.setdefault(f"{site.base}#{schema[keyword]}", site)
