@@ -31,6 +31,9 @@ TemplateSpec = Annotated[
         help="With a URL: a built-in template's name, a file, a model folder or hf:ORG/REPO.",
     ),
 ]
+ModelName = Annotated[
+    str | None, typer.Option("--model", "-m", metavar="NAME", help="The model, where there are several.")
+]
 
 
 class LogFormat(StrEnum):
@@ -74,6 +77,43 @@ def serve(
 
     options = {"listen": listen, "workers": workers, "log_format": log_format}
     serve(ConfigSource(url, config, template, {key: value for key, value in options.items() if value}))
+
+
+@app.command()
+def explain(
+    url: Url = None,
+    request: Annotated[
+        str | None,
+        typer.Argument(metavar="[REQUEST.json]", help="A request's body. Without it, standard input."),
+    ] = None,
+    config: ConfigPath = None,
+    template: TemplateSpec = None,
+    model: ModelName = None,
+    system: Annotated[str | None, typer.Option(metavar="TEXT", help="A system message.")] = None,
+    user: Annotated[str | None, typer.Option(metavar="TEXT", help="A user message.")] = None,
+    tokens: Annotated[bool, typer.Option("--tokens", help="Also list each token with its id.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print what /chatshim/explain returns.")] = False,
+) -> None:
+    """Show what the model would see for a request, and why. Nothing is generated."""
+    from chatshim.cli.explain import explain
+    from chatshim.cli.request_file import RequestSource
+    from chatshim.cli.source import ConfigSource
+
+    if config and request is None and "://" not in (url or ""):
+        url, request = None, url
+    asked = RequestSource(request, system, user, model)
+    explain(ConfigSource(url, config, template), asked, list_tokens=tokens, as_json=as_json)
+
+
+@app.command()
+def check(
+    url: Url = None, config: ConfigPath = None, template: TemplateSpec = None, model: ModelName = None
+) -> None:
+    """Validate the config, and try each server alone and through chatshim. Exits with 1 on a fault."""
+    from chatshim.cli.check import check
+    from chatshim.cli.source import ConfigSource
+
+    check(ConfigSource(url, config, template), model)
 
 
 @app.command()

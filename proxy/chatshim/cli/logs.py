@@ -5,6 +5,11 @@ import logging
 import time
 
 
+def printable(text: str) -> str:
+    """With an escape for each character that a terminal would hide or act on."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
 class _TextFormatter(logging.Formatter):
     converter = staticmethod(time.gmtime)
     default_time_format = "%Y-%m-%dT%H:%M:%SZ"
@@ -12,10 +17,7 @@ class _TextFormatter(logging.Formatter):
 
     def formatMessage(self, record: logging.LogRecord) -> str:
         # Indented, a later line cannot pass for an entry of its own.
-        lines = (
-            "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
-            for line in record.message.split("\n")
-        )
+        lines = map(printable, record.message.split("\n"))
         return f"{self.formatTime(record)} {record.levelname.lower()} " + "\n    ".join(lines)
 
 

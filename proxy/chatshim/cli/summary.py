@@ -36,6 +36,11 @@ def _lines(model: Mapping[str, Any]) -> Iterator[str]:
         yield "Its requests get a 503 until it is. chatshim keeps trying."
         return
     yield f"Model {model['name']} is ready"
+    yield from (f"{label:<10} {value}" for label, value in findings(model).items())
+
+
+def findings(model: Mapping[str, Any]) -> dict[str, str]:
+    """What was found of a model that is ready."""
     servers = (
         each["url"] if each["ready"] else f"{each['url']} ({each['fault']})" for each in model["upstreams"]
     )
@@ -52,4 +57,4 @@ def _lines(model: Mapping[str, Any]) -> Iterator[str]:
         "tools": model["tool_format"],
         "reasoning": model["reasoning_format"],
     }
-    yield from (f"{label:<10} {value}" for label, value in rows.items() if value)
+    return {label: value for label, value in rows.items() if value}

@@ -1,4 +1,4 @@
-"""`/chatshim/explain`: a request's plan, not sent."""
+"""`/chatshim/explain`: a request's plan, not sent. With `?spell=true`, each token comes with its text."""
 
 from typing import Any
 
@@ -8,35 +8,73 @@ from chatshim import pipeline
 from chatshim.api.chat import ChatCodec
 from chatshim.api.codec import to_json
 from chatshim.api.completions import CompletionsCodec
-from chatshim.backends.base import Backend
-from chatshim.plan import Plan, TextPrompt, TokenPrompt
+from chatshim.backends.replica import Ready
+from chatshim.backends.spelling import spell_tokens
+from chatshim.errors import BadRequest
+from chatshim.plan import Plan, ServerChat, TextPrompt, TokenPrompt
+from chatshim.profile import Profile
+from chatshim.server import responses
 from chatshim.server.exchange import Exchange
-from chatshim.server.generate import read_request
+from chatshim.server.generate import Decode, read_request
 
 
 async def explain(exchange: Exchange) -> web.StreamResponse:
+    spell = exchange.http.query.get("spell", "false")
+    if spell not in ("true", "false"):
+        raise BadRequest("'spell' must be true or false.", "spell", "invalid_value")
     body = await exchange.read_json()
-    model = await exchange.find_model(body.get("model"))
-    codec = await read_request(ChatCodec if "messages" in body else CompletionsCodec, exchange, body, model)
+    name = body.get("model")
+    model = await exchange.find_model(name)
+    codec = await read_request(await _decoder(exchange, body), exchange, body, model)
     target, plans = await pipeline.prepare(codec.request, model, exchange.is_large)
-    first, *others = [await _explained(plan, target.backend) for plan in plans]
-    explanation = {"model": codec.request.model, **first}
-    if others:
-        explanation["batch"] = [first, *others]
+    explained = [await _explained(plan, target, spell == "true") for plan in plans]
+    explanation = {
+        "model": name or model.public_name,
+        "server": target.profile.server.name,
+        "context": target.profile.served.context,
+        **explained[0],
+    }
+    if len(explained) > 1:
+        explanation["batch"] = explained
     return exchange.reply(await exchange.work(to_json, explanation))
 
 
-async def _explained(plan: Plan, backend: Backend) -> dict[str, Any]:
+async def _decoder(exchange: Exchange, body: dict[str, Any]) -> Decode:
+    """Each API is known by the field that holds its input."""
+    if "messages" in body:
+        return ChatCodec
+    return await responses.decoder(exchange, body) if "input" in body else CompletionsCodec
+
+
+async def _explained(plan: Plan, target: Ready, spell: bool) -> dict[str, Any]:
+    backend, profile = target.backend, target.profile
     call = await backend.lower(plan)
+    tokens = await backend.prompt_tokens(plan)
     prompt = None
     if isinstance(plan.prompt, TextPrompt):
         prompt = plan.prompt.text
     elif isinstance(plan.prompt, TokenPrompt):
         prompt = await backend.detokenize(plan.prompt.ids)
-    return {
+    explained: dict[str, Any] = {
+        "template": _template(plan, profile),
         "prompt": prompt,
-        "tokens": await backend.prompt_tokens(plan),
-        "grammar": plan.grammar,
-        "upstream": {"path": call.path, "body": call.body},
+        "token_count": len(tokens),
+        "tokens": tokens,
         "changes": plan.changes + call.changes,
+        "stops": plan.stops,
+        "grammar": plan.grammar,
+        "relaxed": plan.contract.relaxed if plan.contract else (),
+        "upstream": {"path": call.path, "body": call.body},
     }
+    if spell:
+        explained["spelled"] = await spell_tokens(backend, tokens)
+    return explained
+
+
+def _template(plan: Plan, profile: Profile) -> str | None:
+    """Where the template came from. A raw prompt has none."""
+    if isinstance(plan.prompt, ServerChat):
+        return "applied by the server"
+    if plan.request.messages is None or profile.templating is None:
+        return None
+    return profile.templating.chat.template.name

@@ -1,0 +1,120 @@
+"""`chatshim check`: what was found of each model, and what its server does alone and through chatshim."""
+
+import asyncio
+import sys
+from collections import Counter
+from typing import Literal
+
+from rich.text import Text
+
+from chatshim.backends.model import Model
+from chatshim.backends.replica import Ready
+from chatshim.cli.local import LocalProxy, local_proxy
+from chatshim.cli.logs import printable
+from chatshim.cli.mends import mend_for
+from chatshim.cli.source import ConfigSource
+from chatshim.cli.summary import findings
+from chatshim.cli.terminal import Terminal, plain
+from chatshim.cli.trials import Outcome, Side, attempt, plain_prompt, trials_for
+from chatshim.config import ANY_MODEL, Config
+from chatshim.errors import ApiError
+
+Problem = tuple[Literal["fault", "warning"], str]
+
+_COLOURS = {"fault": "red", "warning": "yellow"}
+_MARKS = {"right": ("✓", "green"), "wrong": ("✗", "red"), "neither": ("-", "dim")}
+
+
+def check(source: ConfigSource, only: str | None) -> None:
+    terminal = Terminal()
+    try:
+        counts = asyncio.run(_check_all(source.load(), only, terminal))
+    except ApiError as error:
+        sys.exit(f"chatshim: {printable(error.message)}")
+    tally = ", ".join(f"{counts[kind] or 'no'} {kind}{'s' * (counts[kind] != 1)}" for kind in _COLOURS)
+    terminal.heading(f"{tally.capitalize()}.", style="bold red" if counts["fault"] else "bold green")
+    sys.exit(1 if counts["fault"] else 0)
+
+
+async def _check_all(config: Config, only: str | None, terminal: Terminal) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    async with local_proxy(config) as proxy:
+        for model in await _models(proxy, only):
+            problems = await _check_model(model, proxy, terminal)
+            _show_problems(problems, terminal)
+            counts.update(kind for kind, _ in problems)
+    return counts
+
+
+async def _models(proxy: LocalProxy, only: str | None) -> list[Model]:
+    """Probed. Only a model that is asked for by name gets loaded, since that may evict another."""
+    catalog = proxy.gateway.catalog
+    if only:
+        model = await catalog.find(only)
+        await asyncio.wait(model.first_checks)
+        await asyncio.wait([replica.check(load=True) for replica in model.replicas])
+        return [model]
+    await proxy.gateway.probed()
+    models = []
+    for model in catalog.models:
+        listed = model.replicas[0].cards if model.name == ANY_MODEL else []
+        models += [await catalog.find(card["id"]) for card in listed] or [model]
+    await proxy.gateway.probed()
+    return list(dict.fromkeys(models))
+
+
+async def _check_model(model: Model, proxy: LocalProxy, terminal: Terminal) -> list[Problem]:
+    status = proxy.gateway.status()[proxy.gateway.catalog.models.index(model)]
+    terminal.heading("The model" if status["name"] == ANY_MODEL else f"Model {status['name']}")
+    problems: list[Problem] = [
+        ("fault", f"{upstream['url']}: {upstream['fault']}")
+        for upstream in status["upstreams"]
+        if upstream["fault"]
+    ]
+    problems += [("warning", warning) for warning in status["warnings"]]
+    if usable := model.usable():
+        terminal.rows((plain(label, "dim"), plain(value)) for label, value in findings(status).items())
+        problems += await _compare(usable[0], Side(proxy.post, status["name"], usable[0]), terminal)
+    elif not problems:
+        problems.append(("warning", f"It is not loaded. To load and try it, add --model {status['name']}."))
+    return list(dict.fromkeys(problems))
+
+
+async def _compare(target: Ready, through: Side, terminal: Terminal) -> list[Problem]:
+    alone = Side.alone(target)
+    first = await attempt(plain_prompt, alone)
+    if first.error and first.error.status in (400, 404):
+        return [("warning", f"It generates no text, as with an embedding model: {first.error.message}")]
+    if first.verdict == "wrong":
+        return [("fault", f"A plain prompt: {_in_full(first)}")]
+
+    problems: list[Problem] = []
+    rows = [[Text(), plain(f"{target.profile.server.name} alone", "bold"), plain("through chatshim", "bold")]]
+    for label, trial in trials_for(target):
+        theirs, ours = await attempt(trial, alone), await attempt(trial, through)
+        rows.append([plain(label), _marked(theirs), _marked(ours)])
+        if ours.verdict == "wrong":
+            problems.append(("fault", f"{label}: {_in_full(ours)}"))
+        elif ours.error and ours.error.code == "no_chat_template":
+            problems.append(("warning", ours.error.message))
+    terminal.gap()
+    terminal.rows(rows)
+    return problems
+
+
+def _in_full(outcome: Outcome) -> str:
+    return outcome.error.message if outcome.error else f"{outcome.text}."
+
+
+def _marked(outcome: Outcome) -> Text:
+    mark, style = _MARKS[outcome.verdict]
+    return plain(f"{mark} {outcome.text}", style)
+
+
+def _show_problems(problems: list[Problem], terminal: Terminal) -> None:
+    for kind, message in problems:
+        rows = [(plain(kind, f"bold {_COLOURS[kind]}"), plain(message))]
+        if line := mend_for(message):
+            rows.append((plain("config", "dim"), plain(line, "cyan")))
+        terminal.gap()
+        terminal.rows(rows)

@@ -1,0 +1,58 @@
+"""The proxy, run for the length of one command, so that the command sees just what a client would."""
+
+import json
+import logging
+import secrets
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+
+from chatshim.cli.logs import set_up_logging
+from chatshim.config import Config
+from chatshim.errors import ApiError
+from chatshim.server import Gateway, serving
+from chatshim.server.access_log import AccessLog
+from chatshim.server.exchange import Exchange
+
+
+class LocalProxy:
+    def __init__(self, gateway: Gateway, session: aiohttp.ClientSession) -> None:
+        self.gateway = gateway
+        self._session = session
+
+    async def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
+        """Raises the `ApiError` that a client would get."""
+        async with self._session.post(path, data=json.dumps(body)) as response:
+            answer: dict[str, Any] = await response.json()
+        if response.status != 200:
+            error = answer["error"]
+            raise ApiError(response.status, error["message"], code=error["code"], param=error["param"])
+        return answer
+
+
+class _NoAccessLog(AccessLog):
+    def record(self, exchange: Exchange, status: int) -> None:
+        pass
+
+
+@asynccontextmanager
+async def local_proxy(config: Config) -> AsyncIterator[LocalProxy]:
+    """It listens on a free loopback port, under a key that only this process knows."""
+    set_up_logging("text")
+    logging.getLogger("chatshim").setLevel(logging.ERROR)  # the command reports the rest itself
+    key = secrets.token_hex()
+    private = config.model_copy(update={"api_keys": [key], "workers": 1})
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        async with (
+            serving(private, listener) as gateway,
+            aiohttp.ClientSession(
+                f"http://127.0.0.1:{listener.getsockname()[1]}",
+                headers={"Authorization": f"Bearer {key}"},
+                timeout=aiohttp.ClientTimeout(),
+            ) as session,
+        ):
+            gateway.access_log = _NoAccessLog()
+            yield LocalProxy(gateway, session)
