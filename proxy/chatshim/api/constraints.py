@@ -5,11 +5,16 @@ from typing import Any
 
 import msgspec
 
-from chatshim.api.body import checked, is_set
+from chatshim.api.body import checked
 from chatshim.errors import BadRequest
 from chatshim.request import Constraint
 
 _ANY_OBJECT = {"type": "object"}
+_ENVELOPE = frozenset({"name", "description", "strict", "schema"})
+_ENGINE_OPTIONS = frozenset(
+    {"disable_fallback", "disable_any_whitespace", "disable_additional_properties", "whitespace_pattern"}
+)
+"""What vLLM's `structured_outputs` may hold beside a constraint."""
 
 
 def _json(value: Any, param: str) -> Constraint:
@@ -18,9 +23,19 @@ def _json(value: Any, param: str) -> Constraint:
             value = msgspec.json.decode(value)
         except (ValueError, RecursionError) as error:
             raise BadRequest(f"'{param}' is not valid JSON: {error}", param, "invalid_value") from None
+    if isinstance(value, dict) and "schema" in value and value.keys() <= _ENVELOPE:
+        return _enveloped(value, param)
     if not isinstance(value, (dict, bool)):
         raise BadRequest(f"'{param}' must be a JSON Schema.", param, "invalid_value")
     return Constraint("json", value, param)
+
+
+def _enveloped(value: Any, param: str) -> Constraint:
+    """OpenAI's wrapping of a schema. Read as a schema itself, it would allow anything."""
+    envelope = checked(value, dict[str, Any], param)
+    constraint = _json(envelope.get("schema"), f"{param}.schema")
+    constraint.description = checked(envelope.get("description") or "", str, f"{param}.description")
+    return constraint
 
 
 def _regex(value: Any, param: str) -> Constraint:
@@ -49,13 +64,11 @@ def _typed(value: Any, param: str) -> Constraint:
     if kind not in ("json", "json_object", "json_schema"):
         message = f"'{param}.type' must be text, json_object, json_schema or, with a 'value', regex."
         raise BadRequest(message, f"{param}.type", "unsupported_value")
-    if kind == "json_schema" and key in ("json_schema", "value"):
-        inner, place = checked(inner, dict[str, Any], place).get("schema"), f"{place}.schema"
-    if kind == "json_schema" and inner is None:
+    if kind == "json_schema" and not key:
         raise BadRequest(f"'{param}' has the type json_schema but no schema.", param, "invalid_value")
-    if kind == "json_object" and inner in (None, {}):
-        inner = _ANY_OBJECT
-    return _json(inner, place) if key else Constraint("json", _ANY_OBJECT, param)
+    if kind != "json_schema" and inner in (None, {}):
+        return Constraint("json", _ANY_OBJECT, param)
+    return _enveloped(inner, place) if key == "json_schema" else _json(inner, place)
 
 
 def _unsupported(value: Any, param: str) -> Constraint:
@@ -75,8 +88,11 @@ _KINDS: dict[str, _Read] = {
 }
 _SPELLINGS: dict[str, _Read] = {
     "response_format": _typed,
+    "text.format": _typed,
     "json_schema": _json,
     "grammar": _grammar,
+    "ebnf": _grammar,
+    "regex": _regex,
     "structural_tag": _unsupported,
     **{f"guided_{kind}": read for kind, read in _KINDS.items()},
 }
@@ -99,11 +115,15 @@ def _constraints(given: dict[str, Any]) -> Iterator[Constraint]:
     for name, read in _SPELLINGS.items():
         value = given.get(name)
         asks_for_text = read is _typed and isinstance(value, dict) and value.get("type") == "text"
-        if value is not None and not asks_for_text:
+        if _asks(value, read) and not asks_for_text:
             yield read(value, name)
-    if "structured_outputs" in given:
-        options = checked(given["structured_outputs"], dict[str, Any], "structured_outputs")
-        for kind, read in _KINDS.items():
-            value = options.get(kind)
-            if (is_set(value) and value is not False) or (kind == "json" and value == {}):
-                yield read(value, f"structured_outputs.{kind}")
+    options = checked(given.get("structured_outputs", {}), dict[str, Any], "structured_outputs")
+    for kind, value in options.items():
+        read = _KINDS.get(kind, _unsupported)
+        if _asks(value, read) and kind not in _ENGINE_OPTIONS and not kind.startswith("_"):
+            yield read(value, f"structured_outputs.{kind}")
+
+
+def _asks(value: Any, read: _Read) -> bool:
+    """The empty schema allows any JSON, which is still a constraint."""
+    return bool(value) or (read is _json and (value == {} or value is False))

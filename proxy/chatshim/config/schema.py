@@ -128,6 +128,10 @@ class Limits(Section):
     """Time between health checks of a server."""
     drain_seconds: float = Field(default=300, ge=0)
     """Time that open requests get to finish after SIGTERM."""
+    store_bytes: Bytes = 256 * MIB
+    """Stored `/v1/responses` replies, in the temporary folder. The half that was used last is always kept."""
+    store_seconds: float = Field(default=21_600, gt=0)
+    """Time for which a stored reply is kept after its last use."""
 
 
 class Config(Section):

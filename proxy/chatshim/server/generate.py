@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -17,6 +17,8 @@ from chatshim.server.exchange import Exchange
 
 Decode = Callable[[dict[str, Any], dict[str, Any]], Codec]
 """Makes a codec from a body and the model's defaults."""
+Keep = Callable[[Exchange, Codec], Awaitable[None]]
+"""Runs once a reply is encoded, before the client has the end of it."""
 
 PING = b": ping\n\n"
 
@@ -35,11 +37,11 @@ async def read_request(decode: Decode, exchange: Exchange, body: dict[str, Any],
 
 
 async def answer(
-    decode: Decode, exchange: Exchange, body: dict[str, Any], model: Model
+    decode: Decode, exchange: Exchange, body: dict[str, Any], model: Model, keep: Keep | None = None
 ) -> web.StreamResponse:
     codec = await read_request(decode, exchange, body, model)
     client = _Stream(exchange, codec) if codec.request.stream else _Whole(exchange, codec)
-    return await client.serve(model)
+    return await client.serve(model, keep)
 
 
 class _Client:
@@ -59,11 +61,14 @@ class _Client:
 class _Whole(_Client):
     """A whole reply is the stream, folded."""
 
-    async def serve(self, model: Model) -> web.StreamResponse:
+    async def serve(self, model: Model, keep: Keep | None) -> web.StreamResponse:
         exchange, request = self._exchange, self._codec.request
         self._replies = [Reply() for _ in range(request.n * max(len(request.prompts), 1))]
         exchange.usage = await pipeline.run(request, model, self)
-        return exchange.reply(self._codec.whole(self._replies, exchange.usage))
+        whole = self._codec.whole(self._replies, exchange.usage)
+        if keep:
+            await keep(exchange, self._codec)
+        return exchange.reply(whole)
 
     async def send(self, choice: int, events: list[Event]) -> None:
         self._replies[choice].add(events)
@@ -79,13 +84,15 @@ class _Stream(_Client):
         self._timer: asyncio.TimerHandle | None = None
         self._ping: asyncio.Task[None] | None = None
 
-    async def serve(self, model: Model) -> web.StreamResponse:
+    async def serve(self, model: Model, keep: Keep | None) -> web.StreamResponse:
         exchange, codec = self._exchange, self._codec
         if wait := exchange.limits.first_ping_seconds:
             self._timer = asyncio.get_running_loop().call_later(wait, self._keep_alive)
         try:
             exchange.usage = await pipeline.run(codec.request, model, self)
             last = codec.end(exchange.usage)
+            if keep:
+                await keep(exchange, codec)
         except ApiError as error:
             if exchange.response is None:
                 raise

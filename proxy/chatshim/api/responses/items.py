@@ -1,0 +1,176 @@
+"""Input items, as the turns of a chat."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from chatshim.api.body import checked
+from chatshim.api.messages import read_parts
+from chatshim.api.responses import thoughts
+from chatshim.api.responses.tools import Name, Toolbox, custom_arguments, flat_name
+from chatshim.errors import BadRequest
+from chatshim.request import Change, Message, ToolCall
+
+Item = dict[str, Any]
+_Content = str | list[dict[str, Any] | str]
+
+_TELLTALES = {
+    "role": "message",
+    "arguments": "function_call",
+    "input": "custom_tool_call",
+    "output": "function_call_output",
+    "summary": "reasoning",
+    "encrypted_content": "reasoning",
+    "content": "message",
+    "id": "item_reference",
+}
+"""The keys that show what an item with no `type` is, the surest first."""
+_HOSTED_WORK = frozenset(
+    {"web_search_call", "file_search_call", "code_interpreter_call", "mcp_call", "mcp_list_tools"}
+)
+"""What another service did for a turn. The turn's own message holds the outcome."""
+
+
+class _Message(Struct):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: _Content | None
+    name: str | None = None
+
+
+class _Call(Struct):
+    call_id: str
+    name: Name
+    namespace: str | None = None
+    arguments: str | None = None
+    input: str | None = None
+
+
+class _Result(Struct):
+    call_id: str
+    output: _Content | None
+
+
+class _Thought(Struct):
+    text: str
+
+
+class _Reasoning(Struct):
+    content: list[_Thought] | None = None
+    summary: list[_Thought] | None = None
+    encrypted_content: str | None = None
+
+
+def kind_of(item: Item) -> object:
+    if kind := item.get("type"):
+        return kind
+    for key, kind in _TELLTALES.items():
+        if key in item:
+            return kind
+    return "message"
+
+
+class Transcript:
+    """Neighbouring items of the assistant's are one turn, as they were when the model wrote them."""
+
+    def __init__(self, toolbox: Toolbox, changes: list[Change]) -> None:
+        self._toolbox = toolbox
+        self._changes = changes
+        self._messages: list[Message] = []
+        self._said: list[Message] = []
+        """The pieces of the assistant's open turn."""
+
+    def read(self, items: list[Item], param: str) -> None:
+        for index, item in enumerate(items):
+            role, content = item.get("role"), item.get("content")
+            is_plain = len(item) == 2 and type(content) is str
+            if is_plain and role in ("user", "assistant", "system", "developer"):
+                self.add(Message(role, content))  # type: ignore[arg-type]
+            elif message := self._read(item, f"{param}[{index}]"):
+                self.add(message)
+
+    def add(self, message: Message) -> None:
+        if message.role == "assistant":
+            self._said.append(message)
+        else:
+            if self._said:
+                self._close_turn()
+            self._messages.append(message)
+
+    def messages(self) -> list[Message]:
+        if self._said:
+            self._close_turn()
+        return self._messages
+
+    def _close_turn(self) -> None:
+        said, self._said = self._said, []
+        self._messages.append(said[0] if len(said) == 1 else _joined(said))
+
+    def _read(self, item: Item, param: str) -> Message | None:
+        match kind := kind_of(item):
+            case "message":
+                given = checked(item, _Message, param)
+                text, parts = _read_content(given.content, f"{param}.content")
+                return Message(given.role, text, given.name, parts=parts)
+            case "function_call" | "custom_tool_call":
+                call = checked(item, _Call, param)
+                arguments = call.arguments if kind == "function_call" else custom_arguments(call.input or "")
+                made = ToolCall(call.call_id, flat_name(call.name, call.namespace), arguments or "")
+                return Message("assistant", tool_calls=(made,))
+            case "function_call_output" | "custom_tool_call_output":
+                result = checked(item, _Result, param)
+                text, parts = _read_content(result.output, f"{param}.output")
+                return Message("tool", text, tool_call_id=result.call_id, parts=parts)
+            case "reasoning":
+                thought = checked(item, _Reasoning, param)
+                text = "\n\n".join(part.text for part in thought.content or thought.summary or ())
+                if text := text or thoughts.unpack(thought.encrypted_content or ""):
+                    return Message("assistant", reasoning=text)
+                self._changes.append(Change("ignored-item", f"{param} is reasoning with no text to read."))
+            case "additional_tools":
+                self._toolbox.offer(
+                    checked(item.get("tools"), list[Item], f"{param}.tools"), f"{param}.tools"
+                )
+            case str() if kind in _HOSTED_WORK:
+                self._changes.append(Change("ignored-item", f"{param} is a hosted tool's {kind}."))
+            case _:
+                message = f"'{param}' has the type {kind!s:.40}, which is not supported."
+                raise BadRequest(message, f"{param}.type", "unsupported_value")
+        return None
+
+
+def _joined(said: list[Message]) -> Message:
+    turn = Message(
+        "assistant",
+        "\n\n".join(piece.content for piece in said if piece.content),
+        next((piece.name for piece in said if piece.name), None),
+        "\n\n".join(piece.reasoning for piece in said if piece.reasoning) or None,
+        tuple(call for piece in said for call in piece.tool_calls),
+    )
+    if any(piece.parts for piece in said):
+        spoken = [piece for piece in said if piece.content or piece.parts]
+        turn.parts = tuple(
+            part for piece in spoken for part in piece.parts or [{"type": "text", "text": piece.content}]
+        )
+    return turn
+
+
+def _read_content(content: _Content | None, param: str) -> tuple[str, tuple[dict[str, Any], ...]]:
+    if not isinstance(content, list):
+        return content or "", ()
+    return read_parts([_chat_part(part, f"{param}[{index}]") for index, part in enumerate(content)], param)
+
+
+def _chat_part(part: dict[str, Any] | str, param: str) -> dict[str, Any] | str:
+    if isinstance(part, str) or part.get("type") not in ("input_image", "input_file"):
+        return part
+    for key in ("file_id", "file_url"):
+        if part.get(key):
+            message = f"'{param}.{key}' is not supported: chatshim keeps no files. Send the data itself."
+            raise BadRequest(message, f"{param}.{key}", "unsupported_parameter")
+    if part["type"] == "input_file":
+        data = checked(part.get("file_data"), str, f"{param}.file_data")
+        return {"type": "file", "file": {"file_data": data, "filename": part.get("filename")}}
+    image = {"url": checked(part.get("image_url"), str, f"{param}.image_url")}
+    if part.get("detail") in ("low", "high"):
+        image["detail"] = part["detail"]
+    return {"type": "image_url", "image_url": image}

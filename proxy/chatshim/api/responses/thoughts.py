@@ -1,0 +1,20 @@
+"""`encrypted_content`, without which stateless clients leave reasoning out of the next turn.
+
+The same item shows the text in the clear, so this is an encoding and not a cipher.
+"""
+
+from base64 import b64decode, b64encode
+
+_PREFIX = "chatshim:"
+
+
+def pack(text: str) -> str:
+    return _PREFIX + b64encode(text.encode()).decode()
+
+
+def unpack(packed: str) -> str:
+    """Empty for what another service wrote."""
+    try:
+        return b64decode(packed.removeprefix(_PREFIX)).decode() if packed.startswith(_PREFIX) else ""
+    except ValueError:
+        return ""
