@@ -56,6 +56,7 @@ EXACT = {
     ),
     "email": (TEXT | {"format": "email", "maxLength": 254}, ["a.b+c@x-y.example"], ["a..b@x.example", "a"]),
     "uuid in draft 4": (DRAFT_4 | {"format": "uuid"}, [str(uuid.UUID(int=5))], ["5"]),
+    "stray $schema": ({"items": DRAFT_4 | {"format": "uuid"}}, [[]], [["5"]]),
     "unknown format": (TEXT | {"format": "colour"}, ["x"], [1]),
     "tuple": (LIST | {"prefixItems": [INT, TEXT], "items": False}, [[], [1], [1, "a"]], [["a"], [1, "a", 2]]),
     "old tuple": (LIST | {"items": [INT], "additionalItems": TEXT}, [[1, "a"]], [[1, 2]]),
@@ -88,6 +89,7 @@ EXACT = {
     "beside anyOf": (INT | {"anyOf": [{"maximum": 0}, {"minimum": 9}]}, [0, 9], [5, ""]),
     "overlapping oneOf": (INT | {"oneOf": [{"maximum": 5}, {"minimum": 3}]}, [2, 6], [4]),
     "tagged oneOf": ({"oneOf": [tagged("a", x=INT), tagged("b")]}, [{"k": "a", "x": 1}], [{"k": "a"}]),
+    "wide oneOf": ({"oneOf": [tagged(n) for n in range(200)]}, [{"k": 199}], [{"k": 200}]),
     "allOf": ({"allOf": [tagged("a"), {"properties": {"x": INT}}]}, [{"k": "a"}, {"k": "a", "x": 1}], [{}]),
     "if": (INT | {"if": {"minimum": 5}, "then": {"const": 7}, "else": {"minimum": 4}}, [4, 7], [3, 5]),
     "dependency": (MAP | {"dependentRequired": {"a": ["b"]}}, [{}, {"a": 1, "b": 1}], [{"a": 1}]),
@@ -262,7 +264,11 @@ def test_a_fault_is_short_and_says_where(text, message):
 
 
 COSTLY = {
-    "backtracking": (LIST | {"items": {"not": {"pattern": r"^(?=a)(a+)+\1$"}}}, ["a" * 50 + "b"] * 50_000),
+    "backtracking": (LIST | {"items": {"not": {"pattern": r"^(?=a)(a+)+\1$"}}}, ["a" * 50 + "b"]),
+    "many slow strings": (
+        LIST | {"items": {"not": {"pattern": r"^(?=a)(a+)+\1$"}}},
+        ["a" * 13 + "b"] * 200_000,
+    ),
     "nested stars": (TEXT | {"pattern": "^(a+)+$"}, "a" * 50_000 + "b"),
     "fan-out": (
         chain(60, lambda ref: LIST | {"anyOf": [{"items": ref}, {"items": ref, "minItems": 1}]}),

@@ -40,6 +40,7 @@ class Solver:
         self._give_up_at = 0
         self._cases: dict[Terms, list[Shape]] = {}
         self._empty: dict[tuple[Terms, int], bool] = {}
+        self._tags: dict[Shape, dict[str, frozenset[str]]] = {}
         self._matches: dict[tuple[str, str, str], bool] = {}
 
     def cases(self, terms: Terms) -> list[Shape]:
@@ -107,8 +108,8 @@ class Solver:
             and all(any(self._holds(o, spelling) for o in c.options) != c.negated for c in shape.clauses)
         )
 
-    def _make_effort(self) -> None:
-        self.budget.spend(20)
+    def _make_effort(self, steps: int = 20) -> None:
+        self.budget.spend(steps)
         if self.budget.steps < self._give_up_at:
             raise TooLarge
 
@@ -159,6 +160,8 @@ class Solver:
         return cases
 
     def _without(self, case: Shape, other: Shape, clause: Clause) -> list[Shape]:
+        if self._tags_differ(case, other):
+            return [case]
         self._make_effort()
         both = self.reader.merge(case, other)
         if other.is_narrower:
@@ -173,6 +176,20 @@ class Solver:
             if not self._is_empty(merged := self.reader.merge(case, miss), _LOOK_DOWN):
                 found += self._settled(merged, tidy=False)
         return found
+
+    def _tags_differ(self, case: Shape, other: Shape) -> bool:
+        """The quick way to tell the branches of a tagged union apart, of which there may be hundreds."""
+        self._make_effort(2)
+        if case.kinds & other.kinds != {"object"}:
+            return False
+        ours, theirs = self._tags_of(case), self._tags_of(other)
+        return any(ours[name].isdisjoint(theirs[name]) for name in ours.keys() & theirs.keys())
+
+    def _tags_of(self, shape: Shape) -> dict[str, frozenset[str]]:
+        if shape not in self._tags:
+            listed = ((name, self.reader.shape(self.member(shape, name)).values) for name in shape.required)
+            self._tags[shape] = {name: frozenset(values) for name, values in listed if values is not None}
+        return self._tags[shape]
 
     def _is_empty(self, shape: Shape, depth: int) -> bool:
         """True only if no value has this shape. A look this many levels down may not be enough to tell."""

@@ -84,9 +84,13 @@ class TimedPattern:
         string_validator("pattern", value, _SHORT)
 
     def validate(self, instance: Any) -> None:
-        if isinstance(instance, str):
-            clock.late = time.thread_time() > clock.deadline
-            if clock.late or not string_validator("pattern", self.pattern, _bits(instance)).is_valid(
-                instance
-            ):
-                raise ValueError(f"{instance[:80]!r} does not match {self.pattern!r}")
+        if not isinstance(instance, str):
+            return
+        clock.late |= time.thread_time() > clock.deadline
+        if clock.late:
+            raise ValueError("out of time")
+        for error in string_validator("pattern", self.pattern, _bits(instance)).iter_errors(instance):
+            clock.late |= (
+                type(error.kind).__name__ != "Pattern"
+            )  # the engine gave up, which a `not` must not take for a miss
+            raise ValueError(error.message)

@@ -167,7 +167,7 @@ def _depth(text: str) -> int:
 
 def _described(error: ValueError, top: str) -> str:
     place = top + pointer(*getattr(error, "instance_path", ()))
-    message = str(getattr(error, "message", error))
+    message = str(getattr(error, "message", error)).rpartition(f"'pattern': {SchemaError.__name__}: ")[2]
     if len(message) > _LONGEST_MESSAGE:  # the value comes first and the reason last
         message = f"{message[: _LONGEST_MESSAGE // 3]} ... {message[-2 * _LONGEST_MESSAGE // 3 :]}"
     return f"{place[:_LONGEST_MESSAGE]}: {message}" if place else message
