@@ -1,8 +1,9 @@
 """Finding a model's markers in text, and cutting them so that a tokenizer does not."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 
 # Gemma's vocabulary has these as single tokens, to read HTML with.
 _HTML = re.compile(r"</?(table|caption|t(head|body|foot|[rhd])|h\d|blockquote|strong|em|[abiu]|su[bp]|code|html|body|img|span|bbox|ul|li|div|iframe|footer)>")  # noqa: E501 # fmt: skip
@@ -15,48 +16,67 @@ def marker_like(text: str) -> list[str]:
     return [word for word in found if re.search(r"[^\W\d]|\|", word) and not _HTML.fullmatch(word)]
 
 
+def insert(joint: str, text: str, places: Iterable[int]) -> str:
+    return joint.join(_parted(text, places))
+
+
 class Markers:
-    """A set of markers, compiled to be found quickly however many there are."""
+    """A set of markers, compiled to be found quickly however many there are.
 
-    def __init__(self, markers: Iterable[str]) -> None:
-        ordered = sorted({marker for marker in markers if len(marker) > 1})
-        self.longest = max(map(len, ordered), default=0)
+    `erased` are texts that a template deletes, so that what stands round one may close up into a marker.
+    """
+
+    def __init__(self, markers: Iterable[str], erased: Iterable[str] = ()) -> None:
+        self._sorted = sorted({marker for marker in markers if len(marker) > 1})
+        self._longest = max(map(len, self._sorted), default=0)
+        edges = re.escape("".join({edge for marker in self._sorted for edge in (marker[0], marker[-1])}))
+        gaps = "|".join(map(re.escape, erased))
+        interrupted = rf"|[^\s{edges}]{{0,{self._longest}}}?\s*(?:{gaps})" if gaps else ""
         # One pattern per first character: `str.find` skips clean text far faster than a character class.
-        self._patterns = [
-            (first, re.compile(f"{re.escape(first)}(?=({_trie([marker[1:] for marker in group])}))"))
-            for first, group in groupby(ordered, key=lambda marker: marker[0])
-        ]
+        self._patterns = {
+            first: re.compile(f"{re.escape(first)}(?=({_trie([one[1:] for one in group])}){interrupted})")
+            for first, group in groupby(self._sorted, key=lambda marker: marker[0])
+        }
 
-    def find(self, text: str) -> str | None:
-        """One of the markers that the text spells."""
-        for first, pattern in self._patterns:
-            if (start := text.find(first)) >= 0 and (match := pattern.search(text, start)):
-                return first + str(match[1])
-        return None
+    def occur_in(self, text: str) -> bool:
+        for first, pattern in self._patterns.items():
+            if (start := text.find(first)) >= 0 and pattern.search(text, start):
+                return True
+        return False
 
-    def cut(self, text: str, joint: str, ahead: str = "") -> str:
-        """Put `joint` after the first character of each marker, also of one that ends in `ahead`."""
-        head = text.rstrip()
-        joined = head + ahead
-        cuts = sorted(
-            match.end()
-            for _, pattern in self._patterns
-            for match in pattern.finditer(joined)
-            if match.start() < len(head)
-        )
-        return joint.join(text[start:end] for start, end in pairwise([0, *cuts, len(text)]))
+    def places(self, text: str) -> list[int]:
+        """Where to cut the text: after the first character of each marker."""
+        return [match.end() for pattern in self._patterns.values() for match in pattern.finditer(text)]
+
+    def unfinished(self, text: str) -> list[int]:
+        """The same for a marker that the text's end begins, and that whatever follows might finish."""
+        text = text.rstrip()
+        places = []
+        for first in self._patterns:
+            start = max(len(text) - self._longest, 0)
+            while start := text.find(first, start) + 1:
+                begun = text[start - 1 :]
+                at = bisect_left(self._sorted, begun + "\0")
+                if at < len(self._sorted) and self._sorted[at].startswith(begun):
+                    places.append(start)
+        return places
 
     def split(self, text: str, joint: str) -> list[str]:
-        """The pieces between joints. A joint that no longer stands inside a marker is only removed."""
-        *earlier, last = text.split(joint)
-        pieces = [last]
-        for piece in reversed(earlier):
-            across = piece[-1:] + pieces[-1][: self.longest]
-            if any(pattern.match(across) for _, pattern in self._patterns):
-                pieces.append(piece)
-            else:
-                pieces[-1] = piece + pieces[-1]
-        return pieces[::-1]
+        """The pieces between joints. A joint that does not stand inside a marker is only removed."""
+        pieces = text.split(joint)
+        text = "".join(pieces)
+        joints = list(accumulate(map(len, pieces[:-1])))
+        cuts = []
+        for pattern in self._patterns.values():
+            for match in pattern.finditer(text):
+                at = bisect_left(joints, match.end())
+                if at < len(joints) and joints[at] < match.end(1):
+                    cuts.append(joints[at])
+        return _parted(text, cuts)
+
+
+def _parted(text: str, places: Iterable[int]) -> list[str]:
+    return [text[start:end] for start, end in pairwise([0, *sorted(set(places)), len(text)])]
 
 
 def _trie(words: list[str]) -> str:

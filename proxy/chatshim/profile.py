@@ -9,6 +9,8 @@ from chatshim.formats import ReplyFormat
 from chatshim.markers import Markers
 from chatshim.templates import ChatFormat
 
+ChatRouteBos = Literal["right", "on request", "wrong"]
+
 
 @dataclass(frozen=True)
 class Abilities:
@@ -26,6 +28,8 @@ class Abilities:
     """Whether its chat route can answer a final assistant turn instead of continuing it."""
     adds_bos_on_request: bool = False
     """Whether its chat route can be told to let the tokenizer add BOS."""
+    templates_tools: bool = True
+    """Whether its chat route leaves the listing of tools to the template."""
     hazards: tuple[str, ...] = ()
     """Text that makes it act, wherever in a prompt it stands."""
 
@@ -88,17 +92,15 @@ class Profile:
     """Why there is no templating although the server has a template."""
     chat_route: str | None
     """Why every chat takes the server's chat route, if it does."""
-    chat_route_bos: Literal["right", "on request", "wrong"]
+    chat_route_bos: ChatRouteBos
     """Whether that route gives the model the BOS that `bos` calls for."""
     bos: str | None
     eos: str | None
     adds_bos: bool
     all_tokens: frozenset[str]
     controls: Markers
-    history_controls: Markers
-    """The control tokens less the reasoning and tool-call markers, which assistant turns may hold."""
     reply_tokens: frozenset[str]
-    """Those markers, where they are control tokens."""
+    """The reasoning and tool-call markers that are control tokens."""
     hazards: Markers
     infill: Infill | None
     warnings: tuple[str, ...]

@@ -17,6 +17,9 @@ from chatshim.request import Change
 
 Json = dict[str, Any]
 
+_PAD = "0\n"
+"""Nothing merges with the newline, and the digit keeps it from a token that swallows white space."""
+
 
 class Reader(ABC):
     """Turns one generation's payloads, streamed or whole, into events."""
@@ -159,13 +162,13 @@ class Backend(ABC):
         if len(prompt.pieces) == 1:
             return await self.tokenize(prompt.pieces[0])
         # No token spans a control token, so one is put between the pieces and then taken out again.
-        # The newline after it takes the space that SentencePiece would put before the next piece.
+        # What follows it takes the space that SentencePiece would put before the next piece.
         if self._joint is None:
             marker = min(self.served.controls, key=lambda text: (text == self.served.bos, len(text), text))
-            tokens = await self.tokenize(marker + "\n")
+            tokens = await self.tokenize(marker + _PAD)
             self._joint = marker, tokens[tokens.index(self.served.controls[marker]) :]
         marker, joint = self._joint
-        tokens = await self.tokenize(f"{marker}\n".join(prompt.pieces))
+        tokens = await self.tokenize((marker + _PAD).join(prompt.pieces))
         kept: list[int] = []
         start = 0
         for piece in prompt.pieces[:-1]:

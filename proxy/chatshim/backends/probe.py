@@ -1,7 +1,7 @@
 """Learning, once, all that the policy needs to know about a model."""
 
 import re
-from typing import Literal
+from typing import NamedTuple
 
 from chatshim.backends.base import Backend
 from chatshim.backends.infill import find_infill
@@ -9,9 +9,16 @@ from chatshim.backends.templating import SAMPLE_CHAT, Choice, choose_template
 from chatshim.config import ModelConfig
 from chatshim.errors import BadRequest, ConfigError
 from chatshim.markers import Markers, marker_like
-from chatshim.profile import Profile
+from chatshim.profile import ChatRouteBos, Profile, Served, Templating
 
+# A vocabulary may have `###` or `":` as one token too, but only a marker mixes signs and letters.
 _MARKER = re.compile(r"[^\w\s]\S*[\w|]\S*[^\w\s]")
+
+
+class _Bos(NamedTuple):
+    token: str | None
+    is_added: bool
+    on_chat_route: ChatRouteBos
 
 
 async def probe(backend: Backend, config: ModelConfig) -> Profile:
@@ -19,58 +26,74 @@ async def probe(backend: Backend, config: ModelConfig) -> Profile:
     served = backend.served = await backend.discover()
     choice = await choose_template(backend, config)
     templating = choice.templating
-    reply_markers = templating.reply.markers if templating else ()
-    written = (*templating.chat.markers, *templating.reply.stops) if templating else ()
     infill, infill_tokens = await find_infill(backend, config.fim_format)
-    named = [token for token in (choice.bos, choice.eos) if token]
-    # A vocabulary may have `###` or `":` as one token too, but only a marker mixes signs and letters.
-    words = [word for word in (*written, *reply_markers) if _MARKER.fullmatch(word)]
-    tokens = served.controls = served.controls | infill_tokens | await backend.single_tokens([*words, *named])
+    served.controls |= infill_tokens | await backend.single_tokens(_possible_tokens(choice))
+    tokens = frozenset(served.controls)
 
-    chat_route = None
-    if config.chats_as == "chat":
-        chat_route = "chats_as is chat"
-    elif templating is None and config.chats_as == "auto" and served.templates_chats:
-        chat_route = choice.lack
-    server_starts_with_bos = await _chat_starts_with(backend, tokens.get(choice.bos or ""))
-    writes_bos = templating.chat.writes_bos if templating else bool(server_starts_with_bos)
-    adds_bos = bool(served.added_before)
-    # Servers report a BOS for models that were never trained with one.
-    insisted = config.bos in ("always", "never") and choice.bos in tokens
-    bos = choice.bos if config.bos_token or adds_bos or writes_bos or insisted else None
+    chat_route = _why_chat_route(config, choice, served)
+    bos = await _learn_bos(backend, config, choice)
+    _check_bos(bos, backend, config, chat_route)
+    warnings = [*served.warnings, *choice.warnings]
+    if chat_route and bos.on_chat_route == "wrong":
+        warnings.append("The server's chat route gets the leading BOS wrong. Use chats_as: completion.")
+    if templating:
+        warnings += _foreign_markers(templating, tokens)
 
-    wanted = {"auto": writes_bos or adds_bos, "template": writes_bos, "always": True, "never": False}[
-        config.bos
-    ]
-    chat_route_bos: Literal["right", "on request", "wrong"] = "right"
-    if server_starts_with_bos is not None and server_starts_with_bos != wanted:
-        can_ask = wanted and adds_bos and backend.abilities.adds_bos_on_request
-        chat_route_bos = "on request" if can_ask else "wrong"
-
-    profile = Profile(
+    return Profile(
         config=config,
         server=backend.abilities,
         served=served,
         templating=templating,
         template_lack=choice.lack if served.templates_chats else None,
         chat_route=chat_route,
-        chat_route_bos=chat_route_bos,
-        bos=bos,
+        chat_route_bos=bos.on_chat_route,
+        bos=bos.token,
         eos=choice.eos,
-        adds_bos=adds_bos,
-        all_tokens=frozenset(tokens),
-        controls=Markers(tokens),
-        history_controls=Markers(tokens.keys() - set(reply_markers)),
-        reply_tokens=frozenset(tokens.keys() & set(reply_markers)),
+        adds_bos=bos.is_added,
+        all_tokens=tokens,
+        controls=Markers(tokens, templating.chat.template.erased if templating else ()),
+        reply_tokens=tokens.intersection(templating.reply.markers if templating else ()),
         hazards=Markers(backend.abilities.hazards),
         infill=infill,
-        warnings=(
-            *served.warnings,
-            *_warnings(choice, tokens, bool(chat_route) and chat_route_bos == "wrong"),
-        ),
+        warnings=tuple(warnings),
     )
-    _check_bos(profile)
-    return profile
+
+
+def _possible_tokens(choice: Choice) -> list[str]:
+    """Those of these that are single tokens are control tokens, even if the server does not say so."""
+    words = [token for token in (choice.bos, choice.eos) if token]
+    if templating := choice.templating:
+        written = (*templating.chat.markers, *templating.reply.stops, *templating.reply.markers)
+        words += filter(_MARKER.fullmatch, written)
+    return words
+
+
+def _why_chat_route(config: ModelConfig, choice: Choice, served: Served) -> str | None:
+    if config.chats_as == "chat":
+        return "chats_as is chat"
+    if config.chats_as == "auto" and choice.templating is None and served.templates_chats:
+        return choice.lack
+    return None
+
+
+async def _learn_bos(backend: Backend, config: ModelConfig, choice: Choice) -> _Bos:
+    served = backend.served
+    token_id = served.controls.get(choice.bos or "")
+    if token_id in served.added_before[:1]:
+        served.bos = choice.bos  # Not every server can name the token that its tokenizer adds.
+    is_added = bool(served.added_before)
+    on_chat_route = await _chat_starts_with(backend, token_id)
+    is_written = choice.templating.chat.writes_bos if choice.templating else bool(on_chat_route)
+
+    # Servers report a BOS even for models that were never trained with one.
+    is_insisted_on = config.bos in ("always", "never") and token_id is not None
+    token = choice.bos if config.bos_token or is_added or is_written or is_insisted_on else None
+
+    wanted = {"auto": is_written or is_added, "template": is_written, "always": True, "never": False}
+    if on_chat_route in (None, wanted[config.bos]):
+        return _Bos(token, is_added, "right")
+    can_ask = not on_chat_route and is_added and backend.abilities.adds_bos_on_request
+    return _Bos(token, is_added, "on request" if can_ask else "wrong")
 
 
 async def _chat_starts_with(backend: Backend, token: int | None) -> bool | None:
@@ -83,29 +106,28 @@ async def _chat_starts_with(backend: Backend, token: int | None) -> bool | None:
         return None
 
 
-def _check_bos(profile: Profile) -> None:
-    mode, server = profile.config.bos, profile.server.name
-    if mode == "always" and profile.bos is None and not profile.adds_bos:
+def _check_bos(bos: _Bos, backend: Backend, config: ModelConfig, chat_route: str | None) -> None:
+    mode, server = config.bos, backend.abilities.name
+    if mode == "always" and bos.token is None and not bos.is_added:
         raise ConfigError("bos is always, but the model has no known BOS. Set bos_token, or use bos: auto")
-    if mode == "never" and profile.adds_bos and not profile.server.takes_ids:
-        raise ConfigError(f"bos is never, but {server} always lets this tokenizer add one. Use bos: auto")
-    if mode in ("always", "never") and profile.chat_route and profile.chat_route_bos == "wrong":
+    if bos.is_added and not backend.abilities.takes_ids:
+        if mode == "never":
+            raise ConfigError(f"bos is never, but {server} always lets this tokenizer add one. Use bos: auto")
+        if bos.token != backend.served.bos:
+            raise ConfigError(f"{server} adds a BOS that is not {bos.token}. Correct or remove bos_token")
+    if mode in ("always", "never") and chat_route and bos.on_chat_route == "wrong":
         raise ConfigError(
-            f"bos is {mode}, which {server}'s chat route cannot honour ({profile.chat_route}). "
+            f"bos is {mode}, which {server}'s chat route cannot honour ({chat_route}). "
             "Use chats_as: completion with a template, or bos: auto"
         )
 
 
-def _warnings(choice: Choice, tokens: dict[str, int], wrong_bos: bool) -> list[str]:
-    warnings = []
-    if wrong_bos:
-        warnings.append("The server's chat route gets the leading BOS wrong. Use chats_as: completion.")
-    if choice.templating:
-        chat = choice.templating.chat
-        sample = chat.render(chat.fit(SAMPLE_CHAT, [], choice.templating.reply.notation))
-        if missing := [word for word in marker_like(sample) if word not in tokens]:
-            warnings.append(
-                f"The template writes {', '.join(missing)}, which the model's vocabulary has no token for. "
-                "Unless the model was trained on that as plain text, the template is another model's."
-            )
-    return warnings
+def _foreign_markers(templating: Templating, tokens: frozenset[str]) -> list[str]:
+    chat = templating.chat
+    sample = chat.render(chat.fit(SAMPLE_CHAT, [], templating.reply.notation))
+    if missing := [word for word in marker_like(sample) if word not in tokens]:
+        return [
+            f"The template writes {', '.join(missing)}, which the model's vocabulary has no token for. "
+            "Unless the model was trained on that as plain text, the template is another model's."
+        ]
+    return []

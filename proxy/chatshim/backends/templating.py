@@ -2,25 +2,32 @@
 
 import asyncio
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
-from chatshim.backends.base import Backend
+from chatshim.backends.base import Backend, Json
 from chatshim.config import ModelConfig
 from chatshim.errors import BadRequest, ConfigError
 from chatshim.formats import detect_format
 from chatshim.profile import Templating
-from chatshim.request import Message
+from chatshim.request import Message, Tool
 from chatshim.templates import ChatFormat, NoTemplate, Template, TemplateFiles, load_template
 
-_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_COMMON_ENDS = ("<|end_of_text|>", "<|endoftext|>", "</s>", "<eos>", "<｜end▁of▁sentence｜>")
 SAMPLE_CHAT = [
     Message("system", "Be brief."),
     Message("user", "One?"),
     Message("assistant", "Nile."),
     Message("user", "Two?"),
 ]
-_SAMPLES = (SAMPLE_CHAT[1:2], SAMPLE_CHAT)
+_PARAMETERS = {"type": "object", "properties": {"port": {"type": "string", "description": "A port."}}}
+_SAMPLE_TOOL = Tool({"name": "tide", "description": "The tide.", "parameters": _PARAMETERS})
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_COMMON_ENDS = ("<|end_of_text|>", "<|endoftext|>", "</s>", "<eos>", "<｜end▁of▁sentence｜>")
+_RENDERS_OTHERWISE = (
+    "The server renders its own template differently from chatshim. If it was started with "
+    "template variables, repeat them in template_vars, or use chats_as: chat."
+)
 
 
 @dataclass(frozen=True)
@@ -30,50 +37,65 @@ class Choice:
     """Why there is none."""
     bos: str | None
     eos: str | None
+    warnings: tuple[str, ...] = ()
 
 
 async def choose_template(backend: Backend, config: ModelConfig) -> Choice:
     served = backend.served
-    files = None
-    if config.template != "auto":
-        files = config.template_files or await asyncio.to_thread(load_template, config.template)
-    elif served.template:
-        files = TemplateFiles(served.template, "from the server", served.variants)
-    from_hub = files is None
-
-    lack = "the server does not show its template"
-    known = [files] if files else []
-    if (from_hub or not (config.eos_token or served.eos or known[0].eos_token)) and _HUB_ID.fullmatch(
-        served.hub_id or ""
-    ):
+    own = await _at_hand(backend, config)
+    hub, lack = None, "the server does not show its template"
+    if own is None or not (config.eos_token or served.eos or own.eos_token):
         try:
-            known.append(await asyncio.to_thread(load_template, f"hf:{served.hub_id}"))
-            files = files or known[-1]
-        except NoTemplate as base:
-            known.append(TemplateFiles("", "", bos_token=base.bos_token, eos_token=base.eos_token))
+            hub = await _from_hub(served.hub_id)
         except ConfigError as error:
             lack = f"{lack}, and {error}"
-    bos = _first(config.bos_token, served.bos, *(one.bos_token for one in known))
-    eos = _first(config.eos_token, served.eos, *(one.eos_token for one in known))
-    eos = eos or _first(*(end for end in _COMMON_ENDS if end in served.controls))
-    if files is None:
+
+    known = [files for files in (own, hub) if files]
+    bos = _first([config.bos_token, served.bos, *(files.bos_token for files in known)])
+    eos = _first([config.eos_token, served.eos, *(files.eos_token for files in known)])
+    eos = eos or _first(end for end in _COMMON_ENDS if end in served.controls)
+    if not known or not known[0].source:
         return Choice(None, lack, bos, eos)
 
     try:
-        templating = await asyncio.to_thread(_compile, files, config, bos, eos)
+        templating = await asyncio.to_thread(_compile, known[0], config, bos, eos)
     except ConfigError as error:
         if config.template != "auto":
             raise
         return Choice(None, str(error), bos, eos)
-    if config.template == "auto" and served.templates_chats:
-        confirmed = await _as_on_server(backend, templating, bos)
-        if confirmed is None and from_hub:
-            return Choice(None, f"the server's template differs from {files.name}", bos, eos)
-        templating = confirmed or templating
-    return Choice(templating, "", bos, eos)
+    if config.template != "auto" or not served.templates_chats:
+        return Choice(templating, "", bos, eos)
+    # Operators often replace a published template for the sake of tools alone.
+    with_tools = own is None and backend.abilities.templates_tools
+    if confirmed := await _as_on_server(backend, templating, bos, with_tools):
+        return Choice(confirmed, "", bos, eos)
+    if own is None:
+        return Choice(None, f"the server's template differs from {known[0].name}", bos, eos)
+    return Choice(templating, "", bos, eos, () if config.template_vars else (_RENDERS_OTHERWISE,))
 
 
-def _first(*tokens: str | None) -> str | None:
+async def _at_hand(backend: Backend, config: ModelConfig) -> TemplateFiles | None:
+    """The configured template, else the one that the server shows."""
+    if config.template != "auto":
+        files: TemplateFiles = config.template_files or await asyncio.to_thread(
+            load_template, config.template
+        )
+        return files
+    served = backend.served
+    return TemplateFiles(served.template, "from the server", served.variants) if served.template else None
+
+
+async def _from_hub(model: str | None) -> TemplateFiles | None:
+    """A base model's files have special tokens but no source."""
+    if not _HUB_ID.fullmatch(model or ""):
+        return None
+    try:
+        return await asyncio.to_thread(load_template, f"hf:{model}")
+    except NoTemplate as base:
+        return TemplateFiles("", "", bos_token=base.bos_token, eos_token=base.eos_token)
+
+
+def _first(tokens: Iterable[str | None]) -> str | None:
     return next(filter(None, tokens), None)
 
 
@@ -91,35 +113,44 @@ def _compile(files: TemplateFiles, config: ModelConfig, bos: str | None, eos: st
     return Templating(chat, reply, config.template_vars, files.paths)
 
 
-async def _as_on_server(backend: Backend, templating: Templating, bos: str | None) -> Templating | None:
-    """The template, set to render as the server does, whose operator may have turned thinking off."""
-    for variables in ({}, templating.reply.switches("none")):
-        candidate = replace(templating, variables=variables)
-        try:
-            if all([await _renders_alike(backend, candidate, sample, bos) for sample in _SAMPLES]):
-                return replace(templating, variables=variables | templating.variables)
-        except BadRequest:
-            break
+async def _as_on_server(
+    backend: Backend, templating: Templating, bos: str | None, with_tools: bool
+) -> Templating | None:
+    """The template, set to render as the server does, whose operator may have chosen how much it thinks."""
+    samples: list[tuple[list[Message], list[Tool]]] = [(SAMPLE_CHAT[1:2], []), (SAMPLE_CHAT, [])]
+    if with_tools:
+        samples.append((SAMPLE_CHAT, [_SAMPLE_TOOL]))
+    start = backend.served.added_before or (await backend.tokenize(bos) if bos else [])
+    try:
+        theirs = [_after(start, await backend.chat_tokens(_body(templating, *one))) for one in samples]
+        for switches in ({}, *templating.reply.efforts.values()):
+            texts = [_rendered(templating, *one, dict(switches)) for one in samples]
+            if [_after(start, await backend.tokenize(text)) for text in texts] == theirs:
+                return replace(templating, variables={**switches, **templating.variables})
+    except BadRequest:
+        pass
     return None
 
 
-async def _renders_alike(
-    backend: Backend, templating: Templating, sample: list[Message], bos: str | None
-) -> bool:
-    chat, notation = templating.chat, templating.reply.notation
-    fitted = chat.fit(sample, [], notation)
-    variables = {
-        **fitted.variables,
-        **templating.variables,
-    }  # and not `template_vars`, which the server lacks
-    ours = await backend.tokenize(chat.template.render(fitted.messages, variables=variables))
-    turns = [
-        {"role": turn.role, "content": turn.content} for turn in chat.fit_for_server(sample, [], notation)[0]
-    ]
-    theirs = await backend.chat_tokens({"messages": turns})
-    start = backend.served.added_before or (await backend.tokenize(bos) if bos else [])
-    return _without(start, ours) == _without(start, theirs)
+def _rendered(
+    templating: Templating, chat: list[Message], tools: list[Tool], switches: dict[str, Any]
+) -> str:
+    """Without `template_vars`, which the server lacks, and with tools only as the template lists them."""
+    fitted = templating.chat.fit(
+        chat, tools if templating.chat.lists_tools else [], templating.reply.notation
+    )
+    return templating.chat.template.render(
+        fitted.messages, tools=fitted.tools, variables=fitted.variables | switches
+    )
 
 
-def _without(start: list[int], tokens: list[int]) -> list[int]:
+def _body(templating: Templating, chat: list[Message], tools: list[Tool]) -> Json:
+    turns, _, _ = templating.chat.fit_for_server(chat, [], templating.reply.notation)
+    body: Json = {"messages": [{"role": turn.role, "content": turn.content} for turn in turns]}
+    if tools:
+        body["tools"] = [{"type": "function", "function": tool.function} for tool in tools]
+    return body
+
+
+def _after(start: list[int], tokens: list[int]) -> list[int]:
     return tokens[len(start) :] if tokens[: len(start)] == start else tokens

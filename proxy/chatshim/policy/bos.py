@@ -9,39 +9,35 @@ _ADDED = Change("bos", "One BOS was put first.")
 _SINGLE = Change("bos", "The text starts with BOS, so no other is added.")
 _REPEATED = Change("bos", "The leading BOS was repeated; one is kept.")
 _REMOVED = Change("bos", "The leading BOS was removed.")
+_UNINDENTED = Change("bos", "White space before the leading BOS was removed.")
 _WITHHELD = Change("bos", "The tokenizer is kept from adding BOS.")
+
+_LONGEST_INDENT = 16
 
 
 def lead_text(pieces: list[str], mode: str, profile: Profile, changes: list[Change]) -> TextPrompt:
-    bos, head = profile.bos, pieces[0]
-    if not head and len(pieces) == 1:
+    """The text with the leading BOS that `mode` calls for."""
+    if pieces == [""]:
         return _new_document(mode, profile, changes)
-    if bos is None:
+    if (bos := profile.bos) is None:
         return TextPrompt(pieces)
-    # Some templates write white space before their BOS.
-    start = head.find(bos, 0, len(bos) + 16)
-    end = start = start if start > 0 and head[:start].isspace() else 0
-    while head.startswith(bos, end):
-        end += len(bos)
-    written = end > start
-    rest = head[end:] if written else head
+    head, *later = pieces
+    indent, written, rest = _split_bos(head, bos)
+    wanted = _wanted(mode, written, profile)
+    if change := _change(written, wanted, profile):
+        changes.append(change)
 
-    if mode == "never" or (mode == "template" and not written):
+    if not wanted:
         if profile.adds_bos and not profile.server.takes_ids:
             raise BadRequest(f"{profile.server.name} adds a BOS that this prompt must not have.", "prompt")
-        changes += [_REMOVED] if written else [_WITHHELD] if profile.adds_bos else []
-        return TextPrompt([rest, *pieces[1:]]) if rest else _new_document(mode, profile, changes)
-    if not written:
-        if mode == "auto" and not profile.adds_bos:
-            return TextPrompt(pieces)
-        changes += [] if profile.adds_bos else [_ADDED]
-        return TextPrompt([bos + head, *pieces[1:]], added_bos=True)
-    repeated = end - start > len(bos) and mode != "template"
-    indented = start > 0 and (
-        mode == "always" or (profile.adds_bos and (mode == "auto" or not profile.server.takes_ids))
-    )
-    changes += [_REPEATED] if repeated else [_SINGLE] if profile.adds_bos else []
-    return TextPrompt([bos + rest, *pieces[1:]] if repeated or indented else pieces)
+        return TextPrompt([rest, *later]) if rest else _new_document(mode, profile, changes)
+    # White space before a written BOS stays, unless that would leave the prompt without its first token.
+    bos_is_first = _wanted(mode, 0, profile) or (profile.adds_bos and not profile.server.takes_ids)
+    if written == wanted and not (indent and bos_is_first):
+        return TextPrompt(pieces)
+    if indent:
+        changes.append(_UNINDENTED)
+    return TextPrompt([bos + rest, *later], added_bos=not written and bos == profile.served.bos)
 
 
 def lead_ids(ids: list[int], mode: str, profile: Profile, changes: list[Change]) -> TokenPrompt:
@@ -50,12 +46,52 @@ def lead_ids(ids: list[int], mode: str, profile: Profile, changes: list[Change])
     if bos is None or mode not in ("always", "never"):
         return TokenPrompt(ids)
     written = next((place for place, token in enumerate(ids) if token != bos), len(ids))
-    wanted = int(mode == "always")
+    wanted = _wanted(mode, written, profile)
     if written != wanted:
         changes.append(_REMOVED if not wanted else _REPEATED if written else _ADDED)
     if not wanted and written == len(ids):
         raise BadRequest("The prompt is only BOS, which this model's policy removes.", "prompt")
     return TokenPrompt([bos] * wanted + ids[written:])
+
+
+def ask_server_for_bos(profile: Profile, changes: list[Change]) -> bool:
+    """Whether a chat that the server renders must ask it to add BOS."""
+    if profile.chat_route_bos == "wrong":
+        fault = f"{profile.server.name}'s chat route cannot honour bos: {profile.config.bos} for this model."
+        if profile.config.bos in ("always", "never"):
+            raise BadRequest(fault, "messages")
+        changes.append(Change("bos", fault))
+    elif profile.chat_route_bos == "on request":
+        changes.append(_ADDED)
+    return profile.chat_route_bos == "on request"
+
+
+def _split_bos(text: str, bos: str) -> tuple[int, int, str]:
+    """The white space that some templates write before BOS, the count of BOS, and the text after them."""
+    indent = text.find(bos, 0, _LONGEST_INDENT + len(bos))
+    if indent < 0 or text[:indent].strip():
+        return 0, 0, text
+    end = indent
+    while text.startswith(bos, end):
+        end += len(bos)
+    return indent, (end - indent) // len(bos), text[end:]
+
+
+def _wanted(mode: str, written: int, profile: Profile) -> int:
+    """How many leading BOS the model is to see, where the prompt has so many."""
+    if mode == "auto":
+        return int(written > 0 or profile.adds_bos)
+    return written if mode == "template" else int(mode == "always")
+
+
+def _change(written: int, wanted: int, profile: Profile) -> Change | None:
+    if written > wanted:
+        return _REPEATED if wanted else _REMOVED
+    if written < wanted:
+        return None if profile.adds_bos else _ADDED
+    if profile.adds_bos:
+        return _SINGLE if written else _WITHHELD
+    return None
 
 
 def _new_document(mode: str, profile: Profile, changes: list[Change]) -> TextPrompt:
@@ -69,15 +105,3 @@ def _new_document(mode: str, profile: Profile, changes: list[Change]) -> TextPro
         raise BadRequest(message, "prompt", "empty_prompt")
     changes.append(Change("empty-prompt", f"The prompt is empty, so a new document starts from {name}."))
     return TextPrompt([token])
-
-
-def ask_server_for_bos(profile: Profile, changes: list[Change]) -> bool:
-    """Whether a chat that the server renders must ask it to add BOS."""
-    if profile.chat_route_bos == "wrong":
-        fault = f"{profile.server.name}'s chat route cannot honour bos: {profile.config.bos} for this model."
-        if profile.config.bos in ("always", "never"):
-            raise BadRequest(fault, "messages")
-        changes.append(Change("bos", fault))
-    elif profile.chat_route_bos == "on request":
-        changes.append(_ADDED)
-    return profile.chat_route_bos == "on request"

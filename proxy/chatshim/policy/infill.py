@@ -19,9 +19,10 @@ def fill_in(
         raise BadRequest(message, "suffix", "unsupported_parameter")
     if not isinstance(prefix, str):
         raise BadRequest("'suffix' needs a prompt of text, not token ids.", "suffix", "unsupported_parameter")
-    words = literal.Words([Message("user", prefix), Message("user", suffix)])
-    words = literal.protect(words, profile, changes, can_cut=profile.server.takes_ids)
+    words = literal.jointed(literal.Words([Message("user", prefix), Message("user", suffix)]), profile)
     texts = {"{prefix}": words.messages[0].content, "{suffix}": words.messages[1].content}
     prompt = re.sub(r"\{prefix\}|\{suffix\}", lambda slot: texts[slot[0]], profile.infill.format)
     changes.append(Change("fill-in-the-middle", f"The prompt has the form {profile.infill.format}"))
-    return literal.pieces(prompt, words, profile), profile.infill.stops
+    return literal.pieces(
+        prompt, profile, changes, "prompt", has_joints=words.has_joints
+    ), profile.infill.stops

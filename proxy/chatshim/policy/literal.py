@@ -1,10 +1,12 @@
 """Text stays text: a control token that a client spells never reaches the model as one.
 
-Where chatshim tokenizes, a secret joint goes inside the marker, and the rendered prompt is cut there.
-Where the server does, a zero-width space breaks the marker instead.
+Where chatshim renders, a secret joint goes inside whatever may become a marker, and the prompt is cut at
+the joints that end up inside one. Where the server tokenizes, a zero-width space breaks the marker instead.
 """
 
+import re
 import secrets
+from bisect import bisect_left
 from typing import Any
 
 import msgspec
@@ -12,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from chatshim.errors import BadRequest
-from chatshim.markers import Markers
+from chatshim.markers import Markers, insert
 from chatshim.profile import Profile
 from chatshim.request import Change, Message, Tool, ToolCall
 
@@ -26,6 +28,9 @@ _DISARMED = Change(
     "image-links", "A Markdown image, which the server would fetch, was broken by a zero-width space."
 )
 
+_JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"?(\s*:)?', re.DOTALL)
+_JSON_ESCAPE = re.compile(r"\\u[dD][89abAB]\w\w\\u\w{4}|\\u\w{4}|\\.", re.DOTALL)
+
 _encode = msgspec.json.Encoder().encode
 
 
@@ -35,37 +40,50 @@ class Words(Struct):
     messages: list[Message]
     tools: list[Tool] = []
     variables: dict[str, Any] = {}
-    cut: bool = False
+    has_joints: bool = False
 
 
-def protect(words: Words, profile: Profile, changes: list[Change], *, can_cut: bool) -> Words:
-    mode = profile.config.control_tokens
+def jointed(words: Words, profile: Profile) -> Words:
+    """The words for chatshim to render, and then to hand to `pieces`."""
+    if profile.config.control_tokens == "parse" or not profile.controls.occur_in(_all_text(words)):
+        return words
+    guarded = _Guard(profile.controls, JOINT, profile).words(words)
+    return replace(guarded, has_joints=guarded != words)
+
+
+def pieces(
+    prompt: str, profile: Profile, changes: list[Change], param: str, *, has_joints: bool = False
+) -> list[str]:
+    """A finished prompt, as the pieces that are to be tokenized one by one."""
+    parts = profile.controls.split(prompt, JOINT) if has_joints else [prompt]
+    if len(parts) > 1:
+        _check_allowed(profile, param)
+        changes.append(_CUT if profile.server.takes_ids else _BROKEN)
+    if profile.server.hazards and any(map(profile.hazards.occur_in, parts)):
+        parts = [insert(BREAK, part, profile.hazards.places(part)) for part in parts]
+        changes.append(_DISARMED)
+    return parts if profile.server.takes_ids else [BREAK.join(parts)]
+
+
+def broken(words: Words, profile: Profile, changes: list[Change], *, trusted: bool) -> Words:
+    """The words for the server to render."""
     text = _all_text(words)
-    if profile.hazards.find(text):
-        words = _with_joints(words, profile.hazards, profile.hazards, BREAK)
+    if profile.hazards.occur_in(text):
+        words = _Guard(profile.hazards, BREAK, profile).words(words)
         changes.append(_DISARMED)
-    if mode == "parse" or not (marker := profile.controls.find(text)):
+    if trusted or profile.config.control_tokens == "parse" or not profile.controls.occur_in(text):
         return words
-    guarded = _with_joints(words, profile.controls, profile.history_controls, JOINT if can_cut else BREAK)
-    if guarded == words:
-        return words
-    if mode == "reject":
-        message = f"The request spells a control token, such as {marker}, which this model's policy refuses."
-        raise BadRequest(message, "messages", "control_token")
-    changes.append(_CUT if can_cut else _BROKEN)
-    return replace(guarded, cut=can_cut)
+    guarded = _Guard(profile.controls, BREAK, profile).words(words)
+    if guarded != words:
+        _check_allowed(profile, "messages")
+        changes.append(_BROKEN)
+    return guarded
 
 
-def disarm(prompt: str, profile: Profile, changes: list[Change]) -> str:
-    """A raw prompt's markers are the client's own template, but it is no more a place for hazards."""
-    if profile.hazards.find(prompt):
-        changes.append(_DISARMED)
-        return profile.hazards.cut(prompt, BREAK)
-    return prompt
-
-
-def pieces(rendered: str, words: Words, profile: Profile) -> list[str]:
-    return profile.controls.split(rendered, JOINT) if words.cut else [rendered]
+def _check_allowed(profile: Profile, param: str) -> None:
+    if profile.config.control_tokens == "reject":
+        message = "The request's text spells one of the model's control tokens, which its policy refuses."
+        raise BadRequest(message, param, "control_token")
 
 
 def _all_text(words: Words) -> str:
@@ -73,70 +91,92 @@ def _all_text(words: Words) -> str:
     texts = [message.content.strip() for message in words.messages]
     rest: list[Any] = [words.tools, words.variables] if words.tools or words.variables else []
     for message in words.messages:
-        if message.tool_calls:
-            rest += [(call.id, call.name, _decoded(call)) for call in message.tool_calls]
-        if message.name or message.reasoning or message.tool_call_id or message.extra:
-            rest.append((message.name, message.reasoning, message.tool_call_id, message.extra))
+        if message.tool_calls or message.name or message.tool_call_id or message.extra:
+            rest.append((message.name, message.tool_call_id, message.extra))
+            for call in message.tool_calls:
+                rest.append((call.id, call.name, call.arguments))
+                if "\\" in call.arguments:
+                    rest.append(_JSON_ESCAPE.sub(_unescaped, call.arguments))
+        if message.reasoning:
+            texts.append(message.reasoning)
         if message.parts:
-            texts += [part["text"].strip() for part in message.parts if part["type"] == "text"]
+            texts += [str(part.get("text", "")).strip() for part in message.parts]
     if rest:
-        texts.append(_encode(rest).decode().replace('\\"', '"'))
+        quoted = _encode(rest).decode().replace('\\"', '"')
+        texts += (quoted, quoted.replace('"', "><"))  # A template may make a tag of a name or a key.
     return "".join(texts)
 
 
-def _decoded(call: ToolCall) -> Any:
-    """Templates print arguments parsed, and an escape in them could hide a marker."""
-    if "\\" in call.arguments:
-        try:
-            return msgspec.json.decode(call.arguments)
-        except (ValueError, RecursionError):
-            pass
-    return call.arguments
+def _unescaped(escape: re.Match[str]) -> str:
+    """The one character that an escape stands for."""
+    try:
+        return msgspec.json.decode(f'"{escape[0]}"', type=str)
+    except ValueError:
+        return "\ufffd"
 
 
-def _with_joints(words: Words, markers: Markers, in_history: Markers, joint: str) -> Words:
-    def inside(value: Any) -> Any:
-        if isinstance(value, str):
-            return markers.cut(value, joint)
-        if isinstance(value, dict):
-            return {inside(key): inside(item) for key, item in value.items()}
-        return [inside(item) for item in value] if isinstance(value, list) else value
+class _Guard:
+    """Puts a joint into every marker that a client's words could give rise to."""
 
-    def arguments(call: ToolCall) -> str:
-        value = _decoded(call)
-        if value is call.arguments:
-            return markers.cut(value, joint)
-        return call.arguments if (guarded := inside(value)) == value else _encode(guarded).decode()
+    def __init__(self, markers: Markers, joint: str, profile: Profile) -> None:
+        self._markers = markers
+        self._joint = joint
+        self._reply_markers = profile.templating.reply.markers if profile.templating else ()
 
-    ahead = ""
+    def words(self, words: Words) -> Words:
+        tools = [Tool(self._value(tool.function) | {"name": self._name(tool.name)}) for tool in words.tools]
+        return Words([self._message(one) for one in words.messages], tools, self._value(words.variables))
 
-    def running(text: str, these: Markers) -> str:
-        """Called from the last text to the first, so that a marker split between two is seen."""
-        nonlocal ahead
-        guarded = these.cut(text, joint, ahead)
-        ahead = (text.strip()[: markers.longest] + ahead)[: markers.longest]
-        return guarded
-
-    messages = []
-    for message in reversed(words.messages):
-        own = in_history if message.role == "assistant" else markers
-        parts = [
-            {**part, "text": running(part["text"], own)} if part["type"] == "text" else part
-            for part in reversed(message.parts)
-        ]
-        guarded = replace(
-            message,
-            content=own.cut(message.content, joint) if parts else running(message.content, own),
-            parts=tuple(reversed(parts)),
-            name=inside(message.name),
-            reasoning=inside(message.reasoning),
-            tool_call_id=inside(message.tool_call_id),
-            tool_calls=tuple(
-                ToolCall(inside(c.id), inside(c.name), arguments(c)) for c in message.tool_calls
+    def _message(self, message: Message) -> Message:
+        spared = self._reply_markers if message.role == "assistant" else ()
+        return Message(
+            message.role,
+            self._text(message.content, spared),
+            message.name and self._name(message.name),
+            message.reasoning and self._text(message.reasoning),
+            tuple(map(self._call, message.tool_calls)),
+            message.tool_call_id and self._name(message.tool_call_id),
+            tuple(
+                part | {"text": self._text(str(part["text"]), spared)} if "text" in part else part
+                for part in message.parts
             ),
-            extra=inside(message.extra),
+            self._value(message.extra),
         )
-        messages.append(guarded)
-    return Words(
-        messages[::-1], [Tool(inside(tool.function)) for tool in words.tools], inside(words.variables)
-    )
+
+    def _text(self, text: str, spared: tuple[str, ...] = ()) -> str:
+        """Running text, which a template may put right before other text of the client's."""
+        places = self._markers.places(text) + self._markers.unfinished(text)
+        return insert(self._joint, text, (at for at in places if not text.startswith(spared, at - 1)))
+
+    def _name(self, name: str) -> str:
+        return insert(self._joint, name, self._in_tag(name))
+
+    def _in_tag(self, name: str) -> list[int]:
+        """Plain words are left alone, since templates look keys up."""
+        return [] if name.isidentifier() else [at - 1 for at in self._markers.places(f"<{name}>")]
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return insert(self._joint, value, self._markers.places(value))
+        if isinstance(value, dict):
+            return {self._name(key): self._value(item) for key, item in value.items()}
+        return [self._value(item) for item in value] if isinstance(value, list) else value
+
+    def _call(self, call: ToolCall) -> ToolCall:
+        """A template prints arguments as they stand or parsed, so both readings are guarded, in place."""
+        places = self._markers.places(call.arguments)
+        for string in _JSON_STRING.finditer(call.arguments):
+            places += [string.start(1) + at for at in self._in_json(string[1], is_key=bool(string[2]))]
+        return ToolCall(
+            self._name(call.id), self._name(call.name), insert(self._joint, call.arguments, places)
+        )
+
+    def _in_json(self, escaped: str, *, is_key: bool) -> list[int]:
+        text = _JSON_ESCAPE.sub(_unescaped, escaped)
+        places = self._in_tag(text) if is_key else self._markers.places(text)
+        # Where each escape stands in the text, and how much longer the escapes up to it are.
+        starts, excess = [], [0]
+        for escape in _JSON_ESCAPE.finditer(escaped) if places else ():
+            starts.append(escape.start() - excess[-1])
+            excess.append(excess[-1] + len(escape[0]) - 1)
+        return [at + excess[bisect_left(starts, at)] for at in places]

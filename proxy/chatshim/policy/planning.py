@@ -7,7 +7,7 @@ from chatshim.plan import Plan, TextPrompt, TokenPrompt
 from chatshim.policy import bos, contracts, fields, literal
 from chatshim.policy.chats import plan_chat
 from chatshim.policy.endings import with_endings
-from chatshim.policy.gate import pass_gate
+from chatshim.policy.gate import skip_gate
 from chatshim.policy.infill import fill_in
 from chatshim.profile import Profile
 from chatshim.request import Change, Message, Request
@@ -52,11 +52,11 @@ def _plan_prompt(request: Request, prompt: str | list[int], profile: Profile, mu
         pieces, ends = fill_in(prompt, request.suffix, profile, changes)
         lowered = bos.lead_text(pieces, mode, profile, changes)
     elif isinstance(prompt, str):
-        lowered = bos.lead_text([literal.disarm(prompt, profile, changes)], mode, profile, changes)
+        lowered = bos.lead_text(literal.pieces(prompt, profile, changes, "prompt"), mode, profile, changes)
     else:
         lowered = bos.lead_ids(prompt, mode, profile, changes)
-    if contract and isinstance(lowered, TextPrompt):
-        lowered.pieces, _ = pass_gate(lowered.pieces, "closed", None, profile, changes)
+    if contract:
+        lowered = skip_gate(lowered, profile, changes)
     grammar = contract.bare_grammar if contract else None
     return with_endings(Plan(request, lowered, changes, contract=contract, grammar=grammar), ends, profile)
 

@@ -28,6 +28,7 @@ class _Compiled(Struct):
     literals: tuple[str, ...]
     """The texts and string constants in the source."""
     variables: frozenset[str]
+    erased: frozenset[str]
 
 
 class Template:
@@ -54,6 +55,8 @@ class Template:
             self._with_tools = _compile(variants[TOOL_VARIANT], f"{name} ({TOOL_VARIANT})")
         self.literals = self._default.literals + self._with_tools.literals
         self.variables_read = self._default.variables | self._with_tools.variables
+        self.erased = self._default.erased | self._with_tools.erased
+        """Texts that the template may delete from a message."""
 
     def render(
         self,
@@ -96,6 +99,7 @@ def _compile(source: str, name: str) -> _Compiled:
         tree = SANDBOX.parse(source)
         literals = [node.data for node in tree.find_all(nodes.TemplateData)]
         literals += [node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)]
+        erased = frozenset(_erased(tree))
         code = SANDBOX.compile(tree, raw=True)
         compiled = jinja2.Template.from_code(SANDBOX, compile(code, name, "exec"), {})
     except jinja2.TemplateSyntaxError as error:
@@ -104,4 +108,18 @@ def _compile(source: str, name: str) -> _Compiled:
         # Python's own compiler refuses a stray `break` and very deep nesting.
         raise ConfigError(f"chat template {name} cannot be compiled: {error.args[0]}") from None
     blocks = {block: [function] for block, function in compiled.blocks.items()}
-    return _Compiled(compiled.root_render_func, blocks, tuple(literals), frozenset(_LOOKUP.findall(code)))
+    variables = frozenset(_LOOKUP.findall(code))
+    return _Compiled(compiled.root_render_func, blocks, tuple(literals), variables, erased)
+
+
+def _erased(tree: nodes.Template) -> Iterator[str]:
+    """The words that are replaced by nothing, or split at."""
+    calls = [(call.name, call.args) for call in tree.find_all(nodes.Filter)]
+    calls += [(getattr(call.node, "attr", ""), call.args) for call in tree.find_all(nodes.Call)]
+    for call in calls:
+        match call:
+            case ("replace", [nodes.Const(value=str(word)), nodes.Const(value=""), *_]) | (
+                "split",
+                [nodes.Const(value=str(word)), *_],
+            ) if len(word.strip()) > 1:
+                yield word

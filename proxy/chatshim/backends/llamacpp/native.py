@@ -1,5 +1,6 @@
 """llama.cpp's own `/completion` route."""
 
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from chatshim.backends.base import Json, NativeExchange
@@ -8,6 +9,9 @@ from chatshim.plan import Plan, ServerChat, TextPrompt
 
 if TYPE_CHECKING:
     from chatshim.backends.llamacpp.backend import LlamaCpp
+
+_MORE = -1
+"""Stands for the rest of a mixed prompt, so that a leading BOS is not taken for all of it."""
 
 
 class Completion(NativeExchange):
@@ -29,24 +33,40 @@ class Completion(NativeExchange):
         prompts = [await self._prompt(given, plan) for given, plan in zip(self._given, plans, strict=True)]
         body = {**self._body, "prompt": prompts if self._batch else prompts[0], "model": self._backend.model}
         if stops := [stop for stop in plans[0].stops if stop != self._backend.served.eos]:
-            given = body.get("stop")
-            body["stop"] = [*(given if isinstance(given, list) else ()), *stops]
-            body.setdefault(
-                "preserved_tokens", [stop for stop in stops if stop in self._backend.served.controls]
-            )
+            tokens = [stop for stop in stops if stop in self._backend.served.controls]
+            for name, added in (("stop", stops), ("preserved_tokens", tokens)):
+                given = body.get(name)
+                body[name] = [*(given if isinstance(given, list) else ()), *added]
         return body
 
     async def _prompt(self, given: Any, plan: Plan) -> Any:
-        backend, prompt = self._backend, plan.prompt
+        prompt, inner = plan.prompt, _inner(given)
         assert not isinstance(prompt, ServerChat)
         if isinstance(given, dict) and given.get("multimodal_data") and isinstance(prompt, TextPrompt):
-            # This form takes only a string, to which the server adds what it adds.
-            text = backend.after_bos(prompt).text if backend.served.added_before else prompt.text
-            return {**given, "prompt_string": text}
-        inner = _inner(given)
-        if isinstance(inner, list) and any(isinstance(item, str) for item in inner):
-            return [*await backend.prompt_tokens(plan), *inner[1:]]
-        return await backend.wire_prompt(prompt)
+            return {**given, "prompt_string": self._one_string(prompt)}
+        if not _is_mixed(inner):
+            return await self._backend.wire_prompt(prompt)
+        if plan.request.messages is not None:
+            raise BadRequest("A prompt that mixes text and ids cannot become a user turn.", "prompt")
+        head = [token for token in await self._backend.prompt_tokens(plan) if token != _MORE]
+        rest = _split_mixed(inner)[1]
+        # A list that starts with a string would get a BOS from the server.
+        if not head and isinstance(rest[0], str):
+            head, rest = await self._backend.tokenize(rest[0]), rest[1:]
+        return [*head, *rest]
+
+    def _one_string(self, prompt: TextPrompt) -> str:
+        """A prompt with images cannot be cut, and the server adds to it what it adds."""
+        served = self._backend.served
+        if len(prompt.pieces) > 1:
+            raise BadRequest("A prompt with images cannot keep a control token as text.", "prompt")
+        if not served.added_before:
+            return prompt.text
+        if not prompt.text.startswith(served.bos or ""):
+            raise BadRequest(
+                "llama.cpp adds a BOS to a prompt with images, which it must not have.", "prompt"
+            )
+        return self._backend.after_bos(prompt).text
 
     def restore(self, payload: Json) -> None:
         if "prompt" in payload:
@@ -67,15 +87,30 @@ def _inner(given: Any) -> Any:
 
 
 def _head(prompt: Any) -> str | list[int]:
-    """What the policy sees: all of a plain prompt, and the first element of a mixed one."""
+    """What the policy sees: all of a plain prompt, and the start of a mixed one."""
     if prompt is None or isinstance(prompt, str):
         return prompt or ""
-    if not isinstance(prompt, list) or not prompt or any(type(item) not in (int, str) for item in prompt):
+    if not isinstance(prompt, list) or not prompt or not all(map(_is_element, prompt)):
         raise _malformed()
-    if all(type(item) is int for item in prompt):
-        return prompt
-    head: str | int = prompt[0]
-    return head if isinstance(head, str) else [head]
+    return _split_mixed(prompt)[0] if _is_mixed(prompt) else prompt
+
+
+def _is_element(item: Any) -> bool:
+    return isinstance(item, str) or (type(item) is int and item >= 0)
+
+
+def _is_mixed(prompt: Any) -> bool:
+    return isinstance(prompt, list) and any(isinstance(item, str) for item in prompt)
+
+
+def _split_mixed(prompt: list[Any]) -> tuple[str | list[int], list[Any]]:
+    """Its first string or its leading ids, and the rest."""
+    items = [item for item in prompt if item != ""] or [""]
+    if isinstance(items[0], str):
+        return items[0], items[1:]
+    ids = list(takewhile(lambda item: isinstance(item, int), items))
+    rest = items[len(ids) :]
+    return [*ids, _MORE] if rest else ids, rest
 
 
 def _malformed() -> BadRequest:

@@ -39,6 +39,7 @@ class Tgi(Backend):
         frozenset({"frequency_penalty"}),
         grammar="regex",
         takes_ids=False,
+        templates_tools=False,
         hazards=("![](",),  # Its vision models download what follows.
     )
     native_paths = frozenset({"/", "/generate", "/generate_stream"})
