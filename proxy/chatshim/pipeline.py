@@ -9,6 +9,7 @@ from chatshim.backends.failover import on_some_replica
 from chatshim.backends.generation import Caller, generate
 from chatshim.backends.model import Model
 from chatshim.backends.replica import Ready
+from chatshim.errors import ApiError
 from chatshim.events import Event, Finish, Reply, Usage
 from chatshim.output import Output, find_fault
 from chatshim.plan import Plan
@@ -71,64 +72,65 @@ class _Choice:
         self._target = target
         self._client = client
         self._sent = False
+        self._usage = Usage()
         self.prompt_usage = Usage()
 
     async def answer(self, first: Plan) -> Usage:
-        plan, profile = first, self._target.profile
-        usage = Usage()
-        unsent: list[Event] = []
+        profile = self._target.profile
+        unsent, reply = await self._attempt(first)
+        fault = find_fault(first.contract, reply) if first.contract else None
         retries = 0
+        while fault and first.contract and not self._sent and retries < profile.config.json_policy.retries:
+            retries += 1
+            try:
+                again = await asyncio.to_thread(policy.retry, first, fault, retries, profile)
+                unsent, reply = await self._attempt(again)
+            except ApiError as error:
+                # The client's own prompt did fit, so the failure to report is the reply's.
+                if error.code != "context_length_exceeded":
+                    raise
+                break
+            fault = find_fault(first.contract, reply)
+        if fault and not fault.tolerated:
+            raise fault.error()
+        await self._client.send(self._index, [*unsent, Finish(reply.reason or "stop")])
+        return self._usage
+
+    async def _attempt(self, plan: Plan) -> tuple[list[Event], Reply]:
+        """One reply, and what the client has yet to get of it."""
+        unsent: list[Event] = []
         while True:
-            output, reply, spent = await on_some_replica(
+            events, reply, spent = await on_some_replica(
                 self._target,
                 partial(self._generate, plan),
-                partial(self._model.pick, first.request),
+                partial(self._model.pick, plan.request),
                 lambda: self._sent,
                 self._client.changes,
             )
-            if plan is first:
+            if not self.prompt_usage.prompt:
                 self.prompt_usage = Usage(spent.prompt, 0, spent.cached)
-            usage += spent
-            unsent += output.events
-            if rest := policy.carry_on(plan, reply, spent.completion, profile):
-                plan = rest
-                continue
-            fault = find_fault(plan.contract, reply) if plan.contract else None
-            if fault and not self._sent and retries < profile.config.json_policy.retries:
-                retries += 1
-                plan, unsent = (
-                    await asyncio.to_thread(policy.retry, first, fault.text, fault.problem, retries, profile),
-                    [],
-                )
-                continue
-            if fault and not fault.tolerated:
-                raise fault.error()
-            await self._client.send(self._index, [*unsent, Finish(reply.reason or "stop")])
-            return usage
+            self._usage += spent
+            unsent += events
+            rest = policy.carry_on(plan, reply, spent.completion, self._target.profile)
+            if rest is None:
+                return unsent, reply
+            plan = rest
+            if unsent and plan.is_live:
+                self._sent = True
+                await self._client.send(self._index, unsent)
+                unsent = []
 
-    async def _generate(self, plan: Plan, target: Ready) -> tuple[Output, Reply, Usage]:
+    async def _generate(self, plan: Plan, target: Ready) -> tuple[list[Event], Reply, Usage]:
         self._target, backend, client = target, target.backend, self._client
-        output, reply = Output(plan), Reply()
-        # Only a reply that may have to be taken back is held.
-        live = plan.request.stream and not (plan.contract and plan.contract.relaxed)
-
-        def keep(events: list[Event]) -> None:
-            """With nothing to validate, all that matters is whether the model answered."""
-            if plan.contract or not reply.has_answer:
-                reply.add(events)
+        output, live = Output(plan), plan.is_live
 
         async def flush() -> None:
-            events = output.events if live else []
+            events = output.take() if live else []
             if events:
-                output.events = []
                 self._sent = True
-                keep(events)
             await client.send(self._index, events)
 
         call = await backend.lower(plan)
         client.changes += plan.changes + call.changes
         reason, usage = await generate(backend, plan, call, client, output, flush)
-        reason = output.finish(reason)
-        keep(output.events)
-        reply.reason = reason
-        return output, reply, usage
+        return output.finish(reason), output.reply, usage

@@ -4,9 +4,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from chatshim.errors import ApiError
 from chatshim.formats import ReplyFormat, Thinking
 from chatshim.grammar import Compiled
-from chatshim.request import Change, Message, Request, Tool
+from chatshim.request import Change, Message, Request, Tool, ToolCall
 
 
 class TextPrompt(Struct):
@@ -22,6 +23,9 @@ class TextPrompt(Struct):
     @property
     def text(self) -> str:
         return "".join(self.pieces)
+
+    def extended(self, markup: str) -> "TextPrompt":
+        return TextPrompt([*self.pieces[:-1], self.pieces[-1] + markup], self.added_bos)
 
 
 class TokenPrompt(Struct):
@@ -74,18 +78,39 @@ class Contract(Struct):
         return self.call_required or self.answer is not None
 
 
+class Fault(Struct):
+    """How a reply broke its contract."""
+
+    problem: str
+    text: str
+    call: ToolCall | None = None
+    tolerated: bool = False
+    """Clients of a forced tool that is not strict repair its arguments themselves."""
+
+    def error(self) -> ApiError:
+        message = f"The model's reply failed validation: {self.problem}"
+        return ApiError(422, message, code="json_validation_failed", details={"failed_generation": self.text})
+
+
 class Plan(Struct):
     request: Request
     """For a single prompt, and holding only the fields that the server is to get."""
     prompt: Prompt | ServerChat
     changes: list[Change]
     stops: tuple[str, ...] = ()
+    trailers: tuple[str, ...] = ()
+    """Instead of stops: markers that are no part of the reply if it ends with them."""
     visible: frozenset[str] = frozenset()
     """The control tokens that the server must not hide from the output."""
     reading: Reading | None = None
     contract: Contract | None = None
     grammar: str | None = None
     echo: str | list[int] | None = None
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the reply streams as it comes. One that may well have to be taken back is held."""
+        return self.request.stream and not (self.contract and self.contract.relaxed)
 
     @property
     def scores_prompt(self) -> bool:

@@ -61,6 +61,13 @@ class Constraint(Struct):
     """A JSON Schema, a pattern, a list of strings or a grammar's text."""
     param: str
     """The field that it came from, for errors."""
+    description: str = ""
+    """What the form is for, in the client's words."""
+
+    @property
+    def can_be_checked(self) -> bool:
+        """A client's own grammar has no validator, so only a server that enforces it will do."""
+        return self.kind not in ("gbnf", "lark")
 
 
 class Request(Struct):
@@ -103,3 +110,7 @@ class Request(Struct):
     """Fields that are only forwarded."""
     changes: list[Change] = []
     """What decoding already did, such as dropping a hint that has no effect."""
+
+    @property
+    def may_call_several(self) -> bool:
+        return self.parallel_tool_calls and self.forced_tool is None

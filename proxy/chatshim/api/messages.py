@@ -114,10 +114,14 @@ def read_function(function: Any, param: str) -> Tool:
     return Tool({key: value for key, value in function.items() if value is not None})
 
 
+def _is_function(item: dict[str, Any]) -> bool:
+    return item.get("type") in ("function", None)
+
+
 def read_tools(items: list[dict[str, Any]], changes: list[Change]) -> list[Tool]:
     tools = []
     for index, item in enumerate(items):
-        if item.get("type", "function") == "function":
+        if _is_function(item):
             tools.append(read_function(item.get("function"), f"tools[{index}].function"))
         else:
             changes.append(Change("ignored-tool", f"tools[{index}] is not a function, so it is not offered."))
@@ -130,7 +134,7 @@ def choose_tools(request: Request, choice: str | dict[str, Any], param: str = "t
         if choice.get("type") == "allowed_tools":
             allowed = checked(choice.get("allowed_tools", choice), dict[str, Any], param)
             entries = checked(allowed.get("tools"), list[dict[str, Any]], f"{param}.tools")
-            names = {_chosen_name(entry, param) for entry in entries}
+            names = {_chosen_name(entry, param) for entry in entries if _is_function(entry)}
             request.tools = [tool for tool in request.tools if tool.name in names]
             choice = checked(allowed.get("mode", "auto"), str, f"{param}.mode")
         else:
@@ -149,6 +153,6 @@ def choose_tools(request: Request, choice: str | dict[str, Any], param: str = "t
 
 
 def _chosen_name(choice: dict[str, Any], param: str) -> str:
-    if choice.get("type", "function") != "function":
+    if not _is_function(choice):
         raise BadRequest(f"'{param}' asks for a tool that only OpenAI hosts.", param, "unsupported_value")
     return checked(choice.get("function", choice), _Function, param).name

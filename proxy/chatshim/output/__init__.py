@@ -1,6 +1,6 @@
 """From a server's text to the events of a reply: stops, reasoning, tool calls and validation."""
 
 from chatshim.output.stream import Output
-from chatshim.output.validation import Fault, find_fault
+from chatshim.output.validation import find_fault
 
-__all__ = ["Fault", "Output", "find_fault"]
+__all__ = ["Output", "find_fault"]

@@ -1,18 +1,21 @@
 """One generation's output, on its way from the server's events to the client's."""
 
-from chatshim.events import CallStart, Event, FinishReason, Logprob, Reasoning, Scores, Text
+import msgspec
+
+from chatshim.events import CallStart, Event, FinishReason, Logprob, Reasoning, Reply, Scores, Text
 from chatshim.output.stops import Stops
 from chatshim.plan import Plan
 
 
 class Output:
     def __init__(self, plan: Plan) -> None:
-        self.events: list[Event] = []
-        """What is ready for the client. The consumer empties it."""
+        self.reply = Reply()
+        """What has been taken. With nothing to validate, only as far as shows that the model answered."""
         self.cut = False
         """The reply is over, whatever more the server has."""
         self._plan = plan
-        self._stops = Stops(plan.stops)
+        self._events: list[Event] = []
+        self._stops = Stops(plan.trailers, only_at_end=True) if plan.trailers else Stops(plan.stops)
         self._scores: list[Logprob] = []
         self._calls = 0
         self._excess = False
@@ -35,28 +38,43 @@ class Output:
             if text and self._reader:
                 self._pass(self._reader.feed(text))
             elif text:
-                self.events.append(event if text is event.text else Text(text))
+                self._events.append(event if text is event.text else Text(text))
         elif type(event) is Scores:
             self._scores += event.logprobs
         else:
             self._pass([event])
 
-    def finish(self, reason: FinishReason) -> FinishReason:
-        """Let go of all that was held back. Given the server's reason, returns the reply's."""
+    def take(self) -> list[Event]:
+        """What is ready for the client."""
+        events, self._events = self._events, []
+        if self._plan.contract or self._calls or not self.reply.has_answer:
+            self.reply.add(events)
+        return events
+
+    def finish(self, reason: FinishReason) -> list[Event]:
+        """Given the server's reason, completes `reply` and returns all that was not yet taken."""
         reason = "stop" if self.cut else reason
-        held = "" if self.cut else self._stops.held
+        held = self._stops.rest()
         if self._scores:
             self._release_scores()
         if self._reader:
             self._pass(self._reader.feed(held) if held else [])
             self._pass(self._reader.close(cut=reason == "length"))
-            if self._reader.unfinished and not self._excess:
-                return "length"
         elif held:
-            self.events.append(Text(held))
+            self._events.append(Text(held))
+        events = self.take()
         if reason in ("stop", "tool_calls"):
-            return "tool_calls" if self._calls else "stop"
-        return reason
+            reason = "length" if self._ends_inside_call() else "tool_calls" if self._calls else "stop"
+        self.reply.reason = reason
+        return events
+
+    def _ends_inside_call(self) -> bool:
+        if self._excess:
+            return False
+        if self._reader:
+            return self._reader.unfinished
+        # A server's own parser may report a call that the limit cut as a finished one.
+        return bool(self._calls) and _is_cut_short(self.reply.calls[-1].arguments)
 
     def _stop(self, stop: str) -> str:
         """Ends the reply, and returns as much of the stop string as stays in it."""
@@ -73,15 +91,25 @@ class Output:
         return kept
 
     def _release_scores(self) -> None:
-        self.events.append(Scores(self._scores))
+        self._events.append(Scores(self._scores))
         self._scores = []
 
     def _pass(self, events: list[Event]) -> None:
         request = self._plan.request
         for event in events:
             if type(event) is CallStart:
-                if self._calls and not request.parallel_tool_calls:
+                if self._calls and not request.may_call_several:
                     self.cut = self._excess = True
                 self._calls += 1
-            if not self._excess and (request.include_reasoning or type(event) is not Reasoning):
-                self.events.append(event)
+            if type(event) is Reasoning and not request.include_reasoning:
+                self.reply.add([event])
+            elif not self._excess:
+                self._events.append(event)
+
+
+def _is_cut_short(arguments: str) -> bool:
+    try:
+        msgspec.json.decode(arguments or "{}")
+    except (ValueError, RecursionError) as error:
+        return "truncated" in str(error)
+    return False

@@ -1,15 +1,24 @@
 """The plans that follow from another: further choices, continuations and retries."""
 
+import msgspec
 from msgspec.structs import replace
 
 from chatshim.events import Reply
-from chatshim.plan import Plan, TextPrompt
+from chatshim.markers import insert
+from chatshim.plan import Fault, Plan, TextPrompt
+from chatshim.policy import literal
 from chatshim.policy.chats import plan_chat
 from chatshim.profile import Profile
-from chatshim.request import Change, Message, Request
+from chatshim.request import Change, Message, Request, ToolCall
 
 QUOTED_CHARACTERS = 2000
 """How much of a failed reply the model is shown again."""
+
+_THOUGHTS_CLOSED = Change("thoughts-closed", "The model stopped inside its thoughts, so they were closed.")
+_NEW_TURN = Change(
+    "prefill", "The model had nothing to add to the last assistant turn, so it starts a new one."
+)
+_RETRIED = Change("json-retry", "A reply failed validation, so the model was asked again.")
 
 
 def nth_choice(plan: Plan, number: int) -> Plan:
@@ -26,57 +35,74 @@ def carry_on(plan: Plan, reply: Reply, tokens: int, profile: Profile) -> Plan | 
     """The rest of a reply in which the model, after so many tokens, stopped before it had answered."""
     if reply.reason != "stop" or reply.has_answer:
         return None
-    request, prompt, reading, contract = plan.request, plan.prompt, plan.reading, plan.contract
-    if (
-        contract
-        and contract.binds_all
-        and reading
-        and reading.thinking != "closed"
-        and isinstance(prompt, TextPrompt)
-    ):
-        limit = None if request.max_tokens is None else max(request.max_tokens - tokens, 0)
-        opener = reading.format.open_thoughts if reading.thinking == "possible" else ""
-        thoughts = opener + reply.reasoning + reading.format.close_thoughts
-        return replace(
-            plan,
-            request=replace(request, max_tokens=limit),
-            prompt=replace(prompt, pieces=[*prompt.pieces[:-1], prompt.pieces[-1] + thoughts]),
-            changes=[
-                Change("thoughts-closed", "The model stopped inside its thoughts, so they were closed.")
-            ],
-            reading=replace(reading, thinking="closed"),
-            grammar=contract.grammars["closed"],
-        )
+    if plan.contract and plan.contract.binds_all:
+        return _after_thoughts(plan, reply.reasoning, tokens, profile)
+    request = plan.request
     unasked = request.continue_final_message is None and request.add_generation_prompt is None
     if unasked and not reply.reasoning and _is_prefill(plan):
-        change = Change(
-            "prefill", "The model had nothing to add to the last assistant turn, so it starts a new one."
-        )
-        return plan_chat(replace(request, continue_final_message=False, changes=[change]), profile)
+        return plan_chat(replace(request, continue_final_message=False, changes=[_NEW_TURN]), profile)
     return None
 
 
+def _after_thoughts(plan: Plan, thoughts: str, tokens: int, profile: Profile) -> Plan | None:
+    request, prompt, reading, contract = plan.request, plan.prompt, plan.reading, plan.contract
+    if not (contract and reading and reading.thinking != "closed" and isinstance(prompt, TextPrompt)):
+        return None
+    opener = reading.format.open_thoughts if reading.thinking == "possible" else ""
+    limit = None if request.max_tokens is None else max(request.max_tokens - tokens, 0)
+    return replace(
+        plan,
+        request=replace(request, max_tokens=limit),
+        prompt=prompt.extended(opener + _quoted(thoughts, profile) + reading.format.close_thoughts),
+        changes=[_THOUGHTS_CLOSED],
+        reading=replace(reading, thinking="closed"),
+        grammar=contract.grammars["closed"],
+        echo=None,
+    )
+
+
 def _is_prefill(plan: Plan) -> bool:
-    final = plan.request.messages[-1] if plan.request.messages else None
-    closed = plan.contract and plan.contract.binds_all
+    request = plan.request
+    final = request.messages[-1] if request.messages else None
+    asked_to_close = request.continue_final_message is False or request.add_generation_prompt
+    closed = asked_to_close or (plan.contract and plan.contract.binds_all)
     return bool(final and final.role == "assistant" and not final.tool_calls and not closed)
 
 
-def retry(first: Plan, failed: str, fault: str, attempt: int, profile: Profile) -> Plan:
-    """A new attempt, which tells the model what was wrong if there is a chat to tell it in."""
-    request = _reseeded(first.request, attempt * first.request.n)
-    change = Change("json-retry", "A reply failed validation, so the model was asked again.")
-    if request.messages is None:
-        return replace(first, request=request, changes=[change])
-    told = [
-        Message("assistant", failed[:QUOTED_CHARACTERS] or "(no answer)"),
-        Message("user", f"That reply was refused: {fault}\nAnswer again, and correct that."),
+def retry(first: Plan, fault: Fault, attempt: int, profile: Profile) -> Plan:
+    """A new attempt, which tells the model what was wrong if there is a finished turn to tell it after."""
+    request = replace(_reseeded(first.request, attempt * first.request.n), changes=[_RETRIED])
+    if request.messages is None or _is_prefill(first):
+        return replace(first, request=request, changes=[_RETRIED])
+    return replace(plan_chat(request, profile, feedback=_feedback(fault, profile)), echo=first.echo)
+
+
+def _feedback(fault: Fault, profile: Profile) -> list[Message]:
+    """A call fails as a tool's result does, which is how models have learned to correct one."""
+    failed, problem = _quoted(fault.text[:QUOTED_CHARACTERS], profile), _quoted(fault.problem, profile)
+    if (call := fault.call) and _is_json(failed):
+        return [
+            Message("assistant", tool_calls=(ToolCall(call.id, call.name, failed),)),
+            Message(
+                "tool",
+                f"The call was refused: {problem}\nCorrect that, and call again.",
+                tool_call_id=call.id,
+            ),
+        ]
+    return [
+        Message("assistant", failed or "(no answer)"),
+        Message("user", f"That reply was refused: {problem}\nCorrect that, and answer again."),
     ]
-    again = replace(
-        request,
-        messages=[*request.messages, *told],
-        continue_final_message=False,
-        changes=[change],
-        trusted=False,
-    )
-    return replace(plan_chat(again, profile), echo=first.echo)
+
+
+def _quoted(text: str, profile: Profile) -> str:
+    """The model's own text, which must neither end a turn nor be blamed on the client."""
+    return insert(literal.BREAK, text, profile.controls.places(text))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -1,10 +1,12 @@
 """The rules for a chat, in the order in which they apply."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from chatshim.errors import BadRequest
 from chatshim.formats import Thinking
 from chatshim.plan import Contract, Plan, Reading, ServerChat
 from chatshim.policy import bos, contracts, fields, literal, prefill
@@ -13,7 +15,7 @@ from chatshim.policy.endings import with_endings
 from chatshim.policy.gate import pass_gate
 from chatshim.policy.route import why_chat_route
 from chatshim.profile import Profile, Templating
-from chatshim.request import Change, Request
+from chatshim.request import Change, Message, Request
 
 _UNENFORCED = "the whole answer, since the server's chat route takes no grammar beside tools"
 
@@ -33,7 +35,10 @@ class _Draft(Struct):
         return not self.continued and self.request.add_generation_prompt is not False
 
 
-def plan_chat(request: Request, profile: Profile, *, must_render: bool = False) -> Plan:
+def plan_chat(
+    request: Request, profile: Profile, *, must_render: bool = False, feedback: Sequence[Message] = ()
+) -> Plan:
+    """`feedback` tells the model of a failed attempt, after all that the attempt's prompt held."""
     changes = [*request.changes]
     server, templating = profile.server, profile.templating
     if request.tools and request.tool_choice == "none":
@@ -50,9 +55,13 @@ def plan_chat(request: Request, profile: Profile, *, must_render: bool = False) 
     continued = prefill.continues(request, messages[-1], bool(contract and contract.binds_all), changes)
     if contract and profile.config.json_policy.describe:
         messages = describe(request, messages, changes)
+    if feedback:
+        messages = [*messages, *feedback]
     words = literal.Words(messages, request.tools, request.template_vars)
-    if not request.trusted:
-        words = literal.protect(words, profile, changes, can_cut=server.takes_ids and not by_server)
+    if by_server:
+        words = literal.broken(words, profile, changes, trusted=request.trusted)
+    elif not request.trusted:
+        words = literal.jointed(words, profile)
 
     draft = _Draft(
         request, words, _variables(request, words, templating, changes), continued, contract, changes
@@ -98,10 +107,11 @@ def _render(draft: _Draft, templating: Templating, profile: Profile) -> Plan:
     request, contract, changes, reply = draft.request, draft.contract, draft.changes, templating.reply
     text = _prompt_text(draft, templating, changes)
     thinking = reply.thinking(text)
-    prompt = bos.lead_text(literal.pieces(text, draft.words, profile), profile.config.bos, profile, changes)
+    pieces = literal.pieces(text, profile, changes, "messages", has_joints=draft.words.has_joints)
+    prompt = bos.lead_text(pieces, profile.config.bos, profile, changes)
     plan = Plan(request, prompt, changes, contract=contract)
     if contract and profile.served.grammar_gate:
-        prompt.pieces, thinking = pass_gate(prompt.pieces, thinking, reply, profile, changes)
+        plan.prompt, thinking = pass_gate(prompt, thinking, reply, profile, changes)
         plan.grammar = contract.grammars["closed"]
     elif contract:
         plan.grammar = contract.grammars[thinking]
@@ -128,8 +138,7 @@ def _leave_to_server(draft: _Draft, profile: Profile) -> Plan:
     spans_thoughts = contract and templating and templating.reply.reasoning_format and not splits_thoughts
     if tools:
         if contract:
-            plan.contract = replace(contract, relaxed=(_UNENFORCED,))
-            changes.append(Change("relaxed", _UNENFORCED))
+            plan.contract = _only_validated(contract, request, changes)
     elif templating and (request.tools or spans_thoughts):
         thinking: Thinking = "closed"
         if templating.reply.reasoning_format and not splits_thoughts:
@@ -139,3 +148,11 @@ def _leave_to_server(draft: _Draft, profile: Profile) -> Plan:
     elif contract:
         plan.grammar = contract.bare_grammar
     return with_endings(plan, (), profile)
+
+
+def _only_validated(contract: Contract, request: Request, changes: list[Change]) -> Contract:
+    if contract.answer and (constraint := request.constraint) and not constraint.can_be_checked:
+        message = f"'{constraint.param}' cannot be enforced beside tools on the server's chat route."
+        raise BadRequest(message, constraint.param, "unsupported_parameter")
+    changes.append(Change("relaxed", _UNENFORCED))
+    return replace(contract, relaxed=(_UNENFORCED,))

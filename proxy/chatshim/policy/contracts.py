@@ -1,104 +1,163 @@
 """What a constrained reply must be, compiled once for each form that clients ask for."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import msgspec
+from msgspec import Struct
 
-from chatshim import grammar
 from chatshim.errors import BadRequest
 from chatshim.formats import ReplyFormat, Thinking
-from chatshim.grammar import Compiled, Grammar, SchemaError, compile_schema
+from chatshim.grammar import (
+    Compiled,
+    Grammar,
+    SchemaError,
+    compile_choice,
+    compile_gbnf,
+    compile_lark,
+    compile_regex,
+    compile_schema,
+)
 from chatshim.plan import Contract
 from chatshim.profile import Profile
-from chatshim.request import Change, Constraint, Request
+from chatshim.request import Change, Constraint, Request, Tool
 
+MAX_SECONDS = 10
+"""Of CPU, for all of one request's tools. Each schema has a limit of its own besides."""
+
+_COMPILERS: dict[str, Callable[[Any], Compiled]] = {
+    "regex": compile_regex,
+    "choice": compile_choice,
+    "gbnf": compile_gbnf,
+    "lark": compile_lark,
+}
 _STATES: tuple[Thinking, ...] = ("closed", "open", "possible")
+_LOOSER = "the parts of the grammar for which an exact regex would be too large"
+_HELD = Change("grammar", "The reply is held to a grammar, and then validated.")
 
-_encode = msgspec.json.Encoder().encode
-_contracts: dict[tuple[Profile, bytes], Contract] = {}
+
+class _Demand(Struct, array_like=True):
+    """All that a contract depends on in a request."""
+
+    constraint: Constraint | None
+    tools: list[Tool]
+    required: bool
+    parallel: bool
+
+
+class _Target(Struct, frozen=True):
+    """All that it depends on in a model."""
+
+    reply: ReplyFormat | None
+    dialect: str
+    extra_keys: bool
+
+
+_contracts: dict[Any, Contract] = {}
 
 
 def is_compiled(request: Request, profile: Profile) -> bool:
     """Whether planning is quick, with no grammar to compile."""
-    key = _key(request, profile)
-    return key is None or _contracts.get(key) is not None
+    demand = _demand(request)
+    return demand is None or (msgspec.json.encode(demand), _target(profile)) in _contracts
 
 
 def contract_for(request: Request, profile: Profile, changes: list[Change]) -> Contract | None:
-    if (key := _key(request, profile)) is None:
+    if (demand := _demand(request)) is None:
         return None
+    key = (msgspec.json.encode(demand), _target(profile))
     if (contract := _contracts.get(key)) is None:
-        contract = _compile(request, profile)
         if len(_contracts) >= 256:
             _contracts.clear()
-        _contracts[key] = contract
-    changes.append(Change("grammar", "The reply is held to a grammar, and then validated."))
+        contract = _contracts[key] = _compile(demand, key[1])
+    changes.append(_HELD)
     changes += [Change("relaxed", place) for place in contract.relaxed]
     return contract
 
 
-def _key(request: Request, profile: Profile) -> tuple[Profile, bytes] | None:
+def _demand(request: Request) -> _Demand | None:
     tools = request.tools if request.tool_choice != "none" else []
-    if not (
-        request.constraint or request.tool_choice == "required" or (tools and any(t.strict for t in tools))
-    ):
-        return None
-    calls = tools and (tools, request.tool_choice, request.forced_tool, request.parallel_tool_calls)
-    return profile, _encode((request.constraint, calls))
+    if request.tool_choice == "required":  # A forced tool wins over a form for the answer.
+        offered = [tool for tool in tools if request.forced_tool in (None, tool.name)]
+        return _Demand(None, offered, True, request.may_call_several)
+    if request.constraint or (tools and any(tool.strict for tool in tools)):
+        return _Demand(request.constraint, tools, False, request.may_call_several)
+    return None
 
 
-def _compile(request: Request, profile: Profile) -> Contract:
-    extra_keys = profile.config.json_policy.extra_keys
-    required = request.tool_choice == "required"
-    tools = [tool for tool in request.tools if request.forced_tool in (None, tool.name)]
-    calls: dict[str, Compiled] = {}
-    for tool in tools:
-        if required or tool.strict:
-            with _blamed_on(f"tools[{request.tools.index(tool)}].function.parameters"):
-                calls[tool.name] = compile_schema(tool.parameters, extra_keys=extra_keys)
+def _target(profile: Profile) -> _Target:
+    reply = profile.templating.reply if profile.templating else None
+    return _Target(reply, profile.server.grammar, profile.config.json_policy.extra_keys)
 
-    constraint = None if required else request.constraint  # A forced tool wins.
+
+def _compile(demand: _Demand, target: _Target) -> Contract:
+    constraint, reply = demand.constraint, target.reply
+    calls = _checked_calls(demand, target.extra_keys)
     with _blamed_on(constraint.param if constraint else "tools"):
-        answer = _compile_answer(constraint, extra_keys) if constraint else None
+        answer = _answer(constraint, target.extra_keys) if constraint else None
         relaxed = answer.relaxed if answer else ()
-        bare = _written(answer.grammar, profile) if answer else None
-        grammars: dict[Thinking, str] = {}
-        if profile.templating:
-            reply = profile.templating.reply
-            parallel = request.parallel_tool_calls and not request.forced_tool
+        forms: dict[Thinking, Grammar] = {}
+        if reply:
             node, of_calls = reply.answer_grammar(
-                tools,
-                required=required,
-                parallel=parallel,
+                demand.tools,
+                required=demand.required,
+                parallel=demand.parallel,
                 answer=answer.grammar.root if answer else None,
-                extra_keys=extra_keys,
+                extra_keys=target.extra_keys,
             )
             relaxed += of_calls
-            for state in _states(reply):
-                grammars[state] = _written(Grammar(reply.with_thoughts(state, node)), profile)
-    strict = frozenset(tool.name for tool in tools if tool.strict)
-    return Contract(answer, calls, strict, required, relaxed, grammars, bare)
+            for state in _STATES if reply.reasoning_format else _STATES[:1]:
+                root = reply.with_thoughts(state, node)
+                forms[state] = answer.grammar if answer and root is answer.grammar.root else Grammar(root)
+        every = [*forms.values(), *([answer.grammar] if answer else [])]
+        if target.dialect == "regex" and any(form.regex_is_looser for form in every):
+            if constraint and not constraint.can_be_checked:
+                raise SchemaError("the server takes only a regex, and an exact one would be too large")
+            relaxed += (_LOOSER,)
+
+        def written(form: Grammar) -> str:
+            return form.gbnf if target.dialect == "gbnf" else form.regex
+
+        return Contract(
+            answer=answer,
+            calls=calls,
+            strict=frozenset(tool.name for tool in demand.tools if tool.strict),
+            call_required=demand.required,
+            relaxed=relaxed,
+            grammars={state: written(form) for state, form in forms.items()},
+            bare_grammar=written(answer.grammar) if answer else None,
+        )
 
 
-def _states(reply: ReplyFormat) -> tuple[Thinking, ...]:
-    return _STATES if reply.reasoning_format else _STATES[:1]
+def _checked_calls(demand: _Demand, extra_keys: bool) -> dict[str, Compiled]:
+    """The other tools are compiled here too, so that the grammar finds them done and their time counts."""
+    deadline = time.thread_time() + MAX_SECONDS
+    calls: dict[str, Compiled] = {}
+    for tool in demand.tools:
+        if time.thread_time() > deadline:
+            message = f"The tools' schemas take more than {MAX_SECONDS} seconds to compile."
+            raise BadRequest(message, "tools", "invalid_schema")
+        if demand.required or tool.strict:
+            with _blamed_on("tools", f"The parameters of the tool '{tool.name}'"):
+                calls[tool.name] = compile_schema(tool.parameters, extra_keys=extra_keys)
+        else:
+            with suppress(SchemaError):
+                compile_schema(tool.parameters, extra_keys=extra_keys)
+    return calls
 
 
-def _compile_answer(constraint: Constraint, extra_keys: bool) -> Compiled:
+def _answer(constraint: Constraint, extra_keys: bool) -> Compiled:
     if constraint.kind == "json":
         return compile_schema(constraint.value, extra_keys=extra_keys)
-    compiled: Compiled = getattr(grammar, f"compile_{constraint.kind}")(constraint.value)
-    return compiled
-
-
-def _written(form: Grammar, profile: Profile) -> str:
-    return form.gbnf if profile.server.grammar == "gbnf" else form.regex
+    return _COMPILERS[constraint.kind](constraint.value)
 
 
 @contextmanager
-def _blamed_on(param: str) -> Iterator[None]:
+def _blamed_on(param: str, subject: str = "") -> Iterator[None]:
     try:
         yield
     except SchemaError as error:
-        raise BadRequest(f"'{param}' cannot be enforced: {error}", param, "invalid_schema") from None
+        message = f"{subject or repr(param)} cannot be enforced: {error}"
+        raise BadRequest(message, param, "invalid_schema") from None

@@ -10,20 +10,21 @@ _DROPPED = Change("stop", "'stop' is not applied, since it could only cut the co
 def with_endings(plan: Plan, ends: tuple[str, ...], profile: Profile) -> Plan:
     """`ends` are the format's own end markers."""
     request, controls = plan.request, profile.served.controls
-    if plan.contract and plan.contract.binds_all and plan.grammar:
+    if plan.contract and plan.contract.binds_all:
         plan.changes += [_DROPPED] if request.stop else []
         # The grammar ends the reply. An end marker inside one of its strings is text.
-        plan.stops = ()
+        plan.trailers = ends
+    elif request.stop:
+        plan.stops = tuple(dict.fromkeys((*request.stop, *ends)))
     else:
-        plan.stops = tuple(dict.fromkeys((*request.stop, *ends))) if request.stop else ends
+        plan.stops = ends
 
     if plan.grammar or not request.skip_special_tokens:
         # A control token can satisfy a grammar by its spelling; hidden, it would hollow the document out.
         plan.visible = profile.all_tokens
     elif plan.reading:
         plan.visible = profile.reply_tokens
-    if request.stop and (
-        spelled := [token for token in controls if any(token in stop for stop in request.stop)]
-    ):
-        plan.visible = plan.visible.union(spelled)
+    if request.stop and plan.stops:
+        spelled = "\0".join(request.stop)
+        plan.visible = plan.visible.union(token for token in controls if token in spelled)
     return plan

@@ -1,7 +1,7 @@
 """Schemas that would kill TGI, whose compiler follows a recursive `$ref` without end."""
 
 import graphlib
-import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -13,50 +13,68 @@ from chatshim.request import Change
 
 
 def screen(body: Json) -> list[Change]:
-    if isinstance(body.get("tools"), list) and _refers(body["tools"]):
-        for tool in body["tools"]:
-            _refuse_recursion(tool)
     changes = []
-    for holder, param in ((body.get("parameters"), "grammar"), (body, "response_format")):
-        form = holder.get(param) if isinstance(holder, dict) else None
-        if holder and isinstance(form, dict) and form.get("type") != "regex" and _refers(form):
-            holder[param] = {"type": "regex", "value": _as_regex(form, param)}
-            changes.append(Change("crash-screen", f"The schema in '{param}' was compiled by chatshim."))
+    for one in (body, *_objects(body.get("instances"))):  # `/vertex` takes a list of requests.
+        for tool in _objects(one.get("tools")):
+            _refuse_recursion(tool.get("function"))
+        changes += _compile(one, "response_format")
+        if isinstance(one.get("parameters"), dict):
+            changes += _compile(one["parameters"], "grammar")
     return changes
 
 
-def _refers(value: Any) -> bool:
-    return b"$ref" in msgspec.json.encode(value)
+def _objects(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _as_regex(form: Json, param: str) -> str:
+def _references(schema: Any) -> Iterator[str]:
+    pending = [schema]
+    for value in pending:
+        if isinstance(value, dict):
+            if isinstance(value.get("$ref"), str):
+                yield value["$ref"]
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value
+
+
+def _compile(holder: Json, param: str) -> list[Change]:
+    """Replaces a schema that holds a reference by its regex."""
+    form = holder.get(param)
+    if not isinstance(form, dict) or form.get("type") == "regex":
+        return []
     try:
-        value: Any = form.get("value")
+        value = form.get("value")
         schema: Any = msgspec.json.decode(value) if isinstance(value, str) else value
         if form.get("type") == "json_schema" and isinstance(schema, dict):
             schema = schema.get("schema")
-        return compile_schema(schema).grammar.regex
-    except (SchemaError, ValueError, RecursionError) as error:
+        if next(_references(schema), None) is None:
+            return []
+        compiled = compile_schema(schema)
+        holder[param] = {"type": "regex", "value": compiled.grammar.regex}
+    except (SchemaError, msgspec.DecodeError, RecursionError) as error:
         raise BadRequest(f"'{param}' cannot be enforced: {error}", param, "invalid_schema") from None
+    relaxed = [Change("relaxed", place) for place in compiled.relaxed]
+    return [Change("crash-screen", f"The schema in '{param}' was compiled by chatshim."), *relaxed]
 
 
-def _refuse_recursion(tool: Any) -> None:
-    """Refuses a tool in which some definition can reach itself."""
-    function = tool.get("function") if isinstance(tool, dict) else None
-    schema = function.get("parameters") if isinstance(function, dict) else None
-    if not isinstance(schema, dict):
-        return
-    targets = {"#": schema}
-    for section in ("$defs", "definitions"):
-        if isinstance(schema.get(section), dict):
-            targets |= {f"#/{section}/{name}": value for name, value in schema[section].items()}
-    graph = {
-        ref: re.findall(r'"\$ref":"([^"]*)"', msgspec.json.encode(value).decode())
-        for ref, value in targets.items()
-    }
+def _refuse_recursion(function: Any) -> None:
+    """Refuses a tool in which some reference leads back to itself."""
+    schema = (function.get("parameters") or function.get("arguments")) if isinstance(function, dict) else None
+    paths = {_path(reference) for reference in _references(schema)}
+    graph = {path: set(map(_path, _references(_at(path, schema)))) for path in paths}
     try:
         graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError:
-        raise BadRequest(
-            "A recursive tool schema would crash TGI's own chat route.", "tools", "invalid_schema"
-        ) from None
+        message = "A recursive tool schema would crash TGI's own chat route."
+        raise BadRequest(message, "tools", "invalid_schema") from None
+
+
+def _path(reference: str) -> tuple[str, ...]:
+    return tuple(filter(None, reference.partition("#")[2].split("/")))
+
+
+def _at(path: tuple[str, ...], schema: Any) -> Any:
+    for step in path:
+        schema = schema.get(step) if isinstance(schema, dict) else None
+    return schema
