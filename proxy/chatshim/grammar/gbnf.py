@@ -20,8 +20,9 @@ _LONGEST_CHAIN = 256
 _CHAIN_BLOCK = 100
 
 _SUFFIXES = {(0, 1): "?", (0, None): "*", (1, None): "+"}
-_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\"}
-_UNSAFE_IN_LITERAL = re.compile(r'[^ -~]|["\\]')
+_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\", '"': r"\""}
+_UNSAFE_IN_LITERAL = re.compile(r'[\n\r\t\\"]|[\x00-\x1f\x7f][0-9a-fA-F]*')
+_UNSAFE_IN_CLASS = re.compile(r"[\n\r\t\\]|[\x00-\x1f\x7f\[\]^-][0-9a-fA-F]*")
 
 
 class MatchesNothing(SchemaError):
@@ -88,7 +89,7 @@ class _Printer:
 
     def _text(self, node: Node) -> str:
         if type(node) is Literal:
-            return f'"{_UNSAFE_IN_LITERAL.sub(lambda found: _escaped(found[0]), node.text)}"'
+            return f'"{_UNSAFE_IN_LITERAL.sub(_escaped, node.text)}"'
         if type(node) is Sequence:
             return self._sequence(node)
         if type(node) is Chars:
@@ -184,12 +185,12 @@ def _is_broad(chars: Chars) -> bool:
     return sum(high - low + 1 for low, high in charset.members(chars)) >= 26
 
 
-def _escaped(character: str) -> str:
-    # Never \x: xgrammar reads on past two digits.
-    point = ord(character)
-    if character == '"':
-        return r"\""
-    return _ESCAPES.get(character) or (f"\\u{point:04X}" if point <= 0xFFFF else f"\\U{point:08X}")
+def _escaped(found: re.Match[str]) -> str:
+    """llguidance strips the zeros from a \\u escape, so \\x it is, and all beyond ASCII stands for itself.
+
+    xgrammar reads \\x on past two digits, so the hex digits that follow one are escaped with it.
+    """
+    return _ESCAPES.get(found[0]) or "".join(f"\\x{ord(character):02X}" for character in found[0])
 
 
 @lru_cache(maxsize=512)
@@ -198,10 +199,6 @@ def _class(chars: Chars) -> str:
     outside = charset.complement(inside)
     # xgrammar honours only the ASCII part of a negated class.
     negated = bool(outside) and outside[-1][1] < 0x80
-    spans = (map(_in_class, dict.fromkeys(span)) for span in (outside if negated else inside))
-    return f"[{'^' * negated}{''.join(map('-'.join, spans))}]"
-
-
-def _in_class(point: int) -> str:
-    character = chr(point)
-    return character if " " <= character <= "~" and character not in "[]\\^-" else _escaped(character)
+    spans = ("\ud800".join(map(chr, dict.fromkeys(span))) for span in (outside if negated else inside))
+    text = _UNSAFE_IN_CLASS.sub(_escaped, "".join(spans))
+    return f"[{'^' * negated}{text}]".replace("\ud800", "-")  # a surrogate is in no class
