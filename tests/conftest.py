@@ -133,3 +133,17 @@ def proxy_process(stack):
         return await stack.enter_async_context(Client(process.url, process=process))
 
     return start
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """Stands in for the Hub: a dict from repository to folder. Any other name is not reachable."""
+    folders = {}
+
+    def download(repository, **_):
+        if repository not in folders:
+            raise ConnectionError(repository)
+        return folders[repository]
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    return folders
