@@ -10,7 +10,7 @@ _LINES = {
     r"Set (bos_token|eos_token)": r'\1: "<the token>"',
     r"set backend": "backend: llama.cpp  # or vllm, or tgi",
     r"other replicas": "upstream: [URL, URL]  # only servers of one and the same model",
-    r"`template`|The template writes": "template: hf:ORG/REPO  # the model's own; or a file, or a built-in name",
+    r"`template`|The template writes": "template: hf:ORG/REPO  # or a file, or a built-in name",
     r"cannot be reached|URL right|/v1/models|not JSON|not valid HTTP|expected form": (
         "upstream: http://HOST:PORT  # where the server listens; or start it"
     ),
