@@ -120,7 +120,9 @@ class _Printer:
         if len(ways) == 2 or (ways and (high or low) > _LONGEST_CHAIN // 2):
             return self._letters(ways, low, high)
         if suffix := _SUFFIXES.get((low, high)):
-            return f"({item}){suffix}" if kind in (Sequence, Repeat) else item + suffix
+            if kind is Repeat:  # llguidance would drop the brackets of `(a+)?`
+                return self._named(item) + suffix
+            return f"({item}){suffix}" if kind is Sequence else item + suffix
         return self._counted(item if kind in (Chars, Rule) else self._named(item), low, high)
 
     def _counted(self, item: str, low: int, high: int | None) -> str:
