@@ -19,6 +19,8 @@ from chatshim.profile import Profile
 BACKENDS: dict[str, type[Backend]] = {kind.abilities.name: kind for kind in (LlamaCpp, Vllm, Tgi)}
 RECHECK_SECONDS = 0.2
 """Requests for a server that is down have it checked no more often than this."""
+PROBE_SECONDS = 600
+"""Enough for a router to load a large model."""
 REPROBE_SECONDS = 15
 """A probe is costly, so its refusal of a model stands for this long, unless the server changes."""
 
@@ -140,7 +142,10 @@ class Replica:
             if refused == identity and time.monotonic() < until:
                 raise ConfigError(reason)
         try:
-            return await probe(backend, self._config)
+            async with asyncio.timeout(PROBE_SECONDS):
+                return await probe(backend, self._config)
+        except TimeoutError:
+            raise ConfigError(f"The probe of the model has not ended after {PROBE_SECONDS} s.") from None
         except ConfigError as error:
             self._refusal = identity, time.monotonic() + REPROBE_SECONDS, str(error)
             raise

@@ -13,7 +13,7 @@ from chatshim.errors import ApiError
 
 KEEP_ALIVE_SECONDS = 3
 """Under the 5 s after which vLLM closes an idle connection."""
-PROBE_TIMEOUT = aiohttp.ClientTimeout(total=10)
+CHECK_SECONDS = 10
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
@@ -55,6 +55,7 @@ class Transport:
         self.timeout = aiohttp.ClientTimeout(
             total=None, sock_connect=limits.connect_seconds, sock_read=limits.idle_seconds
         )
+        self.check_timeout = aiohttp.ClientTimeout(total=CHECK_SECONDS, sock_connect=limits.connect_seconds)
 
     async def close(self) -> None:
         await self.pooled.close()
@@ -131,7 +132,7 @@ class Link:
         return await self.send("POST", url, sent, _encode(body))
 
     async def get(self, raw_path: str, *, patient: bool = False) -> aiohttp.ClientResponse:
-        timeout = self.transport.timeout if patient else PROBE_TIMEOUT
+        timeout = self.transport.timeout if patient else self.transport.check_timeout
         return await self.send("GET", self.url(raw_path), CIMultiDict(), None, timeout=timeout)
 
     async def read(self, response: aiohttp.ClientResponse) -> bytes:

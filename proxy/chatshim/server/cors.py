@@ -5,7 +5,6 @@ from contextlib import suppress
 from multidict import CIMultiDict
 
 from chatshim.backends.catalog import Catalog
-from chatshim.backends.transport import PROBE_TIMEOUT
 from chatshim.errors import ApiError
 
 REMEMBERED_ORIGINS = 256
@@ -25,7 +24,7 @@ class Cors:
             with suppress(ApiError):
                 url = link.url("/v1/chat/completions")
                 async with await link.send(
-                    "OPTIONS", url, asked, None, own_key=False, timeout=PROBE_TIMEOUT
+                    "OPTIONS", url, asked, None, own_key=False, timeout=link.transport.check_timeout
                 ) as reply:
                     if len(self._allowed) >= REMEMBERED_ORIGINS:
                         self._allowed.clear()

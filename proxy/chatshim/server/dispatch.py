@@ -1,8 +1,10 @@
 """Every request's way in and out: its route, its key, its error and its record."""
 
+import asyncio
 import logging
 import re
 import traceback
+from contextlib import suppress
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -15,6 +17,8 @@ from chatshim.server.relay import preflight, relay
 from chatshim.server.routes import ROUTES
 
 CLIENT_LEFT = 499
+LAST_WORD_SECONDS = 1
+"""Time for a client to read a refusal, before a reset may discard it."""
 
 _EXACT = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}
 _BY_PREFIX = [(route.path.partition("{")[0], route) for route in ROUTES if "{" in route.path]
@@ -41,11 +45,14 @@ class Dispatcher:
                 if "Origin" in http.headers and "Access-Control-Allow-Origin" not in response.headers:
                     response.headers.extend(await gateway.cors.headers_for(http.headers["Origin"]))
             status = response.status
-            return response
         finally:
             self.in_flight -= 1
             gateway.metrics.record(exchange, status)
             gateway.access_log.record(exchange, status)
+            exchange.error = None  # Its traceback would keep the body alive, in a cycle.
+        if not http.content.is_eof() and "Content-Encoding" in http.headers:
+            await _hang_up(http, response)
+        return response
 
     async def _answer(self, exchange: Exchange) -> web.StreamResponse:
         try:
@@ -92,6 +99,16 @@ class Dispatcher:
             raise ApiError(404, f"chatshim has no route for {method} on this path.", code="not_found")
         exchange.route = "relay"
         return relay
+
+
+async def _hang_up(http: web.BaseRequest, response: web.StreamResponse) -> None:
+    """aiohttp would read a refused body to its end, and so inflate all of a compression bomb."""
+    response.force_close()
+    with suppress(ConnectionError):
+        await response.prepare(http)
+        await response.write_eof()
+        await asyncio.sleep(LAST_WORD_SECONDS)
+    http.protocol.force_close()
 
 
 def _find_route(method: str, path: str) -> Route | None:

@@ -17,6 +17,8 @@ from chatshim.server.exchange import Exchange
 from chatshim.server.generate import answer
 from chatshim.server.passing import UNABLE, Declined, pass_through, screened, with_pings
 
+_COPIES = ("n", "n_cmpl")
+
 
 async def native(exchange: Exchange) -> web.StreamResponse:
     body = await exchange.read_json()
@@ -31,7 +33,8 @@ async def native(exchange: Exchange) -> web.StreamResponse:
 
     await screened(exchange, backend, body)
     request = Request(prompts=backend.native(body).prompts)
-    exchange.check_choices(len(request.prompts))
+    copies = [count for field in _COPIES if isinstance(count := body.get(field), int | float)]
+    exchange.check_choices(len(request.prompts) * int(max([1, *copies])))
     first, plans = await pipeline.prepare(request, model, exchange.is_large, must_render=True)
     exchange.changes += [change for plan in plans for change in plan.changes]
 

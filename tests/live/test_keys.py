@@ -1,0 +1,44 @@
+"""A real llama.cpp that is locked stays locked, and open to the same web pages."""
+
+import pytest
+
+from tests.server.wire import CHAT, CHATS, bearer
+from tests.servers.llama import llama_server
+
+pytestmark = pytest.mark.llama
+
+SHORT = CHAT | {"max_tokens": 1}
+REQUESTS = [(CHATS, SHORT), ("/completion", {"prompt": "a", "n_predict": 1}), ("/tokenize", {"content": "a"})]
+
+
+@pytest.fixture(scope="module")
+def locked():
+    with llama_server(api_key="lock") as server:
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("keys", "statuses"),
+    [
+        ({"upstream_api_key": "lock", "config": {"api_keys": ["own"]}}, {"own": 200, "lock": 401, "": 401}),
+        ({"upstream_api_key": "lock"}, {"own": 401, "lock": 200, "": 401}),
+        ({}, {"lock": 503, "": 503}),
+    ],
+    ids=["api_keys", "upstream_api_key", "neither"],
+)
+async def test_who_gets_through(locked, proxy, keys, statuses):
+    client = await proxy(locked, **keys)
+    for key, status in statuses.items():
+        assert [(await client.post(*request, bearer(key))).status for request in REQUESTS] == [status] * 3
+
+
+async def test_a_web_page_can_read_replies_and_refusals(locked, proxy):
+    client = await proxy(locked, upstream_api_key="lock")
+    page = {"Origin": "http://page.invalid"}
+    replies = [
+        await client.request("OPTIONS", CHATS, headers=page | {"Access-Control-Request-Method": "POST"}),
+        await client.post(CHATS, SHORT | {"stream": True}, page | bearer("lock")),
+        await client.post(CHATS, SHORT, page),
+    ]
+    assert [reply.status for reply in replies] == [200, 200, 401]
+    assert all(reply.headers.getall("Access-Control-Allow-Origin") == [page["Origin"]] for reply in replies)
