@@ -53,6 +53,7 @@ class FakeVllm(Fake):
     def __init__(self, *, root=None, tokenizer_info=True, version="0.32.0", **options):
         super().__init__(**options)
         self.root = root or self.model
+        self.clamps_limit = tuple(map(int, version.split(".")[:2])) >= (0, 32)
         self.routes = {
             "/health": Answer(),
             "/version": {"version": version},
@@ -174,8 +175,7 @@ class FakeVllm(Fake):
         stop = [body["stop"]] if isinstance(body.get("stop"), str) else body.get("stop") or []
         self.check(body, stop, limit, alternatives or 0)
         for ids in prompts:
-            # Through 0.31 the limit must fit too, so that is what a portable client does.
-            if len(ids) + (limit or 1) > self.context:
+            if len(ids) + (1 if self.clamps_limit else limit or 1) > self.context:
                 message = f"This model's maximum context length is {self.context} tokens."
                 raise bad_request(
                     f"{message} However, your prompt has {len(ids)} input tokens.", "input_tokens"
@@ -189,7 +189,7 @@ class FakeVllm(Fake):
                 request,
                 vocabulary,
                 ids,
-                limit or self.context - len(ids),
+                min(limit or self.context, self.context - len(ids)),
                 stop=stop,
                 stop_ids=stop_ids - {vocabulary.eos},
                 hidden=hidden,

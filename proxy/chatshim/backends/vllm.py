@@ -105,11 +105,12 @@ class Vllm(Backend):
         return await self.detokenize(list(range(LARGEST_VOCABULARY)))
 
     async def _grammar_gate(self) -> str | None:
-        """With a reasoning parser, no grammar binds until the thoughts are closed."""
+        """With a reasoning parser, no grammar binds until the token that closes the thoughts."""
+        closers = await self.single_tokens(THOUGHT_CLOSERS)
         with suppress(ApiError):  # An embedding model generates nothing.
-            for closer in ("", *THOUGHT_CLOSERS):
+            for closer in ("", *closers) if closers else ():
                 body = {"model": self.model, "prompt": f"Hello{closer}", "max_tokens": 1, "temperature": 0}
-                reply = await self.ask("/v1/completions", body | _constraint(f'root ::= "{_GATE_WORD}"'))
+                reply = await self.ask("/v1/completions", body | _constraint("choice", [_GATE_WORD]))
                 if (text := reply["choices"][0]["text"]) and _GATE_WORD.startswith(text):
                     return closer or None
         return None
@@ -181,7 +182,7 @@ class Vllm(Backend):
         if body.get("top_p") == 0:
             body["top_p"], body["top_k"] = 1, 1
         if plan.grammar:
-            body |= _constraint(plan.grammar)
+            body |= _constraint("grammar", plan.grammar)
         return body
 
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
@@ -199,9 +200,9 @@ class Vllm(Backend):
 _STREAM = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
 
 
-def _constraint(gbnf: str) -> Json:
+def _constraint(kind: str, value: object) -> Json:
     """Releases before 0.11 read only the first spelling, and those from 0.12 only the second."""
-    return {"guided_grammar": gbnf, "structured_outputs": {"grammar": gbnf}}
+    return {f"guided_{kind}": value, "structured_outputs": {kind: value}}
 
 
 def _content(token: str | Json | None) -> str | None:

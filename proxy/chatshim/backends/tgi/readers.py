@@ -10,6 +10,12 @@ from chatshim.plan import Plan
 _OWNED = frozenset({"index", "token", "top_tokens", "generated_text", "details"})
 
 
+def _hold_limit(reader: Reader) -> None:
+    """TGI generates in rounds of 1024 tokens, and may start one more past the limit."""
+    if reader.reason is None and reader.usage.completion == reader.plan.request.max_tokens:
+        reader.reason, reader.overran = "length", True
+
+
 class TokenReader(Reader):
     """The text is built from the tokens, since `generated_text` loses every special one."""
 
@@ -28,9 +34,7 @@ class TokenReader(Reader):
             if details["finish_reason"] == "eos_token" or (token["special"] and text == self._eos):
                 self.reason = "stop"
                 return
-        elif self.usage.completion == self.plan.request.max_tokens:
-            # It generates in rounds of 1024 tokens, and may start one more past the limit.
-            self.reason, self.overran = "length", True
+        _hold_limit(self)
         if self.plan.request.logprobs is not None:
             top = [Logprob(other["text"], other["logprob"]) for other in payload.get("top_tokens") or ()]
             self.emit(Scores([Logprob(text, token["logprob"], top=top)]))
@@ -39,8 +43,11 @@ class TokenReader(Reader):
 
 
 class TgiChatReader(ChatReader):
+    def read(self, payload: Json) -> None:
+        super().read(payload)
+        _hold_limit(self)
+
     def close(self) -> None:
         """A streamed tool call comes with no finish reason."""
         if self.reason is None and self.calls:
-            limit = self.plan.request.max_tokens
-            self.reason = "length" if limit and self.usage.completion >= limit else "tool_calls"
+            self.reason = "tool_calls"

@@ -1,0 +1,95 @@
+import json
+
+import pytest
+
+from chatshim.backends.tgi.readers import TgiChatReader
+from chatshim.events import Reply
+from chatshim.plan import Plan, TokenPrompt
+from chatshim.request import Request
+from tests.corpus import shared_file
+from tests.servers.script import Error
+
+CHAT = "/v1/chat/completions"
+USER = [{"role": "user", "content": "Name a river."}]
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        ({}, {"do_sample": True}),
+        ({"temperature": 1}, {"do_sample": True, "temperature": 1}),
+        ({"temperature": 0, "top_p": 0.9, "top_k": 5, "seed": 3}, {"do_sample": False}),
+        ({"top_p": 1, "top_k": -1, "typical_p": 1, "seed": -1}, {"do_sample": True}),
+        ({"top_k": 0, "seed": -2}, {"do_sample": True, "seed": 2**64 - 2}),
+        ({"presence_penalty": 0.5, "min_p": 0.1}, {"do_sample": True}),
+        ({"frequency_penalty": 0.5, "temperature": 0}, {"do_sample": False, "frequency_penalty": 0.5}),
+    ],
+)
+async def test_sampling_in_its_terms(proxy, fake, given, sent):
+    server = fake("tgi")
+    reply = await (await proxy(server)).post(CHAT, {"messages": USER} | given)
+    assert reply.status == 200
+    request = server.generations[-1].request
+    assert request.path == "/generate_stream"
+    assert request.body["parameters"] == sent | {"details": True, "stop": ["<|im_end|>"]}
+
+
+@pytest.mark.parametrize("chats_as", ["completion", "chat"])
+async def test_a_penalty_that_it_lacks_is_recorded(proxy, fake, chats_as):
+    server = fake("tgi")
+    reply = await (await proxy(server, chats_as=chats_as)).post(
+        CHAT, {"messages": USER, "presence_penalty": 1}
+    )
+    assert "no-effect" in reply.headers["x-chatshim-changes"]
+    assert b"presence_penalty" not in server.generations[-1].request.data
+
+
+@pytest.mark.parametrize("chats_as", ["completion", "chat"])
+async def test_a_limit_holds_past_the_first_round(proxy, fake, chats_as):
+    server = fake("tgi")
+    server.default = [" on" * 2100]
+    reply = (
+        await (await proxy(server, chats_as=chats_as)).post(CHAT, {"messages": USER, "max_tokens": 1030})
+    ).json
+    assert reply["choices"][0]["message"]["content"] == " on" * 1030
+    assert reply["choices"][0]["finish_reason"] == "length"
+    assert reply["usage"]["total_tokens"] == len(server.prompt_ids()) + 1030
+
+
+async def test_an_end_on_the_last_allowed_token_is_a_stop(proxy, fake):
+    server = fake("tgi")
+    server.script("Nile")
+    limit = len(server.vocabulary.encode("Nile")) + 1
+    (choice,) = (await (await proxy(server)).post(CHAT, {"messages": USER, "max_tokens": limit})).json[
+        "choices"
+    ]
+    assert (choice["message"]["content"], choice["finish_reason"]) == ("Nile", "stop")
+
+
+@pytest.mark.parametrize("chats_as", ["completion", "chat"])
+async def test_overload_is_a_429(proxy, fake, chats_as):
+    server = fake("tgi")
+    server.script(Error("Model is overloaded", 429))
+    reply = await (await proxy(server, chats_as=chats_as)).post(CHAT, {"messages": USER, "stream": True})
+    assert (reply.status, reply.headers["Retry-After"]) == (429, "1")
+
+
+async def test_ids_that_its_tokenizer_would_not_give_are_refused(proxy, fake):
+    server = fake("tgi")
+    letters = [id for letter in "river" for id in server.vocabulary.encode(letter)]
+    reply = await (await proxy(server)).post("/v1/completions", {"prompt": letters})
+    assert (reply.status, reply.json["error"]["param"]) == (400, "prompt")
+
+
+def test_a_recorded_tool_stream_finishes_as_a_call():
+    events = []
+    reader = TgiChatReader(Plan(Request(), TokenPrompt([]), []), events.append)
+    for chunk in json.loads(shared_file("backends/tgi-data/chat-tools-stream.json").read_text()):
+        reader.read(chunk)
+    reader.close()
+    reply = Reply()
+    reply.add(events)
+    (call,) = reply.calls
+    assert (reader.reason, call.name) == ("tool_calls", "get_current_weather")
+    assert call.id.startswith("call_")
+    assert json.loads(call.arguments).keys() == {"location", "format"}
