@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SLOW := llama_old or vllm or clients
 
-.PHONY: help install demo test test-slow test-all lint bench
+.PHONY: help install clients demo test test-slow test-all lint bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -17,6 +17,9 @@ $(INSTALLED): pyproject.toml
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	touch $@
+
+clients: $(INSTALLED) ## Install the third-party clients, and Node if it is missing, ahead of their tests
+	$(BIN)/python -m tests.clients.installation
 
 demo: $(INSTALLED) ## Run a small real model behind chatshim, until Ctrl-C
 	@exec $(BIN)/python -m tests.demo

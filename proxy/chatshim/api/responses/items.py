@@ -1,6 +1,6 @@
 """Input items, as the turns of a chat."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
@@ -13,7 +13,9 @@ from chatshim.request import Change, Message, ToolCall
 
 Item = dict[str, Any]
 _Content = str | list[dict[str, Any] | str]
+_Role = Literal["user", "assistant", "system", "developer"]
 
+_ROLES: tuple[_Role, ...] = get_args(_Role)
 _TELLTALES = {
     "role": "message",
     "arguments": "function_call",
@@ -32,7 +34,7 @@ _HOSTED_WORK = frozenset(
 
 
 class _Message(Struct):
-    role: Literal["system", "developer", "user", "assistant"]
+    role: _Role
     content: _Content | None
     name: str | None = None
 
@@ -81,11 +83,7 @@ class Transcript:
 
     def read(self, items: list[Item], param: str) -> None:
         for index, item in enumerate(items):
-            role, content = item.get("role"), item.get("content")
-            is_plain = len(item) == 2 and type(content) is str
-            if is_plain and role in ("user", "assistant", "system", "developer"):
-                self.add(Message(role, content))  # type: ignore[arg-type]
-            elif message := self._read(item, f"{param}[{index}]"):
+            if message := _plain_message(item) or self._read(item, f"{param}[{index}]"):
                 self.add(message)
 
     def add(self, message: Message) -> None:
@@ -136,6 +134,16 @@ class Transcript:
                 message = f"'{param}' has the type {kind!s:.40}, which is not supported."
                 raise BadRequest(message, f"{param}.type", "unsupported_value")
         return None
+
+
+def _plain_message(item: Item) -> Message | None:
+    """Nearly every item of a long chat is one text, which needs no closer look."""
+    role, content = item.get("role"), item.get("content")
+    if role not in _ROLES or item.get("type", "message") != "message" or "name" in item:
+        return None
+    if type(content) is list and len(content) == 1 and type(part := content[0]) is dict:
+        content = part.get("text") if part.get("type") in ("input_text", "output_text") else None
+    return Message(role, content) if type(content) is str else None
 
 
 def _joined(said: list[Message]) -> Message:
