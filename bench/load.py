@@ -35,9 +35,9 @@ def resident_mb(pid):
     return sum(int(status.partition("VmRSS:")[2].split()[0]) for status in statuses) / 1024
 
 
-def session():
+def session(reuse=True):
     headers = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
-    connector = aiohttp.TCPConnector(limit=0)
+    connector = aiohttp.TCPConnector(limit=0, force_close=not reuse)
     return aiohttp.ClientSession(
         connector=connector, headers=headers, timeout=aiohttp.ClientTimeout(total=300)
     )

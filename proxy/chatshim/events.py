@@ -75,7 +75,7 @@ class Extra(Struct):
             if isinstance(value, list) and isinstance(self.choice.get(key), list):
                 self.choice[key] += value
             else:
-                self.choice[key] = value
+                self.choice[key] = [*value] if isinstance(value, list) else value
 
 
 class Finish(Struct):

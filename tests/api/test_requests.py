@@ -103,8 +103,10 @@ def test_nesting_is_allowed_up_to_the_limit():
         read_json(body, 7)
 
 
-WORDS = "role content type text name function tool_calls arguments user assistant tool json_schema schema value".split()  # noqa: SIM905
-FIELDS = "messages prompt tools tool_choice functions function_call response_format structured_outputs grammar stop logprobs".split()  # noqa: SIM905
+WORDS = ["role", "content", "type", "text", "name", "function", "tool_calls", "arguments", "user", "tool"]
+WORDS += ["assistant", "json_schema", "schema", "value"]
+FIELDS = ["messages", "prompt", "tools", "tool_choice", "functions", "function_call", "response_format"]
+FIELDS += ["structured_outputs", "grammar", "stop", "logprobs"]
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-2, 3) | st.sampled_from(["", *WORDS]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(WORDS), inner, max_size=4),

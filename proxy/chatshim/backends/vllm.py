@@ -217,6 +217,8 @@ class _CompletionReader(Reader):
     def read(self, payload: Json) -> None:
         if usage := payload.get("usage"):
             self.usage = read_usage(usage)
+        else:
+            self.usage.completion += 1
         if not payload["choices"]:
             self.forward(payload, {}, OWNED)
             return
