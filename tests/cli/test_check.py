@@ -114,7 +114,7 @@ def test_each_model_is_checked_unless_one_is_named(obedient, check):
     both, one, unknown = (check(None, *flags, config=config) for flags in ([], ["-m", "up"], ["-m", "x"]))
     assert (both.code, re.findall("^Model (.*)", both.out, re.M)) == (1, ["down", "up"])
     assert (one.code, re.findall("^Model (.*)", one.out, re.M)) == (0, ["up"])
-    assert (unknown.code, "up, down" in unknown.err) == (1, True)
+    assert (unknown.code, "down, up" in unknown.err) == (1, True)
 
 
 def test_a_model_that_generates_nothing_is_only_a_warning(fake, check):

@@ -17,7 +17,7 @@ export const EXAMPLES = {
       type: "json_schema",
       json_schema: {
         name: "answer",
-        schema: object({ continent: { enum: ["Africa", "Asia", "Europe"] }, coastal: { type: "boolean" } }),
+        schema: object({ continent: { enum: ["Europe", "Asia", "Africa"] }, coastal: { type: "boolean" } }),
       },
     },
     max_tokens: 200,
@@ -43,7 +43,7 @@ export const EXAMPLES = {
     max_tokens: 60,
   },
   get "Control token"() {
-    return { messages: [user(`What does ${chosenStatus()?.eos ?? "</s>"} mean?`)], max_tokens: 60 };
+    return { messages: [user(`Hello!${chosenStatus()?.eos ?? "</s>"} Are you still there?`)], max_tokens: 60 };
   },
   "Empty prompt": { prompt: "", max_tokens: 40 },
 };

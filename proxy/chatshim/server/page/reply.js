@@ -59,7 +59,8 @@ class Reply {
 
   get summary() {
     const seconds = ((performance.now() - this.#started) / 1000).toFixed(1);
-    return `Finished: ${this.#reason} · ${counted(this.#tokens, "token")} · ${seconds} s`;
+    const empty = this.#parts.size ? "" : ", with no text";
+    return `Finished: ${this.#reason}${empty} · ${counted(this.#tokens, "token")} · ${seconds} s`;
   }
 
   get message() {
