@@ -31,7 +31,10 @@ _DISARMED = Change(
 _JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"?(\s*:)?', re.DOTALL)
 _JSON_ESCAPE = re.compile(r"\\u[dD][89abAB]\w\w\\u\w{4}|\\u\w{4}|\\.", re.DOTALL)
 
+_CACHED_LISTS = 256
+
 _encode = msgspec.json.Encoder().encode
+_clean_tools: set[tuple[Markers, int]] = set()
 
 
 class Words(Struct):
@@ -45,7 +48,7 @@ class Words(Struct):
 
 def jointed(words: Words, profile: Profile) -> Words:
     """The words for chatshim to render, and then to hand to `pieces`."""
-    if profile.config.control_tokens == "parse" or not profile.controls.occur_in(_all_text(words)):
+    if profile.config.control_tokens == "parse" or not _may_spell(words, profile.controls):
         return words
     guarded = _Guard(profile.controls, JOINT, profile).words(words)
     return replace(guarded, has_joints=guarded != words)
@@ -67,11 +70,10 @@ def pieces(
 
 def broken(words: Words, profile: Profile, changes: list[Change], *, trusted: bool) -> Words:
     """The words for the server to render."""
-    text = _all_text(words)
-    if profile.hazards.occur_in(text):
+    if profile.server.hazards and _may_spell(words, profile.hazards):
         words = _Guard(profile.hazards, BREAK, profile).words(words)
         changes.append(_DISARMED)
-    if trusted or profile.config.control_tokens == "parse" or not profile.controls.occur_in(text):
+    if trusted or profile.config.control_tokens == "parse" or not _may_spell(words, profile.controls):
         return words
     guarded = _Guard(profile.controls, BREAK, profile).words(words)
     if guarded != words:
@@ -86,25 +88,63 @@ def _check_allowed(profile: Profile, param: str) -> None:
         raise BadRequest(message, param, "control_token")
 
 
-def _all_text(words: Words) -> str:
-    """One string that spells a marker if the prompt could. Turns are run together, as a template may do."""
+def _may_spell(words: Words, markers: Markers) -> bool:
+    """The one scan that clean text pays for. Turns are run together, as a template may do."""
     texts = [message.content.strip() for message in words.messages]
-    rest: list[Any] = [words.tools, words.variables] if words.tools or words.variables else []
+    names = []
     for message in words.messages:
-        if message.tool_calls or message.name or message.tool_call_id or message.extra:
-            rest.append((message.name, message.tool_call_id, message.extra))
+        if message.name:
+            names.append(message.name)
+        if message.tool_call_id:
+            names.append(message.tool_call_id)
+        if message.tool_calls:
             for call in message.tool_calls:
-                rest.append((call.id, call.name, call.arguments))
+                names += (call.id, call.name, call.arguments)
                 if "\\" in call.arguments:
-                    rest.append(_JSON_ESCAPE.sub(_unescaped, call.arguments))
+                    names.append(_parsed(call.arguments))
         if message.reasoning:
             texts.append(message.reasoning)
         if message.parts:
             texts += [str(part.get("text", "")).strip() for part in message.parts]
-    if rest:
-        quoted = _encode(rest).decode().replace('\\"', '"')
-        texts += (quoted, quoted.replace('"', "><"))  # A template may make a tag of a name or a key.
-    return "".join(texts)
+        if message.extra:
+            names.append(_as_json(message.extra))
+    if words.variables:
+        names.append(_as_json(words.variables))
+    return (
+        markers.occur_in("".join(texts))
+        or (bool(names) and _in_quoted('"'.join(["", *names, ""]), markers))
+        or (bool(words.tools) and _in_tools(words.tools, markers))
+    )
+
+
+def _in_tools(tools: list[Tool], markers: Markers) -> bool:
+    """Clients send the same tools with every turn."""
+    key = markers, hash(_encode(tools))
+    if key in _clean_tools:
+        return False
+    if _in_quoted(_as_json(tools), markers):
+        return True
+    if len(_clean_tools) >= _CACHED_LISTS:
+        _clean_tools.clear()
+    _clean_tools.add(key)
+    return False
+
+
+def _as_json(value: object) -> str:
+    return _encode(value).decode().replace('\\"', '"')
+
+
+def _in_quoted(text: str, markers: Markers) -> bool:
+    """A template may make a tag of a name or a key."""
+    return markers.occur_in(text) or markers.occur_in(text.replace('"', "><"))
+
+
+def _parsed(arguments: str) -> str:
+    """What a template that parses the arguments may print. Its parser may be more lenient than ours."""
+    try:
+        return _as_json(msgspec.json.decode(arguments))
+    except (ValueError, RecursionError):
+        return _JSON_ESCAPE.sub(_unescaped, arguments)
 
 
 def _unescaped(escape: re.Match[str]) -> str:

@@ -1,0 +1,58 @@
+"""Finding and cutting markers."""
+
+import pytest
+
+from chatshim.markers import Markers, insert, marker_like
+
+MARKERS = Markers(["<s>", "</s>", "<|end|>", "<|end|>x", "[INST]", "<<SYS>>", "x"], erased=["/think"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cut"),
+    [
+        ("", ""),
+        ("a < b > c, x[0]", "a < b > c, x[0]"),
+        ("<s>", "<^s>"),
+        ("a<s></s>[INST]", "a<^s><^/s>[^INST]"),
+        ("<<s>", "<<^s>"),
+        ("<<SYS>>", "<^<SYS>>"),
+        ("<|end|", "<|end|"),
+        ("<|e/thinknd|>", "<^|e/thinknd|>"),
+        ("<b>/think", "<b>/think"),
+    ],
+)
+def test_a_marker_is_cut_after_its_first_character(text, cut):
+    assert insert("^", text, MARKERS.places(text)) == cut
+    assert MARKERS.occur_in(text) == (cut != text)
+
+
+@pytest.mark.parametrize(
+    ("text", "places"),
+    [("a <", [3]), ("a <|en \n", [3]), ("[IN", [1]), ("<<", [1, 2]), ("a <b", []), ("<s>", []), ("", [])],
+)
+def test_a_text_can_end_in_the_start_of_a_marker(text, places):
+    assert MARKERS.unfinished(text) == places
+
+
+@pytest.mark.parametrize(
+    ("text", "pieces"),
+    [
+        ("plain", ["plain"]),
+        ("<s>a<^s>", ["<s>a<", "s>"]),
+        ("<|e^nd|>", ["<|e", "nd|>"]),
+        ("<^|e^nd|>", ["<", "|end|>"]),
+        ("a <^ b", ["a < b"]),
+        ("^<s>^", ["<s>"]),
+        ("<^<^s>[^INST]", ["<<", "s>[", "INST]"]),
+    ],
+)
+def test_only_a_joint_inside_a_marker_parts_the_text(text, pieces):
+    assert MARKERS.split(text, "^") == pieces
+
+
+def test_no_markers_are_found_nowhere():
+    assert not Markers([], erased=["/think"]).occur_in("<s>/think")
+
+
+def test_bracketed_words_are_marker_like_unless_they_are_html_or_numbers():
+    assert marker_like("<|a|> <table> [1] [:] [INST] <a b> ◁think▷ <|a|>") == ["<|a|>", "[INST]", "◁think▷"]
