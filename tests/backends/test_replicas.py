@@ -246,6 +246,13 @@ async def test_it_starts_while_its_server_is_down_or_loading_and_recovers(fake, 
     assert (await client.post(CHATS, CHAT)).status == 200
 
 
+async def test_one_503_from_a_healthy_server_costs_no_probe_and_no_other_request(replicas):
+    (upstream,), client = await replicas(count=1)
+    upstream.script(Answer(503))
+    assert [(await client.post(CHATS, CHAT)).status for _ in range(2)] == [503, 200]
+    assert len(upstream.requests_to("/tokenizer_info")) == 1
+
+
 async def test_a_probe_that_refuses_the_model_is_not_repeated_at_each_health_check(fake, proxy):
     upstream = fake("vllm", bos_token=None)
     client = await proxy(upstream, bos="always", config=WATCHFUL)

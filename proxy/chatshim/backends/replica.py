@@ -24,8 +24,6 @@ PROBE_SECONDS = 600
 REPROBE_SECONDS = 15
 """A probe is costly, so its refusal of a model stands for this long, unless the server changes."""
 
-_LOADING = "The model server is still loading."
-
 log = logging.getLogger("chatshim")
 
 
@@ -91,8 +89,8 @@ class Replica:
         """A request has found it faulty."""
         if error.code == "upstream_unavailable":
             self._set_fault(error.message)
-        elif error.code == "upstream_loading":  # The server's own words might quote the request.
-            self._set_fault(_LOADING)
+        elif error.status == 503:  # It may be loading, or only busy.
+            self.check()
 
     def close(self) -> None:
         if self._check:
@@ -156,7 +154,7 @@ class Replica:
         if response.status in (401, 403):
             raise ConfigError(self.link.key_advice)
         if response.status == 503:
-            raise ConfigError(_LOADING)
+            raise ConfigError("The model server is still loading.")
         if response.status != 200:
             raise ConfigError(f"The server answers {response.status} for /v1/models. Is the URL right?")
         cards: list[Json] = parse(data)["data"]
