@@ -98,9 +98,15 @@ def test_reasoning_is_read_once_from_its_fullest_form(item, reasoning):
 
 
 def test_a_format_overrules_the_default_one():
-    form = {"type": "json_schema", "name": "Port", "schema": SCHEMA}
+    form = {"type": "json_schema", "name": "Port", "description": "A port.", "schema": SCHEMA}
     constraint = decoded({"guided_regex": "a"}, text={"format": form}).constraint
     assert (constraint.value, constraint.param) == (SCHEMA, "text.format.schema")
+    assert constraint.description == "A port."
+
+
+def test_a_tool_declared_again_is_replaced():
+    (tool,) = decoded(tools=[{"type": None, "name": "tide"}, TIDE]).tools
+    assert tool.function == FUNCTION
 
 
 def test_every_kind_of_tool_is_a_function_or_is_recorded():

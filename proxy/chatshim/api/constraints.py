@@ -68,6 +68,8 @@ def _typed(value: Any, param: str) -> Constraint:
         raise BadRequest(f"'{param}' has the type json_schema but no schema.", param, "invalid_value")
     if kind != "json_schema" and inner in (None, {}):
         return Constraint("json", _ANY_OBJECT, param)
+    if key == "schema":
+        return _enveloped(form, param)
     return _enveloped(inner, place) if key == "json_schema" else _json(inner, place)
 
 

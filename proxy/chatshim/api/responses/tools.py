@@ -38,6 +38,10 @@ class _Named(Struct):
     format: _Format | None = None
 
 
+def _kind(tool: dict[str, Any]) -> object:
+    return tool.get("type") or "function"
+
+
 def flat_name(name: str, namespace: str | None) -> str:
     return f"{namespace.rstrip('_')}__{name}" if namespace else name
 
@@ -59,13 +63,14 @@ class Toolbox:
     def __init__(self, request: Request) -> None:
         self._request = request
         self._callees: dict[str, Callee] = {}
+        self._functions: dict[str, Tool] = {}
         self._by_bare_name: dict[str, list[Callee]] = {}
 
     def offer(self, tools: list[dict[str, Any]], param: str) -> list[dict[str, Any]]:
-        """Adds tools to the request. Returns those that the model gets, as a response lists them."""
+        """Returns those of the tools that the model gets, as a response lists them."""
         offered = []
         for index, tool in enumerate(tools):
-            place, kind = f"{param}[{index}]", tool.get("type", "function")
+            place, kind = f"{param}[{index}]", _kind(tool)
             if kind in _CALLABLE:
                 offered.append(self._add(tool, place))
             elif kind == "namespace":
@@ -76,11 +81,13 @@ class Toolbox:
         return offered
 
     def choose(self, choice: str | dict[str, Any]) -> None:
+        """Gives the request those of the offered tools that `tool_choice` allows."""
+        self._request.tools = list(self._functions.values())
         if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
             entries = checked(choice.get("tools"), list[dict[str, Any]], "tool_choice.tools")
             spaces = {str(entry.get("name")) for entry in entries if entry.get("type") == "namespace"}
             allowed = [{"name": name} for name, one in self._callees.items() if one.namespace in spaces]
-            allowed += [self._chosen(one) for one in entries if one.get("type", "function") in _CALLABLE]
+            allowed += [self._chosen(one) for one in entries if _kind(one) in _CALLABLE]
             choice = {**choice, "tools": allowed}
         elif isinstance(choice, dict):
             choice = self._chosen(choice)
@@ -94,7 +101,7 @@ class Toolbox:
         return candidates[0] if len(candidates) == 1 else Callee(name)
 
     def _chosen(self, choice: dict[str, Any]) -> dict[str, Any]:
-        if (kind := choice.get("type", "function")) not in _CALLABLE:
+        if (kind := _kind(choice)) not in _CALLABLE:
             message = f"'tool_choice' forces {kind!s:.40}, a tool that only OpenAI hosts."
             raise BadRequest(message, "tool_choice", "unsupported_value")
         named = checked(choice, _Named, "tool_choice")
@@ -105,7 +112,7 @@ class Toolbox:
         space = checked(tool, _Named, param)
         members = []
         for index, member in enumerate(checked(tool.get("tools"), list[dict[str, Any]], f"{param}.tools")):
-            if member.get("type", "function") not in _CALLABLE:
+            if _kind(member) not in _CALLABLE:
                 place = f"{param}.tools[{index}].type"
                 raise BadRequest(f"'{place}' must be function or custom.", place, "invalid_value")
             # Said once: with every member, it would cost its length times their number.
@@ -128,13 +135,15 @@ class Toolbox:
         else:
             function = read_function({key: tool[key] for key in tool if key in _FUNCTION_KEYS}, param)
             function.function["name"] = name
-            tool = {"type": "function", "parameters": None, "strict": None, **tool}
+            tool = {"parameters": None, "strict": None, **tool, "type": "function"}
         if any(notes):
             function.function["description"] = "\n\n".join(filter(None, notes))
         if name not in self._callees:
             self._callees[name] = callee
             self._by_bare_name.setdefault(callee.name, []).append(callee)
-            self._request.tools.append(function)
+        self._functions[name] = (
+            function  # A later declaration, as in `additional_tools`, replaces an earlier.
+        )
         return tool
 
     def _describe(self, form: _Format | None, param: str) -> str | None:
