@@ -204,7 +204,7 @@ class Backend(ABC):
     async def ask(self, path: str, body: Json | None = None, *, patient: bool = False) -> Any:
         """One of chatshim's own calls, which carries nothing of a client's but the body."""
         response = await (
-            self.link.get(path, patient=patient) if body is None else self.link.post(path, body, {})
+            self.link.get(path, patient=patient) if body is None else self.link.post(path, body)
         )
         if response.status != 200:
             raise await self.refusal(response)

@@ -4,9 +4,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
 import aiohttp
+from multidict import CIMultiDict
 
 from chatshim.backends.base import Backend, Call, Reader
-from chatshim.backends.transport import Lines, garbled, parse
+from chatshim.backends.transport import NETWORK_ERRORS, Lines, UpstreamFault, garbled, parse
 from chatshim.errors import ApiError
 from chatshim.events import Echo, Event, FinishReason, Usage
 from chatshim.plan import Plan
@@ -24,7 +25,7 @@ class Sink(Protocol):
 class Caller(Protocol):
     """The client for whom a call is made."""
 
-    def upstream_headers(self) -> Mapping[str, str]: ...
+    def upstream_headers(self) -> CIMultiDict[str]: ...
 
     def answered(self, headers: Mapping[str, str]) -> None:
         """The server has begun its reply."""
@@ -53,6 +54,10 @@ async def generate(
         else:
             _read_payload(backend, reader, await backend.link.read(response))
             reader.close()
+    except UpstreamFault as fault:
+        # A connection that breaks after the last event has lost nothing.
+        if reader.reason is None or not isinstance(fault.__cause__, NETWORK_ERRORS):
+            raise
     finally:
         response.close()
 

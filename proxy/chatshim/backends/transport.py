@@ -1,6 +1,6 @@
 """HTTP to the servers. Every network failure becomes an ApiError here."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable
 from typing import Any
 
 import aiohttp
@@ -15,6 +15,8 @@ KEEP_ALIVE_SECONDS = 3
 """Under the 5 s after which vLLM closes an idle connection."""
 CHECK_SECONDS = 10
 
+# A stream that is compressed on the way arrives in bursts.
+_OWN_HEADERS = CIMultiDict({"Content-Type": "application/json", "Accept-Encoding": "identity"})
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
 
@@ -63,11 +65,7 @@ class Transport:
 
 
 def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=connector,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-    )
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
 
 class Link:
@@ -77,13 +75,8 @@ class Link:
         self.transport = transport
         self.key = key
         self.keep_alive = False
-        base = URL(url)
-        self.label = str(base.with_user(None))
-        self._prefix = self.label.rstrip("/")
+        self.label = url
         self._urls: dict[str, URL] = {}
-        self._authorization = f"Bearer {key}" if key else None
-        if base.user and not key:
-            self._authorization = aiohttp.encode_basic_auth(base.user, base.password or "")
 
     @property
     def key_advice(self) -> str:
@@ -92,11 +85,11 @@ class Link:
         return "The model server needs a key. Set upstream_api_key (or CHATSHIM_UPSTREAM_API_KEY)."
 
     def url(self, raw_path: str) -> URL:
-        return URL(self._prefix + raw_path, encoded=True)
+        return URL(self.label + raw_path, encoded=True)
 
     def as_path(self, location: str) -> str:
         """A redirect to this server's own pages, as a path on chatshim. Any other stays as it is."""
-        for prefix in (self._prefix, URL(self._prefix).raw_path.rstrip("/")):
+        for prefix in (self.label, URL(self.label).raw_path.rstrip("/")):
             if prefix and location.startswith(prefix + "/"):
                 return "/" + location[len(prefix) :].lstrip("/\\")
         return location
@@ -111,8 +104,8 @@ class Link:
         own_key: bool = True,
         **options: Any,
     ) -> aiohttp.ClientResponse:
-        if self._authorization and own_key:
-            headers["Authorization"] = self._authorization
+        if self.key and own_key:
+            headers["Authorization"] = f"Bearer {self.key}"
         transport = self.transport
         options = {"timeout": transport.timeout, "allow_redirects": False, **options}
         try:
@@ -125,11 +118,13 @@ class Link:
         except NETWORK_ERRORS as error:
             raise network_fault(error) from error
 
-    async def post(self, path: str, body: Any, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
+    def post(
+        self, path: str, body: Any, headers: CIMultiDict[str] | None = None
+    ) -> Awaitable[aiohttp.ClientResponse]:
         url = self._urls.get(path) or self._urls.setdefault(path, self.url(path))
-        sent = CIMultiDict(headers)
-        sent["Content-Type"] = "application/json"
-        return await self.send("POST", url, sent, _encode(body))
+        headers = CIMultiDict() if headers is None else headers
+        headers.update(_OWN_HEADERS)
+        return self.send("POST", url, headers, _encode(body))
 
     async def get(self, raw_path: str, *, patient: bool = False) -> aiohttp.ClientResponse:
         timeout = self.transport.timeout if patient else self.transport.check_timeout

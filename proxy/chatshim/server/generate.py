@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
+from multidict import CIMultiDict
 
 from chatshim import pipeline
 from chatshim.api.codec import Codec
@@ -30,6 +31,7 @@ async def generate(decode: Decode, exchange: Exchange) -> web.StreamResponse:
 
 async def read_request(decode: Decode, exchange: Exchange, body: dict[str, Any], model: Model) -> Codec:
     if not body.get("model"):
+        await model.reachable()  # A model found behind a bare URL has no name until then.
         body["model"] = model.public_name
     codec = await exchange.work(decode, body, model.config.defaults)
     exchange.check_choices(codec.request.n * max(len(codec.request.prompts), 1))
@@ -51,7 +53,7 @@ class _Client:
         self.is_large = exchange.is_large
         self.changes = exchange.changes
 
-    def upstream_headers(self) -> Mapping[str, str]:
+    def upstream_headers(self) -> CIMultiDict[str]:
         return self._exchange.upstream_headers()
 
     def answered(self, headers: Mapping[str, str]) -> None:

@@ -1,6 +1,7 @@
 """Every other path: passed on and streamed, with only `model` changed."""
 
 from functools import partial
+from typing import Any
 
 import aiohttp
 from aiohttp import web
@@ -11,6 +12,11 @@ from chatshim.server.exchange import Exchange
 from chatshim.server.headers import HOP_BY_HOP, RELAYED_REQUEST
 from chatshim.server.passing import UNABLE, Declined, pass_through, with_pings
 from chatshim.server.relayed_body import RelayedBody
+
+_AS_SENT: dict[str, Any] = {
+    "auto_decompress": False,
+    "skip_auto_headers": ("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+}
 
 
 async def relay(exchange: Exchange) -> web.StreamResponse:
@@ -24,9 +30,7 @@ async def relay(exchange: Exchange) -> web.StreamResponse:
         headers = exchange.upstream_headers(RELAYED_REQUEST)
         data = await body.for_server(backend, headers)
         try:
-            reply = await link.send(
-                http.method, link.url(url.raw_path_qs), headers, data, auto_decompress=False
-            )
+            reply = await link.send(http.method, link.url(url.raw_path_qs), headers, data, **_AS_SENT)
         except UpstreamFault as fault:
             raise body.fault or fault from None
         try:

@@ -100,7 +100,7 @@ class LlamaCpp(Backend):
         low, high = 0, 2**20
         while high - low > 1:
             middle = (low + high) // 2
-            response = await self.link.post("/detokenize", {"model": self.model, "tokens": [middle]}, {})
+            response = await self.link.post("/detokenize", {"model": self.model, "tokens": [middle]})
             response.close()
             low, high = (middle, high) if response.status == 200 else (low, middle)
         return high
