@@ -7,8 +7,10 @@ Run `python -m bench.planning [FILE.jinja ...]`. With no files it takes the publ
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from chatshim import policy
 from chatshim.request import Message, Request, Tool, ToolCall
@@ -18,8 +20,15 @@ from tests.policy.local_model import LocalModel
 
 TURNS, TOOLS = 40, 10
 MAX_RATIO, MAX_GROWTH = 1.5, 12
-ROUNDS, ROUND_SECONDS = 9, 0.002
+ROUNDS, ROUND_SECONDS = 7, 0.002
 TEXT = "The tide at Brest turns at five past two, so leave the harbour before noon if you can. " * 3
+
+
+class Times(NamedTuple):
+    plan: float
+    render: float
+    long_plan: float
+    long_render: float
 
 
 def tool(number):
@@ -52,48 +61,45 @@ def seconds(job):
 
 
 def measure(template):
-    """The best times of the render, the plan, and the plan of ten times the turns, taken in turn."""
-    controls = [*ChatFormat(template).markers, "<s>", "</s>"]
-    profile = LocalModel(template, controls).profile(tool_format="hermes")
-    templating, request, longer = profile.templating, chat(TURNS), chat(10 * TURNS)
-    fitted = templating.chat.fit(request.messages, request.tools, templating.reply.notation)
-    jobs = [
-        lambda: template.render(fitted.messages, tools=fitted.tools, variables=fitted.variables),
-        lambda: policy.plan(request, profile),
-        lambda: policy.plan(longer, profile),
-    ]
+    """Best times, taken in turn: the plan and the bare render of the chat, then of ten times its turns."""
+    profile = LocalModel(template, [*ChatFormat(template).markers, "<s>", "</s>"]).profile(
+        tool_format="hermes"
+    )
+    chat_format, notation = profile.templating.chat, profile.templating.reply.notation
+    jobs = []
+    for request in (chat(TURNS), chat(10 * TURNS)):
+        fitted = chat_format.fit(request.messages, request.tools, notation)
+        jobs.append(partial(policy.plan, request, profile))
+        jobs.append(partial(template.render, fitted.messages, tools=fitted.tools, variables=fitted.variables))
     rounds = [[seconds(job) for job in jobs] for _ in range(ROUNDS)]
-    return [min(times) for times in zip(*rounds, strict=True)], templating.chat.lists_tools
+    return Times(*map(min, zip(*rounds, strict=True))), chat_format.lists_tools
+
+
+def spread(ratios, limit):
+    within = sum(ratio <= limit for ratio in ratios)
+    return f"{median(ratios):.2f}, worst {max(ratios):.1f}; {within} within {limit}"
 
 
 def main(specs=()):
     specs = specs or sorted((SHARED / "data/chat-templates").glob("*.jinja")) or BUILT_IN
-    groups = {True: [], False: []}
+    groups = {}
     for spec in specs:
         source = load_template(str(spec)).source
         times, lists_tools = measure(
             Template(source, name=Path(spec).stem, bos_token="<s>", eos_token="</s>")
         )
-        groups[lists_tools].append(times)
+        groups.setdefault("list tools" if lists_tools else "do not list tools", []).append(times)
 
-    print(
-        f"| Templates | Render, µs | Plan, µs | Plan ÷ render | Within {MAX_RATIO} "
-        f"| {10 * TURNS} ÷ {TURNS} turns | Within {MAX_GROWTH} |\n|---|---|---|---|---|---|---|"
-    )
-    for lists_tools, rows in groups.items():
-        if rows:
-            renders, plans, _ = zip(*rows, strict=True)
-            ratios = [plan / render for render, plan, _ in rows]
-            growths = [longer / plan for _, plan, longer in rows]
-            print(
-                f"| {len(rows)} that {'list' if lists_tools else 'do not list'} tools "
-                f"| {median(renders) * 1e6:.0f} | {median(plans) * 1e6:.0f} "
-                f"| {spread(ratios, MAX_RATIO)} | {spread(growths, MAX_GROWTH)} |"
-            )
-
-
-def spread(ratios, limit):
-    return f"{median(ratios):.2f} (worst {max(ratios):.2f}) | {sum(ratio <= limit for ratio in ratios)}"
+    growth = f"{10 * TURNS} ÷ {TURNS} turns"
+    print(f"| Templates | Render, µs | Plan ÷ render | Plan, {growth} | Render, {growth} |")
+    print("|---|---|---|---|---|")
+    for label, rows in sorted(groups.items(), reverse=True):
+        print(
+            f"| {len(rows)} that {label} | {median(row.render for row in rows) * 1e6:.0f} "
+            f"| {spread([row.plan / row.render for row in rows], MAX_RATIO)} "
+            f"| {spread([row.long_plan / row.plan for row in rows], MAX_GROWTH)} "
+            f"| {spread([row.long_render / row.render for row in rows], MAX_GROWTH)} |"
+        )
 
 
 if __name__ == "__main__":

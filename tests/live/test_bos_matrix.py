@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.live.hollow_models import hollow_llama, short_tokenizer
 from tests.policy.prompting import (
     CHAT,
     COMPLETIONS,
@@ -20,7 +21,7 @@ from tests.policy.prompting import (
     template_file,
     user,
 )
-from tests.servers.llama import CURRENT, OLD, llama_server
+from tests.servers.llama import CURRENT, OLD
 from tests.servers.model import BOS, BOS_ID, EOS_ID, MODEL, OWN, template_source, tokenizer_folder
 from tests.servers.tgi import Tgi
 from tests.servers.vllm import vllm_server
@@ -28,7 +29,7 @@ from tests.servers.vocabulary import vocabulary
 
 MODES = ("auto", "template", "always", "never")
 MESSAGES = [system("S"), user("Hi")]
-TEXT, IDS = "Rivers", [7042, 30]
+TEXT, IDS = "Rivers", [260, 30]
 
 
 def documented():
@@ -62,7 +63,11 @@ class Setup:
     @property
     def inputs(self):
         """By row of the table: a prompt or None for the chat, and its tokens after any BOS."""
-        encode = vocabulary().encode
+        tokenizer = short_tokenizer() if "llama" in self.kind else vocabulary().tokenizer
+
+        def encode(text):
+            return tokenizer.encode(text).ids
+
         if not self.writes:
             return {
                 "Chat, template writes none": (
@@ -110,18 +115,15 @@ def operators_vllm(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=SETUPS)
-def running(request):
+def running(request, tmp_path_factory):
     setup = request.param
     if setup.kind == "tgi":
         server = Tgi(add_bos=setup.adds, template=OWN if setup.writes else PLAIN)
     elif setup.kind == "vllm":
         server = contextlib.nullcontext(request.getfixturevalue("operators_vllm" if setup.adds else "vllm"))
-    elif setup.writes:
-        server = contextlib.nullcontext(request.getfixturevalue(setup.kind + "_bos" * setup.adds))
     else:
-        server = llama_server(
-            OLD if setup.kind == "llama_old" else CURRENT, add_bos=setup.adds, template=PLAIN
-        )
+        build, folder = OLD if setup.kind == "llama_old" else CURRENT, tmp_path_factory.mktemp("model")
+        server = hollow_llama(build, folder, add_bos=setup.adds, template=OWN if setup.writes else PLAIN)
     with server as started:
         yield setup, started
 
@@ -186,7 +188,7 @@ async def test_the_model_gets_the_documented_tokens(running, mode, tap, proxy, t
         raw = [(prompt, expected) for prompt, expected in possible if prompt is not None]
         raw += [([TEXT, *IDS], setup.expected("Text", mode) + IDS)]
         if setup.writes:
-            raw += [([BOS_ID, BOS_ID, " Paris", IDS[1]], setup.expected("Ids after two BOS", mode))]
+            raw += [([BOS_ID, BOS_ID, " the", IDS[1]], setup.expected("Ids after two BOS", mode))]
         body = {"prompt": [prompt for prompt, _ in raw], "n_predict": 1}
         assert (await received(client, upstream, "/completion", body))[1] == [ids for _, ids in raw]
 

@@ -3,6 +3,7 @@
 import pytest
 from aiohttp import web
 
+from tests.live.hollow_models import BUILDS
 from tests.policy.prompting import (
     CHAT,
     COMPLETIONS,
@@ -19,7 +20,7 @@ from tests.policy.prompting import (
     user,
 )
 from tests.servers.gguf_file import gguf_file
-from tests.servers.llama import CURRENT, OLD, llama_server
+from tests.servers.llama import llama_server
 from tests.servers.model import MODEL, tokenizer_folder
 from tests.servers.vocabulary import vocabulary
 
@@ -33,7 +34,6 @@ RENAMED = {
     "<|im_start|>": "<|document|>",
 }
 """Spare tokens, and names of the same length that make a base model for code of the test model."""
-BUILDS = [pytest.param(CURRENT, marks=pytest.mark.llama), pytest.param(OLD, marks=pytest.mark.llama_old)]
 
 
 @pytest.fixture(autouse=True)
@@ -72,8 +72,8 @@ async def test_a_final_assistant_turn_is_continued_or_closed(any_server, tap, pr
     assert await answer("The capital of") == (" France is Paris.", begun + "The capital of")
     assert await answer(ANSWER, continue_final_message=True) == ("", begun + ANSWER)
 
-    empty_turn = [("user", "")] * (chats_as == "chat" and upstream.kind != "vllm")
-    closed = f"{begun}{ANSWER}<|im_end|>\n{chatml(*empty_turn)}"
+    blank_turn = [("user", " ")] * (chats_as == "chat" and upstream.kind != "vllm")
+    closed = f"{begun}{ANSWER}<|im_end|>\n{chatml(*blank_turn)}"
     for fields in ({"continue_final_message": False}, {"add_generation_prompt": True}, {}):
         text, prompt = await answer(ANSWER, **fields)
         assert text, fields

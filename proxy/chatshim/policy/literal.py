@@ -169,18 +169,18 @@ class _Guard:
 
     def _message(self, message: Message) -> Message:
         spared = self._reply_markers if message.role == "assistant" else ()
-        return Message(
-            message.role,
-            self._text(message.content, spared),
-            message.name and self._name(message.name),
-            message.reasoning and self._text(message.reasoning),
-            tuple(map(self._call, message.tool_calls)),
-            message.tool_call_id and self._name(message.tool_call_id),
-            tuple(
+        return replace(
+            message,
+            content=self._text(message.content, spared),
+            name=message.name and self._name(message.name),
+            reasoning=message.reasoning and self._text(message.reasoning),
+            tool_calls=tuple(map(self._call, message.tool_calls)),
+            tool_call_id=message.tool_call_id and self._name(message.tool_call_id),
+            parts=tuple(
                 part | {"text": self._text(str(part["text"]), spared)} if "text" in part else part
                 for part in message.parts
             ),
-            self._value(message.extra),
+            extra=self._value(message.extra),
         )
 
     def _text(self, text: str, spared: tuple[str, ...] = ()) -> str:

@@ -29,7 +29,6 @@ def close_for_server(messages: list[Message], changes: list[Change]) -> list[Mes
     """For a chat route that would continue any final assistant turn."""
     if messages[-1].role != "assistant":
         return messages
-    changes.append(
-        Change("prefill", "An empty user turn was added, so that the server closes the last turn.")
-    )
-    return [*messages, Message("user")]
+    changes.append(Change("prefill", "A blank user turn was added, so that the server closes the last turn."))
+    # Some templates refuse empty content, and old builds of llama.cpp print it as "None".
+    return [*messages, Message("user", " ")]
