@@ -73,6 +73,10 @@ class Contract(Struct):
     """For the answer alone, where the reply is not read in the model's format."""
 
     @property
+    def weight(self) -> int:
+        return sum(map(len, {*self.grammars.values(), self.bare_grammar or ""}))
+
+    @property
     def binds_all(self) -> bool:
         """Whether the reply has no free text, thoughts aside."""
         return self.call_required or self.answer is not None

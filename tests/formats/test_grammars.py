@@ -220,7 +220,7 @@ def test_a_schema_that_does_not_compile_binds_only_a_strict_or_forced_tool():
     tools = [tool("tide", port=broken)]
     node, relaxed = form.answer_grammar(tools, required=False, parallel=False, answer=None, extra_keys=False)
     assert allows(node, written(form, ("tide", {"any": "thing"})))
-    assert relaxed == ("tide#",)
+    assert relaxed == ()
     with pytest.raises(SchemaError):
         grammar(form, tools)
     with pytest.raises(SchemaError):

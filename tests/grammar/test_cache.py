@@ -1,7 +1,12 @@
 import pytest
 
-from chatshim.grammar import SchemaError, compile_choice, compile_schema, is_compiled
-from chatshim.grammar.cache import Cache
+from chatshim.grammar import SchemaError, compile_choice, compile_schema
+from chatshim.grammar.cache import CACHE, Cache
+from chatshim.grammar.schema import build_schema
+
+
+def is_compiled(schema, extra_keys=False):
+    return CACHE.holds(build_schema, schema, extra_keys)
 
 
 def test_a_schema_is_compiled_once_for_each_order_of_keys_and_setting():
@@ -23,7 +28,7 @@ def test_a_refusal_is_remembered():
 
 @pytest.mark.parametrize("bound", [{"entries": 2}, {"weight": 45}])
 def test_the_least_recently_used_goes_first(bound):
-    cache = Cache(compile_choice, **bound)
+    cache = Cache(**bound)
     for letter in "abac":
-        cache.get([letter])
-    assert [cache.holds([letter]) for letter in "abc"] == [True, False, True]
+        cache.get(compile_choice, [letter])
+    assert [cache.holds(compile_choice, [letter]) for letter in "abc"] == [True, False, True]

@@ -19,7 +19,7 @@ _INERT = {"type", "title", "description", "$schema"}
 def argument_grammars(
     tools: Sequence[Tool], notation: Tags | Code | None, *, required: bool, extra_keys: bool
 ) -> tuple[dict[str, Node], tuple[str, ...]]:
-    """Each tool's grammar by its name, and what the grammars leave to validation."""
+    """Each tool's grammar by its name, and what those of forced or strict tools leave to validation."""
 
     @cache
     def respeller(bare_keys: bool) -> Respeller:
@@ -41,15 +41,18 @@ def argument_grammars(
     raw_strings = isinstance(notation, Tags) or bool(notation and notation.quote)
     grammars, relaxed = {}, list[str]()
     for tool in tools:
+        is_checked = required or tool.strict
         try:
             schema = compile_schema(tool.parameters, extra_keys=extra_keys)
             root = Literal("{}") if _takes_nothing(tool) and not extra_keys else schema.root
-            grammars[tool.name], unenforced = spelled(root, tool), schema.relaxed
+            grammars[tool.name] = spelled(root, tool)
         except SchemaError:
-            if required or tool.strict:
+            if is_checked:
                 raise
-            grammars[tool.name], unenforced = spelled(OBJECT, Tool({})), ("#",)
-        relaxed += (f"{tool.name}{place}" for place in unenforced)
+            grammars[tool.name] = spelled(OBJECT, Tool({}))
+        if not is_checked:
+            continue
+        relaxed += (f"{tool.name}{place}" for place in schema.relaxed)
         if raw_strings and any(map(_is_long_length, _members(tool.parameters))):
             relaxed.append(f"{tool.name}: the length of a long string that holds '<'")
     return grammars, tuple(relaxed)

@@ -3,7 +3,7 @@
 from chatshim.grammar.compiled import Compiled, Grammar, Schema
 from chatshim.grammar.kinds import compile_choice, compile_gbnf, compile_lark, compile_regex
 from chatshim.grammar.limits import SchemaError
-from chatshim.grammar.schema import compile_schema, is_compiled
+from chatshim.grammar.schema import compile_schema
 
 __all__ = [
     "Compiled",
@@ -15,5 +15,4 @@ __all__ = [
     "compile_lark",
     "compile_regex",
     "compile_schema",
-    "is_compiled",
 ]

@@ -1,60 +1,59 @@
 """Remembers compilations, and refusals too, since those can cost the most."""
 
+import copy
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
-from chatshim.grammar.compiled import Compiled
+from chatshim.errors import BadRequest
 from chatshim.grammar.limits import MAX_BYTES, SchemaError
 
-MAX_ENTRIES = 1024
-MAX_WEIGHT = 8_000_000
-"""Bytes of source and of GBNF. The objects behind them take some twenty times as much."""
-
-Result = TypeVar("Result", bound=Compiled)
+MAX_ENTRIES = 2048
+MAX_WEIGHT = 16_000_000
+"""Bytes of source and of grammar. The objects behind them take some twenty times as much."""
 
 
-class Cache(Generic[Result]):
+class Weighed(Protocol):
+    @property
+    def weight(self) -> int:
+        """Bytes of grammar."""
+
+
+Result = TypeVar("Result", bound=Weighed)
+_Entry = tuple[Any, int]
+
+
+class Cache:
     """Keyed by the source as JSON, so that the order of keys counts and later edits of it do not."""
 
-    def __init__(
-        self, build: Callable[..., Result], entries: int = MAX_ENTRIES, weight: int = MAX_WEIGHT
-    ) -> None:
-        self._build = build
+    def __init__(self, entries: int = MAX_ENTRIES, weight: int = MAX_WEIGHT) -> None:
         self._most_entries = entries
         self._room = weight
-        self._entries: OrderedDict[Hashable, tuple[Result | str, int]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._lock = threading.Lock()
 
-    def holds(self, source: Any, *options: Hashable) -> bool:
+    def holds(self, build: Callable[..., Weighed], source: Any, *options: Hashable) -> bool:
+        """Whether `get` will answer at once."""
         try:
-            return (_encoded(source), options) in self._entries
+            return (build, _encoded(source), options) in self._entries
         except SchemaError:
             return False
 
-    def get(self, source: Any, *options: Hashable) -> Result:
-        key = (_encoded(source), options)
+    def get(self, build: Callable[..., Result], source: Any, *options: Hashable) -> Result:
+        """What `build` makes of the source, as plain JSON values, and the options."""
+        key = (build, _encoded(source), options)
         with self._lock:
             if entry := self._entries.get(key):
                 self._entries.move_to_end(key)
-        result, _ = entry or self._add(key, self._built(*key))
-        if isinstance(result, str):
-            raise SchemaError(result)
+        result: Result | Exception = (entry or self._add(key, _built(*key)))[0]
+        if isinstance(result, Exception):
+            raise copy.copy(result)  # A traceback would keep its request alive.
         return result
 
-    def _built(self, encoded: bytes, options: tuple[Hashable, ...]) -> tuple[Result | str, int]:
-        try:
-            result = self._build(msgspec.json.decode(encoded), *options)
-            return result, len(encoded) + len(result.grammar.gbnf)
-        except (SchemaError, msgspec.ValidationError) as error:
-            return str(error), len(encoded)
-        except RecursionError:
-            return "#: it is nested too deeply, or its references form too long a chain", len(encoded)
-
-    def _add(self, key: Hashable, entry: tuple[Result | str, int]) -> tuple[Result | str, int]:
+    def _add(self, key: Hashable, entry: _Entry) -> _Entry:
         with self._lock:
             if key in self._entries:
                 return self._entries[key]
@@ -63,6 +62,23 @@ class Cache(Generic[Result]):
             while self._room < 0 or len(self._entries) > self._most_entries:
                 self._room += self._entries.popitem(last=False)[1][1]
         return entry
+
+
+CACHE = Cache()
+
+
+def _built(build: Callable[..., Weighed], encoded: bytes, options: tuple[Hashable, ...]) -> _Entry:
+    refusal: Exception
+    try:
+        result = build(msgspec.json.decode(encoded), *options)
+        return result, len(encoded) + result.weight
+    except BadRequest as error:
+        refusal = copy.copy(error)
+    except (SchemaError, msgspec.ValidationError) as error:
+        refusal = SchemaError(str(error))
+    except RecursionError:
+        refusal = SchemaError("#: it is nested too deeply, or its references form too long a chain")
+    return refusal, len(encoded)
 
 
 def _encoded(source: Any) -> bytes:

@@ -46,6 +46,10 @@ class Compiled:
     fault: Callable[[str], str | None]
     """What is wrong with a whole reply, in words fit to show the model, or None."""
 
+    @property
+    def weight(self) -> int:
+        return len(self.grammar.gbnf)
+
 
 @dataclass(frozen=True, eq=False)
 class Schema(Compiled):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from chatshim.grammar.cache import Cache
+from chatshim.grammar.cache import CACHE
 from chatshim.grammar.compiled import Compiled, Grammar
 from chatshim.grammar.form import Literal, Node
 from chatshim.grammar.limits import Budget, SchemaError
@@ -18,19 +18,19 @@ from chatshim.grammar.strings import pattern_language
 
 def compile_regex(pattern: str) -> Compiled:
     """The whole reply matches the pattern."""
-    return _CACHE.get(pattern, _regex)
+    return CACHE.get(_regex, pattern)
 
 
 def compile_choice(options: Sequence[str]) -> Compiled:
-    return _CACHE.get(options, _choice)
+    return CACHE.get(_choice, options)
 
 
 def compile_gbnf(text: str) -> Compiled:
-    return _CACHE.get(text, _gbnf)
+    return CACHE.get(_gbnf, text)
 
 
 def compile_lark(text: str) -> Compiled:
-    return _CACHE.get(text, _lark)
+    return CACHE.get(_lark, text)
 
 
 def _regex(source: Any) -> Compiled:
@@ -80,6 +80,3 @@ def _text(source: Any) -> str:
     if not isinstance(source, str):
         raise SchemaError("a pattern or grammar is a string")
     return source
-
-
-_CACHE: Cache[Compiled] = Cache(lambda source, build: build(source))

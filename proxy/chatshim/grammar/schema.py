@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from chatshim.grammar.cache import Cache
+from chatshim.grammar.cache import CACHE
 from chatshim.grammar.compiled import Grammar, Schema
 from chatshim.grammar.compiler import Compiler
 from chatshim.grammar.form import choice, optional, sequence
@@ -15,12 +15,7 @@ _LEADING_SPACE = optional(choice(" ", "\n", "\n\n"))
 
 def compile_schema(schema: dict[str, Any] | bool, *, extra_keys: bool = False) -> Schema:
     """With `extra_keys`, an object may have every key that the schema allows, not only those it declares."""
-    return _CACHE.get(schema, extra_keys)
-
-
-def is_compiled(schema: dict[str, Any] | bool, *, extra_keys: bool = False) -> bool:
-    """Whether `compile_schema` will answer at once."""
-    return _CACHE.holds(schema, extra_keys)
+    return CACHE.get(build_schema, schema, extra_keys)
 
 
 def build_schema(schema: Any, extra_keys: bool, budget: Budget | None = None) -> Schema:
@@ -40,6 +35,3 @@ def build_schema(schema: Any, extra_keys: bool, budget: Budget | None = None) ->
             return build_schema(original, True, checker.document.budget)
         raise SchemaError(f"{compiler.impossible_place(root)}: no value can satisfy this schema") from None
     return Schema(root, grammar, tuple(compiler.relaxed), checker.fault, members)
-
-
-_CACHE = Cache(build_schema)

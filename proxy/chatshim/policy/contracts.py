@@ -1,8 +1,7 @@
 """What a constrained reply must be, compiled once for each form that clients ask for."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -20,6 +19,7 @@ from chatshim.grammar import (
     compile_regex,
     compile_schema,
 )
+from chatshim.grammar.cache import CACHE
 from chatshim.plan import Contract
 from chatshim.profile import Profile
 from chatshim.request import Change, Constraint, Request, Tool
@@ -55,23 +55,19 @@ class _Target(Struct, frozen=True):
     extra_keys: bool
 
 
-_contracts: dict[Any, Contract] = {}
-
-
 def is_compiled(request: Request, profile: Profile) -> bool:
     """Whether planning is quick, with no grammar to compile."""
     demand = _demand(request)
-    return demand is None or (msgspec.json.encode(demand), _target(profile)) in _contracts
+    return demand is None or CACHE.holds(_compile, demand, _target(profile))
 
 
 def contract_for(request: Request, profile: Profile, changes: list[Change]) -> Contract | None:
     if (demand := _demand(request)) is None:
         return None
-    key = (msgspec.json.encode(demand), _target(profile))
-    if (contract := _contracts.get(key)) is None:
-        if len(_contracts) >= 256:
-            _contracts.clear()
-        contract = _contracts[key] = _compile(demand, key[1])
+    try:
+        contract = CACHE.get(_compile, demand, _target(profile))
+    except SchemaError as error:
+        raise _refusal(demand.constraint.param if demand.constraint else "tools", error) from None
     changes.append(_HELD)
     changes += [Change("relaxed", place) for place in contract.relaxed]
     return contract
@@ -92,43 +88,51 @@ def _target(profile: Profile) -> _Target:
     return _Target(reply, profile.server.grammar, profile.config.json_policy.extra_keys)
 
 
-def _compile(demand: _Demand, target: _Target) -> Contract:
-    constraint, reply = demand.constraint, target.reply
+def _compile(source: Any, target: _Target) -> Contract:
+    demand = msgspec.convert(source, _Demand)
+    constraint = demand.constraint
     calls = _checked_calls(demand, target.extra_keys)
-    with _blamed_on(constraint.param if constraint else "tools"):
-        answer = _answer(constraint, target.extra_keys) if constraint else None
-        relaxed = answer.relaxed if answer else ()
-        forms: dict[Thinking, Grammar] = {}
-        if reply:
-            node, of_calls = reply.answer_grammar(
-                demand.tools,
-                required=demand.required,
-                parallel=demand.parallel,
-                answer=answer.grammar.root if answer else None,
-                extra_keys=target.extra_keys,
-            )
-            relaxed += of_calls
-            for state in _STATES if reply.reasoning_format else _STATES[:1]:
-                root = reply.with_thoughts(state, node)
-                forms[state] = answer.grammar if answer and root is answer.grammar.root else Grammar(root)
-        every = [*forms.values(), *([answer.grammar] if answer else [])]
-        if target.dialect == "regex" and any(form.regex_is_looser for form in every):
-            if constraint and not constraint.can_be_checked:
-                raise SchemaError("the server takes only a regex, and an exact one would be too large")
-            relaxed += (_LOOSER,)
+    answer = _answer(constraint, target.extra_keys) if constraint else None
+    forms, of_calls = _reply_grammars(demand, answer, target)
+    relaxed = (answer.relaxed if answer else ()) + of_calls
+    every = [*forms.values(), *([answer.grammar] if answer else [])]
+    if target.dialect == "regex" and any(form.regex_is_looser for form in every):
+        if constraint and not constraint.can_be_checked:
+            raise SchemaError("the server takes only a regex, and an exact one would be too large")
+        relaxed += (_LOOSER,)
 
-        def written(form: Grammar) -> str:
-            return form.gbnf if target.dialect == "gbnf" else form.regex
+    def written(form: Grammar) -> str:
+        return form.gbnf if target.dialect == "gbnf" else form.regex
 
-        return Contract(
-            answer=answer,
-            calls=calls,
-            strict=frozenset(tool.name for tool in demand.tools if tool.strict),
-            call_required=demand.required,
-            relaxed=relaxed,
-            grammars={state: written(form) for state, form in forms.items()},
-            bare_grammar=written(answer.grammar) if answer else None,
-        )
+    return Contract(
+        answer=answer,
+        calls=calls,
+        strict=frozenset(tool.name for tool in demand.tools if tool.strict),
+        call_required=demand.required,
+        relaxed=relaxed,
+        grammars={state: written(form) for state, form in forms.items()},
+        bare_grammar=written(answer.grammar) if answer else None,
+    )
+
+
+def _reply_grammars(
+    demand: _Demand, answer: Compiled | None, target: _Target
+) -> tuple[dict[Thinking, Grammar], tuple[str, ...]]:
+    """A whole reply's grammar for each state of the thoughts, and what it leaves unenforced in calls."""
+    if (reply := target.reply) is None:
+        return {}, ()
+    node, relaxed = reply.answer_grammar(
+        demand.tools,
+        required=demand.required,
+        parallel=demand.parallel,
+        answer=answer.grammar.root if answer else None,
+        extra_keys=target.extra_keys,
+    )
+    forms = {}
+    for state in _STATES if reply.reasoning_format else _STATES[:1]:
+        root = reply.with_thoughts(state, node)
+        forms[state] = answer.grammar if answer and root is answer.grammar.root else Grammar(root)
+    return forms, relaxed
 
 
 def _checked_calls(demand: _Demand, extra_keys: bool) -> dict[str, Compiled]:
@@ -139,12 +143,15 @@ def _checked_calls(demand: _Demand, extra_keys: bool) -> dict[str, Compiled]:
         if time.thread_time() > deadline:
             message = f"The tools' schemas take more than {MAX_SECONDS} seconds to compile."
             raise BadRequest(message, "tools", "invalid_schema")
-        if demand.required or tool.strict:
-            with _blamed_on("tools", f"The parameters of the tool '{tool.name}'"):
-                calls[tool.name] = compile_schema(tool.parameters, extra_keys=extra_keys)
+        is_checked = demand.required or tool.strict
+        try:
+            compiled = compile_schema(tool.parameters, extra_keys=extra_keys)
+        except SchemaError as error:
+            if is_checked:
+                raise _refusal("tools", f"in the parameters of '{tool.name}', {error}") from None
         else:
-            with suppress(SchemaError):
-                compile_schema(tool.parameters, extra_keys=extra_keys)
+            if is_checked:
+                calls[tool.name] = compiled
     return calls
 
 
@@ -154,10 +161,5 @@ def _answer(constraint: Constraint, extra_keys: bool) -> Compiled:
     return _COMPILERS[constraint.kind](constraint.value)
 
 
-@contextmanager
-def _blamed_on(param: str, subject: str = "") -> Iterator[None]:
-    try:
-        yield
-    except SchemaError as error:
-        message = f"{subject or repr(param)} cannot be enforced: {error}"
-        raise BadRequest(message, param, "invalid_schema") from None
+def _refusal(param: str, reason: object) -> BadRequest:
+    return BadRequest(f"'{param}' cannot be enforced: {reason}", param, "invalid_schema")

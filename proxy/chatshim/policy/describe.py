@@ -1,36 +1,42 @@
 """A grammar shapes the answer, but only the prompt can tell the model what the fields mean."""
 
 import msgspec
+from msgspec.structs import replace
 
-from chatshim.request import Change, Constraint, Message, Request
+from chatshim.request import Change, Message, Request
 from chatshim.templates.calls import with_text
 
-_DESCRIBED = Change("json-describe", "The form of the answer was written after the last user turn.")
+SHORT_TURN = 2000
+"""Characters. A schema before a longer turn would cost the server much of what it has cached."""
+
+_DESCRIBED = Change("json-describe", "The form of the answer was written into the last user turn.")
+# A small model that is given no keys otherwise makes up new ones without end.
+_ANY_OBJECT = 'a JSON object that has only the keys asked for, or else just {"answer": ...}.'
 
 
 def describe(request: Request, messages: list[Message], changes: list[Change]) -> list[Message]:
-    """The schema goes as late as it can, where it leaves the most of a cached prefix intact."""
+    """Only the last user turn changes, so that the server's prefix cache keeps all before it."""
     constraint = request.constraint
     if constraint is None or constraint.kind != "json" or request.tool_choice == "required":
         return messages
     changes.append(_DESCRIBED)
-    text = _instruction(constraint, may_call=bool(request.tools))
+    has_schema = constraint.value != {"type": "object"}
+    schema = msgspec.json.encode(constraint.value).decode()
+    form = f"JSON that fits this schema:\n{schema}" if has_schema else _ANY_OBJECT
+    text = f"Unless you call a tool, answer with {form}" if request.tools else f"Answer with {form}"
+    if constraint.description:
+        text = f"{constraint.description}\n{text}"
+
     place = len(messages) - 1
     if request.tools and messages[place].role == "tool":
         # Each step of a loop of calls then extends the prompt of the step before.
         place = next((at for at in range(place, -1, -1) if messages[at].role == "user"), place)
-    if messages[place].role != "user":
+    turn = messages[place]
+    if turn.role != "user":
         return [*messages, Message("user", text)]
-    return [*messages[:place], with_text(messages[place], text), *messages[place + 1 :]]
-
-
-def _instruction(constraint: Constraint, *, may_call: bool) -> str:
-    lead = "Unless you call a tool, answer" if may_call else "Answer"
-    purpose = f"{constraint.description}\n" if constraint.description else ""
-    if constraint.value == {"type": "object"}:
-        # A small model that is given no keys otherwise makes up new ones without end.
-        keys = 'only the keys asked for, or else just {"answer": ...}'
-        return f"{purpose}{lead} with a JSON object that has {keys}."
-    return (
-        f"{purpose}{lead} with JSON that fits this schema:\n{msgspec.json.encode(constraint.value).decode()}"
-    )
+    if has_schema and len(turn.content) <= SHORT_TURN and not turn.parts:
+        # A small model that reads the schema last answers from the schema and not from the question.
+        turn = replace(turn, content=f"{text}\n\n{turn.content}")
+    else:
+        turn = with_text(turn, text)
+    return [*messages[:place], turn, *messages[place + 1 :]]
