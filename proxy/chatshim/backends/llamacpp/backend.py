@@ -196,6 +196,9 @@ class LlamaCpp(Backend):
 
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
         body = self._shared_fields(plan) | chat_body(plan, chat)
+        for turn in body["messages"]:
+            if turn["content"] == "" and turn["role"] != "assistant":  # Old builds would print "None".
+                turn["content"] = [{"type": "text", "text": ""}]
         if plan.reading is None:
             body.pop("preserved_tokens", None)
         else:
