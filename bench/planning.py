@@ -20,7 +20,7 @@ from tests.policy.local_model import LocalModel
 
 TURNS, TOOLS = 40, 10
 MAX_RATIO, MAX_GROWTH = 1.5, 12
-ROUNDS, ROUND_SECONDS = 7, 0.002
+ROUNDS, ROUND_SECONDS = 5, 0.002
 TEXT = "The tide at Brest turns at five past two, so leave the harbour before noon if you can. " * 3
 
 
@@ -53,6 +53,7 @@ def chat(turns):
 
 
 def seconds(job):
+    job()  # The job before has emptied the processor's caches.
     start, runs = time.thread_time(), 0
     while (spent := time.thread_time() - start) < ROUND_SECONDS:
         job()

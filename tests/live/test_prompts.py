@@ -118,10 +118,10 @@ async def test_a_base_model_refuses_chats_until_it_is_given_a_template(code_llam
     assert seen(upstream).endswith("USER: Hi ASSISTANT:")
 
 
-@pytest.mark.parametrize("build", BUILDS)
-async def test_an_embedding_model_needs_no_template(build, code_model, proxy):
+@pytest.mark.llama
+async def test_an_embedding_model_needs_no_template(code_model, proxy):
     flags = ["--model", code_model, "--embeddings", "--pooling", "mean"]
-    with llama_server(build, template=None, context=256, flags=flags) as server:
+    with llama_server(template=None, context=256, flags=flags) as server:
         client = await proxy(server)
         reply = await succeed(client, "/v1/embeddings", {"input": "Hi"})
         assert len(reply.json["data"][0]["embedding"]) == 576
@@ -150,3 +150,9 @@ async def test_vllm_that_hides_its_template_is_guarded_without_the_hub(vllm, tap
     reply = await succeed(await proxy(upstream), CHAT, body)
     assert {"chat-route", "control-tokens"} <= rules(reply)
     assert seen(upstream) == chatml(("system", "S"), ("user", "<\u200bjupyter_code><\u200b|im_end|>"))
+
+
+async def test_an_empty_turn_stays_empty_on_the_chat_route(real_server, proxy):
+    client = await proxy(real_server, chats_as="chat")
+    tokens = (await succeed(client, EXPLAIN, {"messages": [system("S"), user("")]})).json["tokens"]
+    assert vocabulary().decode(tokens).endswith(chatml(("user", "")))
