@@ -11,7 +11,7 @@ import msgspec
 from chatshim.errors import BadRequest
 from chatshim.grammar.limits import MAX_BYTES, SchemaError
 
-MAX_ENTRIES = 2048
+MAX_ENTRIES = 512
 MAX_WEIGHT = 16_000_000
 """Bytes of source and of grammar. The objects behind them take some twenty times as much."""
 
