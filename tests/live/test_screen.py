@@ -4,7 +4,7 @@ import pytest
 
 from tests.output.answers import as_format, as_tool, record
 from tests.servers.llama import CURRENT, OLD, llama_server
-from tests.servers.process import answers
+from tests.servers.proxy import Client
 
 EMPTY = record(n={"type": "integer", "minimum": 5, "maximum": 1})
 TRUNCATED = record(n={"type": "integer", "exclusiveMinimum": -1.5, "exclusiveMaximum": 0.6})
@@ -43,7 +43,10 @@ def requests():
         yield "/infill", {"input_prefix": "a", "input_suffix": "b"} | fields
         yield "/api/chat", CHAT | fields
     for schema in SCHEMAS:
-        for fields in ({"response_format": as_format(schema)}, {"tools": [as_tool("f", schema)]}):
+        for fields in (
+            {"response_format": as_format(schema)},
+            {"tools": [as_tool("f", schema, description="F")]},
+        ):
             for path in ("/v1/chat/completions", "/api/chat", "/apply-template"):
                 yield path, CHAT | fields
         yield "/v1/messages", CHAT | {"tools": [{"name": "f", "input_schema": schema}]}
@@ -52,14 +55,15 @@ def requests():
 @pytest.mark.parametrize(
     "build", [pytest.param(CURRENT, marks=pytest.mark.llama), pytest.param(OLD, marks=pytest.mark.llama_old)]
 )
-async def test_the_server_outlives_them_on_every_route(proxy, build):
+async def test_the_server_outlives_them_on_every_route(proxy, stack, build):
     # A server of its own, which other tests will not miss, and whose chat route reads tools.
     with llama_server(build, template=TOOL_TEMPLATE, context=512, slots=1) as server:
+        direct = await stack.enter_async_context(Client(server.url))
         for chats_as in ("completion", "chat"):
             chatshim = await proxy(server, chats_as=chats_as, json={"describe": False})
             for path, body in requests():
                 if chats_as == "chat" and path != "/v1/chat/completions":
                     continue
                 reply = await chatshim.post(path, body | {"max_tokens": 3, "n_predict": 3})
-                assert answers(f"{server.url}/health"), (path, body)
+                assert (await direct.get("/health")).status == 200, (path, body)
                 assert reply.status in (200, 400, 404, 501), (path, body, reply.text)

@@ -10,7 +10,7 @@ from tests.output.answers import QUESTION, as_format, as_tool, ask, ask_both_way
 from tests.servers.script import Gate
 
 STRING = {"type": "string"}
-TEXT = as_format(record(text=STRING))
+TEXT = as_format(record(text=STRING | {"description": "Any words"}))
 TIDE = as_tool("tide", record(port=STRING))
 RELAXED = record(ns={"type": "array", "items": {"type": "integer"}, "uniqueItems": True})
 
@@ -136,6 +136,19 @@ async def test_each_step_of_a_tool_loop_extends_the_described_prompt(fake, proxy
     ]
     first = (await explained(chatshim, **body))["prompt"]
     assert (await explained(chatshim, messages=QUESTION + steps, **body))["prompt"].startswith(first)
+
+
+async def test_a_schema_is_described_only_where_it_adds_to_the_grammar(fake, proxy):
+    server, bare = fake("llama"), record(description=STRING)
+    plain, thinking = await proxy(server), await proxy(server, reasoning_format="think")
+    for chatshim, body, expected in [
+        (plain, {"json_schema": bare}, False),
+        (plain, {"json_schema": RELAXED}, True),
+        (plain, {"json_schema": bare, "tools": [TIDE]}, True),
+        (plain, {"response_format": {"type": "json_object"}}, True),
+        (thinking, {"json_schema": bare}, True),
+    ]:
+        assert ("nswer with " in (await explained(chatshim, **body))["prompt"]) == expected, body
 
 
 async def test_describing_can_be_turned_off(fake, proxy):

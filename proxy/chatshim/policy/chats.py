@@ -54,7 +54,9 @@ def plan_chat(
     messages = request.messages or []
     continued = prefill.continues(request, messages[-1], bool(contract and contract.binds_all), changes)
     if contract and profile.config.json_policy.describe:
-        messages = describe(request, messages, changes)
+        thinks = templating and templating.reply.reasoning_format
+        is_unguided = bool(contract.relaxed or request.tools or thinks)
+        messages = describe(request, messages, changes, is_unguided=is_unguided)
     if feedback:
         messages = [*messages, *feedback]
     words = literal.Words(messages, request.tools, request.template_vars)

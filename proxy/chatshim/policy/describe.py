@@ -14,14 +14,21 @@ _DESCRIBED = Change("json-describe", "The form of the answer was written into th
 _ANY_OBJECT = 'a JSON object that has only the keys asked for, or else just {"answer": ...}.'
 
 
-def describe(request: Request, messages: list[Message], changes: list[Change]) -> list[Message]:
-    """Only the last user turn changes, so that the server's prefix cache keeps all before it."""
+def describe(
+    request: Request, messages: list[Message], changes: list[Change], *, is_unguided: bool
+) -> list[Message]:
+    """Only the last user turn changes, so that the server's prefix cache keeps all before it.
+
+    `is_unguided`: the grammar alone will not lead the model, being relaxed or leaving it to think or choose.
+    """
     constraint = request.constraint
     if constraint is None or constraint.kind != "json" or request.tool_choice == "required":
         return messages
-    changes.append(_DESCRIBED)
     has_schema = constraint.value != {"type": "object"}
     schema = msgspec.json.encode(constraint.value).decode()
+    if has_schema and not (is_unguided or constraint.description or '"description":"' in schema):
+        return messages  # It would only repeat the grammar, which costs tokens and a small model's accuracy.
+    changes.append(_DESCRIBED)
     form = f"JSON that fits this schema:\n{schema}" if has_schema else _ANY_OBJECT
     text = f"Unless you call a tool, answer with {form}" if request.tools else f"Answer with {form}"
     if constraint.description:
