@@ -138,7 +138,9 @@ class LlamaCpp(Backend):
             raise BadRequest(f"'{param}' holds a token id past the vocabulary's {self._size}.", param)
 
     async def chat_tokens(self, body: Json) -> list[int]:
-        rendered = await self.ask("/apply-template", {**body, "model": self.model})
+        body = {**body, "model": self.model}
+        defuse(body)  # This route converts the tools' schemas too, and dies of the same ones.
+        rendered = await self.ask("/apply-template", body)
         return await self.tokenize(rendered["prompt"], add_special=True)
 
     async def lower(self, plan: Plan) -> Call:
