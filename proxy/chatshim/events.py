@@ -90,7 +90,17 @@ Event = Text | Echo | Reasoning | CallStart | CallArguments | Scores | Extra | F
 class Reply:
     """One choice's events, folded."""
 
-    __slots__ = ("_arguments", "_calls", "_reasoning", "_text", "echo", "extra", "logprobs", "reason")
+    __slots__ = (
+        "_arguments",
+        "_calls",
+        "_reasoning",
+        "_text",
+        "echo",
+        "extra",
+        "logprobs",
+        "met_stop",
+        "reason",
+    )
 
     def __init__(self) -> None:
         self._text: list[str] = []
@@ -98,6 +108,8 @@ class Reply:
         self._calls: list[CallStart] = []
         self._arguments: dict[int, list[str]] = {}
         self.echo = ""
+        self.met_stop = False
+        """One of the client's stop strings ended it."""
         self.logprobs: list[Logprob] = []
         self.extra = Extra({}, {})
         self.reason: FinishReason | None = None

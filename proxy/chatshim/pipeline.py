@@ -42,7 +42,7 @@ async def prepare(
 
 async def run(request: Request, model: Model, client: Client) -> Usage:
     target, plans = await prepare(request, model, client.is_large)
-    if len(plans) == request.n == 1:
+    if request.choices == 1:
         return await _Choice(0, model, target, client).answer(plans[0])
 
     turns = asyncio.Semaphore(PARALLEL_CHOICES)
@@ -57,7 +57,7 @@ async def run(request: Request, model: Model, client: Client) -> Usage:
 
     try:
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(answer(index)) for index in range(len(plans) * request.n)]
+            tasks = [group.create_task(answer(index)) for index in range(request.choices)]
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     return sum((task.result() for task in tasks), Usage())

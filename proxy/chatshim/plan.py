@@ -117,5 +117,12 @@ class Plan(Struct):
         return self.request.stream and not (self.contract and self.contract.relaxed)
 
     @property
+    def watches_stops(self) -> bool:
+        """Whether chatshim must see a client's stop string itself, to keep it or to tell it from an end."""
+        request = self.request
+        is_prefill = bool(request.messages and request.messages[-1].role == "assistant")
+        return request.include_stop or request.logprobs is not None or is_prefill
+
+    @property
     def scores_prompt(self) -> bool:
         return self.echo is not None and self.request.logprobs is not None

@@ -32,6 +32,8 @@ class Abilities:
     """Whether its chat route leaves the listing of tools to the template."""
     hazards: tuple[str, ...] = ()
     """Text that makes it act, wherever in a prompt it stands."""
+    harmless: tuple[str, ...] = ()
+    """Longer forms of those that fetch nothing, which a raw prompt may use."""
 
 
 @dataclass
@@ -47,6 +49,8 @@ class Served:
     variants: dict[str, str] = field(default_factory=dict)
     templates_chats: bool = True
     """Whether it has a template for its own chat route, shown to us or not."""
+    no_rendering: str | None = None
+    """Why a chat that chatshim rendered would not reach the model as the right tokens."""
     hub_id: str | None = None
     bos: str | None = None
     eos: str | None = None

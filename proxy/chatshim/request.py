@@ -112,5 +112,9 @@ class Request(Struct):
     """What decoding already did, such as dropping a hint that has no effect."""
 
     @property
+    def choices(self) -> int:
+        return self.n * max(len(self.prompts), 1)
+
+    @property
     def may_call_several(self) -> bool:
         return self.parallel_tool_calls and self.forced_tool is None

@@ -112,3 +112,24 @@ async def test_an_image_takes_the_chat_route(proxy, any_fake):
         {"type": "text", "text": "What\nis it?"},
         IMAGE,
     ]
+
+
+async def test_a_stop_at_once_ends_a_prefill_and_opens_no_new_turn(proxy, any_fake):
+    any_fake.script("\nMore")
+    body = {"messages": [*USER, {"role": "assistant", "content": "Title: Rivers"}], "stop": "\n"}
+    reply = await (await proxy(any_fake)).post(CHAT, body)
+    assert (reply.json["choices"][0]["message"]["content"], len(any_fake.generations)) == ("", 1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"stop_token_ids": 5}, "stop_token_ids"),
+        ({"stop": [f"{n:4000}" for n in range(20)]}, "stop"),
+        ({"guided_json": '{"schema":' * 600 + "{}" + "}" * 600}, None),
+        ({"prompt": "a" * 100_000, "echo": True, "n": 1000, "max_tokens": 0}, "echo"),
+    ],
+)
+async def test_a_request_that_would_cost_too_much_or_break_the_adapter_is_refused(proxy, fake, fields, param):
+    reply = await (await proxy(fake("vllm"))).post("/v1/completions", {"prompt": "a"} | fields)
+    assert (reply.status, reply.json["error"]["param"]) == (400, param)

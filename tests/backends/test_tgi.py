@@ -93,3 +93,62 @@ def test_a_recorded_tool_stream_finishes_as_a_call():
     assert (reader.reason, call.name) == ("tool_calls", "get_current_weather")
     assert call.id.startswith("call_")
     assert json.loads(call.arguments).keys() == {"location", "format"}
+
+
+@pytest.mark.parametrize("text", [None, "Looking."])
+async def test_earlier_calls_survive_its_chat_route(proxy, fake, text):
+    server = fake("tgi", model="/models/local")
+    call = {"id": "c1", "type": "function", "function": {"name": "tide", "arguments": '{"port":"Brest"}'}}
+    turns = [
+        *USER,
+        {"role": "assistant", "content": text, "tool_calls": [call]},
+        {"role": "tool", "content": "14:05"},
+    ]
+    body = {
+        "messages": turns,
+        "tools": [{"type": "function", "function": {"name": "tide"}}],
+        "reasoning_effort": "low",
+    }
+    reply = await (await proxy(server)).post(CHAT, body)
+    assert "no-effect" in reply.headers["x-chatshim-changes"]
+    assert all(word in server.generations[-1].prompt for word in ("Brest", "14:05", text or ""))
+
+
+async def test_a_grammar_holds_for_one_round_only(proxy, fake):
+    server = fake("tgi", binds=False)
+    server.default = [" on" * 1100]
+    body = {"prompt": "Go", "guided_regex": "( on)+", "max_tokens": 2000}
+    (choice,) = (await (await proxy(server)).post("/v1/completions", body)).json["choices"]
+    assert (choice["text"], choice["finish_reason"]) == (" on" * 1024, "length")
+
+
+async def test_a_visible_end_on_the_last_allowed_token_is_no_text(proxy, fake):
+    server = fake("tgi")
+    server.script("yes")
+    body = {"prompt": "Go", "guided_choice": ["yes", "no"], "max_tokens": 2}
+    (choice,) = (await (await proxy(server)).post("/v1/completions", body)).json["choices"]
+    assert (choice["text"], choice["finish_reason"]) == ("yes", "stop")
+
+
+async def test_old_releases_are_given_a_limit(proxy, fake):
+    server = fake("tgi", info={"version": "2.4.0"}, context=100)
+    await (await proxy(server)).post(CHAT, {"messages": USER})
+    assert server.generations[-1].request.body["parameters"]["max_new_tokens"] == 100 - len(
+        server.prompt_ids()
+    )
+
+
+async def test_a_raw_prompt_keeps_an_inline_image(proxy, fake):
+    server = fake("tgi")
+    chatshim = await proxy(server)
+    reply = await chatshim.post(
+        "/chatshim/explain", {"prompt": "![](data:image/png;base64,AA) ![](http://a)"}
+    )
+    assert reply.json["prompt"] == "![](data:image/png;base64,AA) !\u200b[](http://a)"
+
+
+async def test_only_an_echoed_prompt_is_restored(proxy, fake):
+    server = fake("tgi", add_bos=True)
+    server.script("\n\nHello")
+    reply = await (await proxy(server)).post("/generate", {"inputs": "<|im_start|>\n"})
+    assert reply.json["generated_text"] == "\n\nHello"

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.servers.script import Raw
+from tests.servers.script import Answer, Raw
 
 CHAT = "/v1/chat/completions"
 USER = [{"role": "user", "content": "Name a river."}]
@@ -63,3 +63,49 @@ async def test_a_top_p_of_zero_is_greedy(proxy, fake):
     server = fake("vllm")
     assert (await (await proxy(server)).post(CHAT, {"messages": USER, "top_p": 0})).status == 200
     assert server.generations[-1].request.body["top_k"] == 1
+
+
+async def test_ignore_eos_runs_past_the_end_of_the_turn(proxy, vllm):
+    body = {"messages": USER, "logit_bias": {"2": 100}, "ignore_eos": True, "max_tokens": 3}
+    reply = (await (await proxy(vllm)).post(CHAT, body)).json
+    assert (reply["choices"][0]["finish_reason"], reply["usage"]["completion_tokens"]) == ("length", 3)
+
+
+async def test_a_tokenizer_that_fails_past_its_last_id_still_shows_its_control_tokens(proxy, fake):
+    server = fake("vllm", tokenizer_info=False, root="/models/local")
+    lenient = server.routes["/detokenize"]
+    server.routes["/detokenize"] = lambda request: (
+        lenient(request) if server.vocabulary.holds(request.body["tokens"]) else Answer(500)
+    )
+    reply = await (await proxy(server)).post(CHAT, {"messages": [{"role": "user", "content": "<file_sep>"}]})
+    assert "control-tokens" in reply.headers["x-chatshim-changes"]
+
+
+@pytest.fixture
+def unparsing(fake):
+    """Like Mistral's own tokenizer, it adds BOS but reads the text of one as text."""
+    server = fake("vllm", add_bos=True)
+    tokenize = server.routes["/tokenize"]
+
+    def as_text(request):
+        if "prompt" in request.body:
+            request.body["prompt"] = request.body["prompt"].replace("<|", "< |")
+        return tokenize(request)
+
+    server.routes["/tokenize"] = as_text
+    return server
+
+
+@pytest.mark.parametrize(("prompt", "sent"), [("Hi", "Hi"), ("<|im_start|>Hi", "Hi"), ("", [1])])
+async def test_such_a_tokenizer_renders_chats_and_adds_bos_itself(proxy, unparsing, prompt, sent):
+    chatshim = await proxy(unparsing)
+    await chatshim.post(CHAT, {"messages": USER})
+    await chatshim.post("/v1/completions", {"prompt": prompt})
+    chat, raw = unparsing.generations
+    assert (chat.request.path, raw.request.body["prompt"], raw.prompt_ids.count(1)) == (CHAT, sent, 1)
+
+
+async def test_such_a_tokenizer_takes_no_configured_template(proxy, unparsing):
+    reply = await (await proxy(unparsing, template="mistral")).post(CHAT, {"messages": USER})
+    assert reply.status == 503
+    assert "--tokenizer-mode hf" in reply.text

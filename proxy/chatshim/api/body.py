@@ -15,7 +15,6 @@ _decode = msgspec.json.Decoder().decode
 
 
 def read_json(data: bytes, nesting: int) -> dict[str, Any]:
-    too_deep = f"The request is nested more than {nesting} levels deep."
     if len(data) > MAX_CONTAINERS and data.count(b"[") + data.count(b"{") > MAX_CONTAINERS:
         raise BadRequest(
             f"The request holds more than {MAX_CONTAINERS} brackets.", code="request_too_complex"
@@ -23,21 +22,21 @@ def read_json(data: bytes, nesting: int) -> dict[str, Any]:
     try:
         body = _decode(data.removeprefix(codecs.BOM_UTF8))
     except RecursionError:
-        raise BadRequest(too_deep, code="request_too_complex") from None
+        raise _too_deep(nesting) from None
     except ValueError as error:
         raise BadRequest(
             f"The request body is not valid JSON in UTF-8: {error}", code="invalid_json"
         ) from None
     if not isinstance(body, dict):
         raise BadRequest("The request body must be a JSON object.", code="invalid_json")
-    if len(data) > 2 * nesting and _deeper_than(body, nesting):
-        raise BadRequest(too_deep, code="request_too_complex")
+    if len(data) > 2 * nesting:
+        check_nesting(body, nesting)
     return body
 
 
-def _deeper_than(body: dict[str, Any], limit: int) -> bool:
-    level: list[Any] = [body]
-    for _ in range(limit):
+def check_nesting(value: Any, limit: int) -> None:
+    level: list[Any] = [[value]]
+    for _ in range(limit + 1):
         level = [
             child
             for parent in level
@@ -45,8 +44,12 @@ def _deeper_than(body: dict[str, Any], limit: int) -> bool:
             if type(child) is dict or type(child) is list
         ]
         if not level:
-            return False
-    return True
+            return
+    raise _too_deep(limit)
+
+
+def _too_deep(limit: int) -> BadRequest:
+    return BadRequest(f"The request is nested more than {limit} levels deep.", code="request_too_complex")
 
 
 def checked(value: Any, kind: type[T], param: str = "") -> T:

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
-from chatshim.api.body import checked
+from chatshim.api.body import check_nesting, checked
 from chatshim.errors import BadRequest
+from chatshim.grammar.limits import MAX_DEPTH
 from chatshim.request import Constraint
 
 _ANY_OBJECT = {"type": "object"}
@@ -18,13 +19,19 @@ _ENGINE_OPTIONS = frozenset(
 
 
 def _json(value: Any, param: str) -> Constraint:
+    constraint = _schema(value, param)
+    value = constraint.value
+    is_envelope = isinstance(value, dict) and "schema" in value and value.keys() <= _ENVELOPE
+    return _enveloped(value, param) if is_envelope else constraint
+
+
+def _schema(value: Any, param: str) -> Constraint:
     if isinstance(value, str):
         try:
             value = msgspec.json.decode(value)
         except (ValueError, RecursionError) as error:
             raise BadRequest(f"'{param}' is not valid JSON: {error}", param, "invalid_value") from None
-    if isinstance(value, dict) and "schema" in value and value.keys() <= _ENVELOPE:
-        return _enveloped(value, param)
+        check_nesting(value, MAX_DEPTH)
     if not isinstance(value, (dict, bool)):
         raise BadRequest(f"'{param}' must be a JSON Schema.", param, "invalid_value")
     return Constraint("json", value, param)
@@ -33,7 +40,7 @@ def _json(value: Any, param: str) -> Constraint:
 def _enveloped(value: Any, param: str) -> Constraint:
     """OpenAI's wrapping of a schema. Read as a schema itself, it would allow anything."""
     envelope = checked(value, dict[str, Any], param)
-    constraint = _json(envelope.get("schema"), f"{param}.schema")
+    constraint = _schema(envelope.get("schema"), f"{param}.schema")
     constraint.description = checked(envelope.get("description") or "", str, f"{param}.description")
     return constraint
 

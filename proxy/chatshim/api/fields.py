@@ -12,6 +12,7 @@ from chatshim.request import Request
 
 MAX_STOPS = 4096
 MAX_STOP_LENGTH = 4096
+MAX_STOP_TEXT = 65_536
 MAX_LOGPROBS = 20
 
 LIMIT_FIELDS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict")
@@ -63,6 +64,7 @@ class SharedFields(Struct):
     presence_penalty: _Penalty = 0
     frequency_penalty: _Penalty = 0
     repetition_penalty: Annotated[float, Meta(gt=0)] = 1
+    stop_token_ids: list[int] = []
 
 
 F = TypeVar("F", bound=SharedFields)
@@ -95,6 +97,10 @@ def read_fields(
     if fields.stop:
         stops = [fields.stop] if isinstance(fields.stop, str) else fields.stop
         request.stop = [stop for stop in dict.fromkeys(stops) if stop]
+        if sum(map(len, request.stop)) > MAX_STOP_TEXT:
+            raise BadRequest(
+                f"'stop' holds more than {MAX_STOP_TEXT} characters in all.", "stop", "invalid_value"
+            )
     for name in LIMIT_FIELDS:
         if name in given:
             if given[name] == 0 and default_limit is None:
@@ -113,7 +119,7 @@ def read_fields(
 
 @cache
 def _owned_by(kind: type[SharedFields]) -> frozenset[str]:
-    return CONSTRAINT_FIELDS.union(kind.__struct_fields__) - SAMPLING_FIELDS
+    return CONSTRAINT_FIELDS.union(kind.__struct_fields__) - SAMPLING_FIELDS - {"stop_token_ids"}
 
 
 def _with_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:

@@ -8,51 +8,17 @@ from typing import Any, ClassVar
 import aiohttp
 from msgspec import Struct
 
-from chatshim.backends.transport import Link, UpstreamFault, parse
+from chatshim.backends.native import NativeExchange
+from chatshim.backends.reader import Reader
+from chatshim.backends.transport import Json, Link, UpstreamFault, parse
 from chatshim.errors import ApiError, BadRequest
-from chatshim.events import Event, Extra, FinishReason, Usage
+from chatshim.events import Event
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt, TokenPrompt
 from chatshim.profile import Abilities, Served
 from chatshim.request import Change
 
-Json = dict[str, Any]
-
 _PAD = "0\n"
 """Nothing merges with the newline, and the digit keeps it from a token that swallows white space."""
-
-
-class Reader(ABC):
-    """Turns one generation's payloads, streamed or whole, into events."""
-
-    def __init__(self, plan: Plan, emit: Callable[[Event], None]) -> None:
-        self.plan = plan
-        self.emit = emit
-        self.usage = Usage()
-        self.reason: FinishReason | None = None
-        """Set once the server has said that the generation is over."""
-        self.overran = False
-        """Set if the server goes on past the token limit."""
-        self._forwarded: Json = {}
-
-    @abstractmethod
-    def read(self, payload: Json) -> None: ...
-
-    def close(self) -> None:  # noqa: B027
-        """The server has sent `[DONE]`."""
-
-    def forward(self, reply: Json, choice: Json, owned: frozenset[str]) -> None:
-        """Pass on the fields that are not `owned`."""
-        of_choice = {key: value for key, value in choice.items() if value is not None and key not in owned}
-        of_reply = {}
-        if not owned.issuperset(reply):
-            of_reply = {
-                key: value
-                for key, value in reply.items()
-                if value is not None and key not in owned and self._forwarded.get(key) != value
-            }
-            self._forwarded |= of_reply
-        if of_reply or of_choice:
-            self.emit(Extra(of_reply, of_choice))
 
 
 class Call(Struct):
@@ -62,30 +28,6 @@ class Call(Struct):
     body: Json
     reader: Callable[[Plan, Callable[[Event], None]], Reader]
     changes: list[Change] = []
-
-
-class NativeExchange(ABC):
-    """A request on a server's own generation route, whose prompts are to follow the policy."""
-
-    prompts: list[str | list[int]]
-    echo_key: ClassVar[bytes]
-    """Only a payload that holds this can echo a prompt."""
-
-    @abstractmethod
-    async def lower(self, plans: list[Plan]) -> Json:
-        """The client's body with the planned prompts in place of its own."""
-
-    @abstractmethod
-    def restore(self, payload: Json) -> None:
-        """Put the client's prompt wherever the reply echoes the planned one."""
-
-    @abstractmethod
-    def goes_on(self, event: Json) -> bool:
-        """Whether a whole stream has more events after this one."""
-
-    @abstractmethod
-    def failure(self, error: ApiError) -> Json:
-        """The event with which the server would end a stream that failed."""
 
 
 class Backend(ABC):
@@ -146,8 +88,11 @@ class Backend(ABC):
         """Mend or refuse whatever in a client's own body would kill the server."""
         return []
 
-    def native(self, body: Json) -> NativeExchange:
+    def native(self, path: str, body: Json) -> NativeExchange:
         raise NotImplementedError
+
+    async def sample_chat_tokens(self) -> list[int]:
+        return await self.chat_tokens({"messages": [{"role": "user", "content": "a"}]})
 
     async def single_tokens(self, words: Iterable[str]) -> dict[str, int]:
         """Those of the words that are one token each."""

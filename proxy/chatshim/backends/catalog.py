@@ -4,10 +4,9 @@ import asyncio
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from chatshim.backends.base import Json
 from chatshim.backends.model import Model
 from chatshim.backends.replica import distinct_models
-from chatshim.backends.transport import Transport
+from chatshim.backends.transport import Json, Transport
 from chatshim.config import ANY_MODEL, ModelConfig
 from chatshim.errors import ApiError
 

@@ -4,8 +4,8 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from chatshim.backends.base import Json, Reader
-from chatshim.backends.transport import garbled
+from chatshim.backends.reader import Reader
+from chatshim.backends.transport import Json, garbled
 from chatshim.events import (
     CallArguments,
     CallStart,

@@ -6,7 +6,8 @@ from typing import Protocol
 import aiohttp
 from multidict import CIMultiDict
 
-from chatshim.backends.base import Backend, Call, Reader
+from chatshim.backends.base import Backend, Call
+from chatshim.backends.reader import Reader
 from chatshim.backends.transport import NETWORK_ERRORS, Lines, UpstreamFault, garbled, parse
 from chatshim.errors import ApiError
 from chatshim.events import Echo, Event, FinishReason, Usage

@@ -26,6 +26,7 @@ async def probe(backend: Backend, config: ModelConfig) -> Profile:
     served = backend.served = await backend.discover()
     choice = await choose_template(backend, config)
     templating = choice.templating
+    served.eos = served.eos or choice.eos
     infill, infill_tokens = await find_infill(backend, config.fim_format)
     served.controls |= infill_tokens | await backend.single_tokens(_possible_tokens(choice))
     tokens = frozenset(served.controls)
@@ -101,7 +102,7 @@ async def _chat_starts_with(backend: Backend, token: int | None) -> bool | None:
     if token is None or not backend.served.templates_chats:
         return None
     try:
-        return (await backend.chat_tokens({"messages": [{"role": "user", "content": "a"}]}))[:1] == [token]
+        return (await backend.sample_chat_tokens())[:1] == [token]
     except BadRequest:
         return None
 

@@ -6,11 +6,11 @@ import time
 from typing import NamedTuple
 
 from chatshim.backends.affinity import find_reply_cue
-from chatshim.backends.base import Backend, Json
+from chatshim.backends.base import Backend
 from chatshim.backends.llamacpp import LlamaCpp
 from chatshim.backends.probe import probe
 from chatshim.backends.tgi import Tgi
-from chatshim.backends.transport import Link, Transport, parse
+from chatshim.backends.transport import Json, Link, Transport, parse
 from chatshim.backends.vllm import Vllm
 from chatshim.config import ANY_MODEL, ModelConfig
 from chatshim.errors import ApiError, ConfigError

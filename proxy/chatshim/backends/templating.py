@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from chatshim.backends.base import Backend, Json
+from chatshim.backends.base import Backend
+from chatshim.backends.transport import Json
 from chatshim.config import ModelConfig
 from chatshim.errors import BadRequest, ConfigError
 from chatshim.formats import detect_format
@@ -42,6 +43,12 @@ class Choice:
 
 async def choose_template(backend: Backend, config: ModelConfig) -> Choice:
     served = backend.served
+    if served.no_rendering:
+        if config.template != "auto" and config.chats_as != "chat":
+            raise ConfigError(
+                f"template is set, but the server cannot take a rendered chat: {served.no_rendering}"
+            )
+        return Choice(None, served.no_rendering, served.bos, config.eos_token or served.eos)
     own = await _at_hand(backend, config)
     hub, lack = None, "the server does not show its template"
     if own is None or not (config.eos_token or served.eos or own.eos_token):

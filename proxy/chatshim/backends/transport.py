@@ -15,6 +15,8 @@ KEEP_ALIVE_SECONDS = 3
 """Under the 5 s after which vLLM closes an idle connection."""
 CHECK_SECONDS = 10
 
+Json = dict[str, Any]
+
 # A stream that is compressed on the way arrives in bursts.
 _OWN_HEADERS = CIMultiDict({"Content-Type": "application/json", "Accept-Encoding": "identity"})
 _encode = msgspec.json.Encoder().encode

@@ -80,7 +80,8 @@ class Output:
         """Ends the reply, and returns as much of the stop string as stays in it."""
         self.cut = True
         request = self._plan.request
-        kept = stop if request.include_stop and stop in request.stop else ""
+        self.reply.met_stop = stop in request.stop
+        kept = stop if request.include_stop and self.reply.met_stop else ""
         dropped = len(self._stops.held) - len(kept)
         while (
             self._scores

@@ -33,7 +33,7 @@ def _reseeded(request: Request, step: int) -> Request:
 
 def carry_on(plan: Plan, reply: Reply, tokens: int, profile: Profile) -> Plan | None:
     """The rest of a reply in which the model, after so many tokens, stopped before it had answered."""
-    if reply.reason != "stop" or reply.has_answer:
+    if reply.reason != "stop" or reply.has_answer or reply.met_stop:
         return None
     if plan.contract and plan.contract.binds_all:
         return _after_thoughts(plan, reply.reasoning, tokens, profile)

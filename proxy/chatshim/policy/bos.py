@@ -3,7 +3,7 @@
 from chatshim.errors import BadRequest
 from chatshim.plan import TextPrompt, TokenPrompt
 from chatshim.profile import Profile
-from chatshim.request import Change
+from chatshim.request import Change, Request
 
 _ADDED = Change("bos", "One BOS was put first.")
 _SINGLE = Change("bos", "The text starts with BOS, so no other is added.")
@@ -13,6 +13,11 @@ _UNINDENTED = Change("bos", "White space before the leading BOS was removed.")
 _WITHHELD = Change("bos", "The tokenizer is kept from adding BOS.")
 
 _LONGEST_INDENT = 16
+
+
+def mode_for(request: Request, profile: Profile) -> str:
+    mode = profile.config.bos
+    return "template" if mode == "auto" and not request.add_special_tokens else mode
 
 
 def lead_text(pieces: list[str], mode: str, profile: Profile, changes: list[Change]) -> TextPrompt:

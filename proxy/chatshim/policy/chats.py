@@ -110,7 +110,7 @@ def _render(draft: _Draft, templating: Templating, profile: Profile) -> Plan:
     text = _prompt_text(draft, templating, changes)
     thinking = reply.thinking(text)
     pieces = literal.pieces(text, profile, changes, "messages", has_joints=draft.words.has_joints)
-    prompt = bos.lead_text(pieces, profile.config.bos, profile, changes)
+    prompt = bos.lead_text(pieces, bos.mode_for(request, profile), profile, changes)
     plan = Plan(request, prompt, changes, contract=contract)
     if contract and profile.served.grammar_gate:
         plan.prompt, thinking = pass_gate(prompt, thinking, reply, profile, changes)

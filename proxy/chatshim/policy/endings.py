@@ -10,6 +10,8 @@ _DROPPED = Change("stop", "'stop' is not applied, since it could only cut the co
 def with_endings(plan: Plan, ends: tuple[str, ...], profile: Profile) -> Plan:
     """`ends` are the format's own end markers."""
     request, controls = plan.request, profile.served.controls
+    if request.extra.get("ignore_eos") and not plan.grammar:
+        ends = ()
     if plan.contract and plan.contract.binds_all:
         plan.changes += [_DROPPED] if request.stop else []
         # The grammar ends the reply. An end marker inside one of its strings is text.

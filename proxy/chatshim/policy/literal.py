@@ -63,8 +63,13 @@ def pieces(
         _check_allowed(profile, param)
         changes.append(_CUT if profile.server.takes_ids else _BROKEN)
     if profile.server.hazards and any(map(profile.hazards.occur_in, parts)):
-        parts = [insert(BREAK, part, profile.hazards.places(part)) for part in parts]
-        changes.append(_DISARMED)
+        spared = profile.server.harmless if param == "prompt" else ()
+        places = [
+            [at for at in profile.hazards.places(part) if not part.startswith(spared, at - 1)]
+            for part in parts
+        ]
+        parts = [insert(BREAK, part, where) for part, where in zip(parts, places, strict=True)]
+        changes += [_DISARMED] if any(places) else []
     return parts if profile.server.takes_ids else [BREAK.join(parts)]
 
 

@@ -45,7 +45,7 @@ def _plan_prompt(request: Request, prompt: str | list[int], profile: Profile, mu
     changes = [*request.changes]
     request = fields.sift(request, server.fields, server.name, changes)
     contract = contracts.contract_for(request, profile, changes)
-    mode = profile.config.bos if request.add_special_tokens or profile.config.bos != "auto" else "template"
+    mode = bos.mode_for(request, profile)
     ends: tuple[str, ...] = ()
     lowered: TextPrompt | TokenPrompt
     if request.suffix:

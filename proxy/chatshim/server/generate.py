@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 from chatshim import pipeline
 from chatshim.api.codec import Codec
 from chatshim.backends.model import Model
-from chatshim.errors import ApiError
+from chatshim.errors import ApiError, BadRequest
 from chatshim.events import Event, Reply
 from chatshim.server.exchange import Exchange
 
@@ -34,7 +34,12 @@ async def read_request(decode: Decode, exchange: Exchange, body: dict[str, Any],
         await model.reachable()  # A model found behind a bare URL has no name until then.
         body["model"] = model.public_name
     codec = await exchange.work(decode, body, model.config.defaults)
-    exchange.check_choices(codec.request.n * max(len(codec.request.prompts), 1))
+    request = codec.request
+    exchange.check_choices(request.choices)
+    if request.echo and request.n * sum(map(len, request.prompts)) > exchange.limits.body_bytes:
+        raise BadRequest(
+            "The echoed prompts would be larger than limits.body_bytes.", "echo", "request_too_large"
+        )
     return codec
 
 
@@ -65,7 +70,7 @@ class _Whole(_Client):
 
     async def serve(self, model: Model, keep: Keep | None) -> web.StreamResponse:
         exchange, request = self._exchange, self._codec.request
-        self._replies = [Reply() for _ in range(request.n * max(len(request.prompts), 1))]
+        self._replies = [Reply() for _ in range(request.choices)]
         exchange.usage = await pipeline.run(request, model, self)
         whole = self._codec.whole(self._replies, exchange.usage)
         if keep:

@@ -8,7 +8,7 @@ from aiohttp import web
 from chatshim import pipeline
 from chatshim.api.codec import to_json
 from chatshim.api.completions import CompletionsCodec
-from chatshim.backends.base import NativeExchange
+from chatshim.backends.native import NativeExchange
 from chatshim.backends.replica import BACKENDS, Ready
 from chatshim.backends.transport import Lines, UpstreamFault, garbled, parse
 from chatshim.errors import ApiError
@@ -32,14 +32,14 @@ async def native(exchange: Exchange) -> web.StreamResponse:
         raise ApiError(404, f"{message} Use /v1/completions.", code="not_found")
 
     await screened(exchange, backend, body)
-    request = Request(prompts=backend.native(body).prompts)
+    request = Request(prompts=backend.native(exchange.path, body).prompts)
     copies = [count for field in _COPIES if isinstance(count := body.get(field), int | float)]
     exchange.check_choices(len(request.prompts) * int(max([1, *copies])))
     first, plans = await pipeline.prepare(request, model, exchange.is_large, must_render=True)
     exchange.changes += [change for plan in plans for change in plan.changes]
 
     async def send(target: Ready) -> web.StreamResponse:
-        link, own = target.replica.link, target.backend.native(body)
+        link, own = target.replica.link, target.backend.native(exchange.path, body)
         reply = await link.post(exchange.path, await own.lower(plans), exchange.upstream_headers())
         try:
             exchange.answered(reply.headers)

@@ -14,7 +14,7 @@ from chatshim.errors import ApiError
 from chatshim.server.exchange import Exchange
 from chatshim.server.passing import screened
 
-GENERATING = frozenset(
+JSON_ONLY = frozenset(
     {"/infill", "/apply-template", "/invocations", "/vertex", "/api/chat", "/api/generate"}
     | {"/v1/messages", "/v1/messages/count_tokens"}
 )
@@ -50,7 +50,7 @@ class RelayedBody:
             )
 
         self._data = await exchange.read_chunk()
-        must_parse = exchange.path in GENERATING
+        must_parse = exchange.path in JSON_ONLY
         may_be_json = must_parse or self._data.lstrip(codecs.BOM_UTF8 + b" \t\r\n")[:1] in (b"{", b"")
         is_form = http.content_type == "multipart/form-data"
         if may_be_json or encoding in _DECOMPRESSED:

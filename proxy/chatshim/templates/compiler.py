@@ -72,7 +72,7 @@ def _runtime_call(function: str, *arguments: nodes.Node) -> nodes.Call:
 class GenerationTags(Extension):
     """`{% generation %}` marks text for training and changes nothing in a prompt."""
 
-    tags = {"generation"}  # noqa: RUF012
+    tags = {"generation"}
 
     def parse(self, parser: Parser) -> nodes.Node:
         line = next(parser.stream).lineno

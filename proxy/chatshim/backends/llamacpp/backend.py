@@ -4,11 +4,13 @@ import re
 from functools import partial
 from urllib.parse import quote
 
-from chatshim.backends.base import Backend, Call, Json, NativeExchange
+from chatshim.backends.base import Backend, Call
 from chatshim.backends.chat_route import chat_body
 from chatshim.backends.llamacpp.native import Completion
 from chatshim.backends.llamacpp.readers import CompletionReader, PrefillReader
 from chatshim.backends.llamacpp.screen import defuse, screen
+from chatshim.backends.native import NativeExchange
+from chatshim.backends.transport import Json
 from chatshim.errors import BadRequest
 from chatshim.markers import marker_like
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
@@ -215,7 +217,7 @@ class LlamaCpp(Backend):
     def screen(self, body: Json) -> list[Change]:
         return screen(body)
 
-    def native(self, body: Json) -> NativeExchange:
+    def native(self, path: str, body: Json) -> NativeExchange:
         return Completion(self, body)
 
     def status_of(self, details: Json, message: str, status: int | None) -> int:

@@ -3,7 +3,8 @@
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
-from chatshim.backends.base import Json, NativeExchange
+from chatshim.backends.native import NativeExchange
+from chatshim.backends.transport import Json
 from chatshim.errors import ApiError, BadRequest
 from chatshim.plan import Plan, ServerChat, TextPrompt
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from chatshim.backends.base import Json, Reader
 from chatshim.backends.chat_route import ChatReader, read_score
+from chatshim.backends.reader import Reader
+from chatshim.backends.transport import Json
 from chatshim.events import Event, Scores, Text, Usage
 from chatshim.plan import Plan
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from chatshim.backends.base import Json
+from chatshim.backends.transport import Json
 from chatshim.errors import BadRequest
 from chatshim.grammar import SchemaError, compile_gbnf, compile_schema
 from chatshim.request import Change

@@ -4,31 +4,36 @@ import asyncio
 import re
 from functools import partial
 
-from chatshim.backends.base import Backend, Call, Json, NativeExchange
+import msgspec
+
+from chatshim.backends.base import Backend, Call
 from chatshim.backends.chat_route import chat_body
+from chatshim.backends.native import NativeExchange
 from chatshim.backends.tgi.native import Generate
 from chatshim.backends.tgi.readers import TgiChatReader, TokenReader
 from chatshim.backends.tgi.screen import screen
 from chatshim.backends.tgi.vocabulary import Vocabulary
+from chatshim.backends.transport import Json
 from chatshim.errors import BadRequest, ConfigError
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
 from chatshim.profile import Abilities, Served
 from chatshim.request import Change
 
 # TGI cannot list its vocabulary, so these are tried beside what the Hub and the template name.
-COMMON_TOKENS = (
-    *("<s>", "</s>", "<unk>", "<bos>", "<eos>", "<|begin_of_text|>", "<|end_of_text|>", "<|startoftext|>"),
-    *(
-        "<|endoftext|>",
-        "<|im_start|>",
-        "<|im_end|>",
-        "<|start_header_id|>",
-        "<|end_header_id|>",
-        "<|eot_id|>",
-    ),
-    *("<start_of_turn>", "<end_of_turn>", "[INST]", "[/INST]", "<|system|>", "<|user|>", "<|assistant|>"),
-    *("<|end|>", "<BOS_TOKEN>", "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"),
+COMMON_TOKENS = frozenset(
+    {"<s>", "</s>", "<unk>", "[INST]", "[/INST]", "<bos>", "<eos>", "<start_of_turn>", "<end_of_turn>"}
+    | {"<|begin_of_text|>", "<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"}
+    | {"<|startoftext|>", "<|endoftext|>", "<|im_start|>", "<|im_end|>", "<BOS_TOKEN>"}
+    | {
+        "<|system|>",
+        "<|user|>",
+        "<|assistant|>",
+        "<|end|>",
+        "<｜begin▁of▁sentence｜>",
+        "<｜end▁of▁sentence｜>",
+    }
 )
+_UNREAD_ON_CHAT_ROUTE = ("chat_template_kwargs", "reasoning_effort")
 _STATUSES = {"validation": 400, "template_error": 400, "tool_error": 400, "overloaded": 429}
 
 
@@ -41,6 +46,7 @@ class Tgi(Backend):
         takes_ids=False,
         templates_tools=False,
         hazards=("![](",),  # Its vision models download what follows.
+        harmless=("![](data:",),
     )
     native_paths = frozenset({"/", "/generate", "/generate_stream"})
     grammar_fields = frozenset({"parameters", "response_format"})
@@ -57,6 +63,7 @@ class Tgi(Backend):
     async def discover(self) -> Served:
         info = await self.ask("/info")
         self.max_stops: int = info["max_stop_sequences"]
+        self._limits_by_default = info["version"].startswith(("0.", "1.", "2."))
         served = self.served = Served(
             fingerprint=(info["model_id"], info.get("model_sha")),
             context=info["max_total_tokens"],
@@ -76,7 +83,7 @@ class Tgi(Backend):
             (text for text, token in served.controls.items() if [token] == served.added_before[:1]), None
         )
         try:
-            await self.chat_tokens({"messages": [{"role": "user", "content": "a"}]})
+            await self.sample_chat_tokens()
         except BadRequest:
             served.templates_chats = False
         return served
@@ -112,7 +119,11 @@ class Tgi(Backend):
         request, prompt = plan.request, plan.prompt
         if isinstance(prompt, ServerChat):
             call = Call("/v1/chat/completions", self.chat_body(plan, prompt), TgiChatReader)
-            call.changes = screen(call.body)
+            unread = [name for name in _UNREAD_ON_CHAT_ROUTE if call.body.pop(name, None)]
+            call.changes = [
+                Change("no-effect", f"'{name}' has no effect on TGI's chat route.") for name in unread
+            ]
+            call.changes += screen(call.body)
             return call
         inputs, trim = self.wire_prompt(await self._as_text(prompt))
         sampling = _sampling(request.sampling)
@@ -122,6 +133,8 @@ class Tgi(Backend):
         parameters = {**request.extra, **sampling, "do_sample": not greedy, "details": True, **trim}
         if request.max_tokens is not None:
             parameters["max_new_tokens"] = request.max_tokens
+        elif self._limits_by_default:
+            parameters["max_new_tokens"] = await self.room(plan)
         if request.logprobs:
             parameters["top_n_tokens"] = request.logprobs
         if plan.stops:
@@ -131,7 +144,7 @@ class Tgi(Backend):
         return Call(
             "/generate_stream",
             {"inputs": inputs, "parameters": parameters},
-            partial(TokenReader, self.served.eos),
+            partial(TokenReader, self.served.eos, bool(trim)),
         )
 
     def wire_prompt(self, prompt: TextPrompt) -> tuple[str, Json]:
@@ -144,6 +157,10 @@ class Tgi(Backend):
         return prompt.text, {"truncate": 1}
 
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
+        if not (chat.continue_final or chat.add_generation_prompt):
+            raise BadRequest(
+                "TGI's chat route always opens a new turn.", "add_generation_prompt", "unsupported_parameter"
+            )
         # Any other model name would be taken for a LoRA adapter's.
         body = {
             **plan.request.extra,
@@ -153,27 +170,33 @@ class Tgi(Backend):
         }
         if plan.grammar:
             body["response_format"] = {"type": "regex", "value": plan.grammar}
+        for tool, declared in zip(chat.tools, body.get("tools", ()), strict=True):
+            declared["function"] = tool.function | {"parameters": tool.parameters}
+        for message in body["messages"]:
+            _keep_calls(message)
         return body
 
     def screen(self, body: Json) -> list[Change]:
         return screen(body)
 
-    def native(self, body: Json) -> NativeExchange:
-        return Generate(self, body)
+    def native(self, path: str, body: Json) -> NativeExchange:
+        return Generate(self, path, body)
 
     def status_of(self, details: Json, message: str, status: int | None) -> int:
         """On the chat route, every error in a stream claims 422."""
         if kind := details.get("error_type"):
             return _STATUSES.get(kind, status or 502)
-        if status is None:
-            return (
-                429
-                if "overloaded" in message
-                else 400
-                if re.match("Input validation|Template|Tool", message)
-                else 502
-            )
-        return status
+        if status is not None:
+            return status
+        if "overloaded" in message:
+            return 429
+        return 400 if message.startswith(("Input validation", "Template", "Tool")) else 502
+
+
+def _keep_calls(message: Json) -> None:
+    """TGI prints a turn's calls as JSON, but only if the turn has no `content` at all."""
+    if "tool_calls" in message and isinstance(message["content"], str) and (text := message.pop("content")):
+        message["content"] = f"{text}\n{msgspec.json.encode(message.pop('tool_calls')).decode()}"
 
 
 def _sampling(given: Json) -> Json:

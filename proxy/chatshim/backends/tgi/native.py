@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from chatshim.backends.base import Json, NativeExchange
+from chatshim.backends.native import NativeExchange
+from chatshim.backends.transport import Json
 from chatshim.errors import ApiError, BadRequest
 from chatshim.plan import Plan, TextPrompt
 
@@ -13,12 +14,14 @@ if TYPE_CHECKING:
 class Generate(NativeExchange):
     echo_key = b'"generated_text"'
 
-    def __init__(self, backend: "Tgi", body: Json) -> None:
+    def __init__(self, backend: "Tgi", path: str, body: Json) -> None:
         inputs = body.get("inputs")
         if not isinstance(inputs, str | None):
             raise BadRequest("'inputs' must be a string.", "inputs", "invalid_value")
         if not isinstance(body.get("parameters"), dict | None):
             raise BadRequest("'parameters' must be an object.", "parameters", "invalid_value")
+        full_text = (body.get("parameters") or {}).get("return_full_text")
+        self._echoes = path == "/" if full_text is None else full_text
         self._backend = backend
         self._body = body
         self._given = self._sent = inputs or ""
@@ -43,7 +46,7 @@ class Generate(NativeExchange):
         details = payload.get("details") or {}
         for sequence in (payload, *(details.get("best_of_sequences") or ())):
             text = sequence.get("generated_text")
-            if isinstance(text, str) and text.startswith(self._sent):
+            if self._echoes and isinstance(text, str) and text.startswith(self._sent):
                 sequence["generated_text"] = self._given + text[len(self._sent) :]
 
     def goes_on(self, event: Json) -> bool:

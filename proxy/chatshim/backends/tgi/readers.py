@@ -2,26 +2,35 @@
 
 from collections.abc import Callable
 
-from chatshim.backends.base import Json, Reader
 from chatshim.backends.chat_route import ChatReader, finish_reason
+from chatshim.backends.reader import Reader
+from chatshim.backends.transport import Json
 from chatshim.events import Event, Logprob, Scores, Text
 from chatshim.plan import Plan
+
+ROUND = 1024
+"""How many tokens TGI generates at a time."""
 
 _OWNED = frozenset({"index", "token", "top_tokens", "generated_text", "details"})
 
 
-def _hold_limit(reader: Reader) -> None:
-    """TGI generates in rounds of 1024 tokens, and may start one more past the limit."""
-    if reader.reason is None and reader.usage.completion == reader.plan.request.max_tokens:
+def _hold_limit(reader: Reader, is_truncated: bool = False) -> None:
+    """Each round is a new request, which may pass the limit, restarts a grammar and truncates again."""
+    plan, count = reader.plan, reader.usage.completion
+    one_round_only = plan.grammar or is_truncated
+    if reader.reason is None and (count == plan.request.max_tokens or (one_round_only and count == ROUND)):
         reader.reason, reader.overran = "length", True
 
 
 class TokenReader(Reader):
     """The text is built from the tokens, since `generated_text` loses every special one."""
 
-    def __init__(self, eos: str | None, plan: Plan, emit: Callable[[Event], None]) -> None:
+    def __init__(
+        self, eos: str | None, is_truncated: bool, plan: Plan, emit: Callable[[Event], None]
+    ) -> None:
         super().__init__(plan, emit)
         self._eos = eos
+        self._is_truncated = is_truncated
 
     def read(self, payload: Json) -> None:
         self.forward(payload, {}, _OWNED)
@@ -34,7 +43,7 @@ class TokenReader(Reader):
             if details["finish_reason"] == "eos_token" or (token["special"] and text == self._eos):
                 self.reason = "stop"
                 return
-        _hold_limit(self)
+        _hold_limit(self, self._is_truncated)
         if self.plan.request.logprobs is not None:
             top = [Logprob(other["text"], other["logprob"]) for other in payload.get("top_tokens") or ()]
             self.emit(Scores([Logprob(text, token["logprob"], top=top)]))

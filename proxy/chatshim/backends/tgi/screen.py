@@ -3,10 +3,11 @@
 import graphlib
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 
-from chatshim.backends.base import Json
+from chatshim.backends.transport import Json
 from chatshim.errors import BadRequest
 from chatshim.grammar import SchemaError, compile_schema
 from chatshim.request import Change
@@ -71,10 +72,13 @@ def _refuse_recursion(function: Any) -> None:
 
 
 def _path(reference: str) -> tuple[str, ...]:
-    return tuple(filter(None, reference.partition("#")[2].split("/")))
+    steps = filter(None, unquote(reference.partition("#")[2]).split("/"))
+    return tuple(step.replace("~1", "/").replace("~0", "~") for step in steps)
 
 
 def _at(path: tuple[str, ...], schema: Any) -> Any:
     for step in path:
+        if isinstance(schema, list):
+            schema = {str(place): item for place, item in enumerate(schema)}
         schema = schema.get(step) if isinstance(schema, dict) else None
     return schema

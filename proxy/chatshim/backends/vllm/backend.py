@@ -1,30 +1,29 @@
-"""vLLM."""
+"""Discovery on vLLM, and plans in its dialect."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from chatshim.backends.base import Backend, Call, Json, Reader
-from chatshim.backends.chat_route import OWNED, ChatReader, chat_body, finish_reason, read_usage
-from chatshim.backends.transport import UpstreamFault
-from chatshim.errors import ApiError
-from chatshim.events import Event, Logprob, Scores, Text
+from chatshim.backends.base import Backend, Call
+from chatshim.backends.chat_route import ChatReader, chat_body
+from chatshim.backends.transport import Json, UpstreamFault
+from chatshim.backends.vllm.readers import CompletionReader
+from chatshim.errors import ApiError, BadRequest
 from chatshim.markers import marker_like
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
 from chatshim.profile import Abilities, Served
 
 MAX_STOPS = 4
 LARGEST_VOCABULARY = 300_000
-CLAMPS_LIMIT_FROM = (0, 32)
-"""Earlier releases refuse a `max_tokens` that does not fit after the prompt."""
+CURRENT = (0, 32)
+"""Earlier releases refuse a `max_tokens` that does not fit after the prompt, and may ignore `bad_words`."""
 THOUGHT_CLOSERS = ("</think>", "[/THINK]", "</seed:think>", "<channel|>")
 _GATE_WORD = "qzxj"
 
 _FIELDS = frozenset(
     {"top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias"}
     | {"ignore_eos", "min_tokens", "stop_token_ids", "allowed_token_ids", "prompt_logprobs"}
-    | {"truncate_prompt_tokens", "use_beam_search"}
+    | {"truncate_prompt_tokens", "use_beam_search", "bad_words"}
 )
 
 
@@ -32,7 +31,7 @@ class Vllm(Backend):
     abilities = Abilities(
         "vllm",
         _FIELDS,
-        _FIELDS | {"bad_words"},
+        _FIELDS,
         scores_prompts=True,
         closes_turns=True,
         adds_bos_on_request=True,
@@ -41,7 +40,7 @@ class Vllm(Backend):
 
     checks_model_name = True
 
-    _clamps_limit = False
+    _is_current = False
 
     @staticmethod
     def recognises(card: Json) -> bool:
@@ -53,7 +52,7 @@ class Vllm(Backend):
 
     async def discover(self) -> Served:
         version = re.findall(r"\d+", (await self._optional("/version")).get("version", ""))
-        self._clamps_limit = tuple(map(int, version[:2])) >= CLAMPS_LIMIT_FROM
+        self._is_current = tuple(map(int, version[:2])) >= CURRENT
         info = await self._optional("/tokenizer_info")
         wrapped = await self.ask(
             "/tokenize", {"model": self.model, "prompt": "a", "add_special_tokens": True}
@@ -65,12 +64,22 @@ class Vllm(Backend):
             hub_id=await self._base_root() if self.card.get("parent") else root,
             bos=_content(info.get("bos_token")),
             eos=_content(info.get("eos_token")),
-            controls=await self.single_tokens(marker_like(await self._vocabulary(info))),
             grammar_gate=await self._grammar_gate(),
         )
         served.note_wrapping(wrapped["tokens"], await self.tokenize("a"))
         if served.added_before:
-            served.bos = await self.detokenize(served.added_before[:1])
+            served.bos = await self.detokenize(served.added_before[:1]) or "<s>"
+        if (
+            served.bos
+            and served.added_before
+            and served.added_before[0] not in await self.tokenize(served.bos)
+        ):
+            served.controls = {served.bos: served.added_before[0]}
+            served.no_rendering = (
+                "its tokenizer takes no control token from text (start it with --tokenizer-mode hf)"
+            )
+        else:
+            served.controls = await self.single_tokens(marker_like(await self._vocabulary(info)))
         template = info.get("chat_template")
         if isinstance(template, list):
             template = {variant["name"]: variant["template"] for variant in template}
@@ -78,7 +87,7 @@ class Vllm(Backend):
             served.variants = template
         served.template = template.get("default") if isinstance(template, dict) else template
         try:
-            await self.chat_tokens({"messages": [{"role": "user", "content": "a"}]})
+            await self.sample_chat_tokens()
         except UpstreamFault:
             raise
         except ApiError as error:
@@ -89,7 +98,7 @@ class Vllm(Backend):
         try:
             answer: Json = await self.ask(path)
         except ApiError as error:
-            if error.status != 404:
+            if error.status not in (404, 502):  # Mistral's own tokenizer has no configuration to show.
                 raise
             return {}
         return answer
@@ -102,7 +111,17 @@ class Vllm(Backend):
     async def _vocabulary(self, info: Json) -> str:
         if added := info.get("added_tokens_decoder"):
             return "\n".join(_content(token) or "" for token in added.values())
-        return await self.detokenize(list(range(LARGEST_VOCABULARY)))
+        # Most tokenizers print nothing for an id past their last, but some fail, so the end is searched for.
+        texts, start, size = [], 0, LARGEST_VOCABULARY
+        while size and start < LARGEST_VOCABULARY:
+            try:
+                texts.append(await self.detokenize(list(range(start, start + size))))
+                start += size
+            except ApiError as error:
+                if error.status not in (400, 502):
+                    raise
+                size //= 2
+        return "".join(texts)
 
     async def _grammar_gate(self) -> str | None:
         """With a reasoning parser, no grammar binds until the token that closes the thoughts."""
@@ -143,37 +162,43 @@ class Vllm(Backend):
         body = self._shared_fields(plan) | await self._prompt_fields(prompt)
         body["max_tokens"] = request.max_tokens
         if request.max_tokens is None:
-            body["max_tokens"] = self.served.context if self._clamps_limit else await self.room(plan)
+            body["max_tokens"] = self.served.context if self._is_current else await self.room(plan)
         if request.logprobs is not None:
             body["logprobs"] = request.logprobs
-        if plan.visible:
-            body["skip_special_tokens"] = body["spaces_between_special_tokens"] = False
+        if "bad_words" in body and not self._is_current:
+            raise BadRequest(
+                "'bad_words' needs vLLM 0.32 or later on this route.", "bad_words", "unsupported_parameter"
+            )
 
+        # A stop that the server applies is lost from the text, so it gets none that must be seen.
+        offered = [stop for stop in plan.stops if not (plan.watches_stops and stop in request.stop)]
         controls = self.served.controls
-        stop_ids = [controls[stop] for stop in plan.stops if stop in controls]
-        stops = [stop for stop in plan.stops if stop not in controls]
-        if stop_ids:
-            body["stop_token_ids"] = [*request.extra.get("stop_token_ids", ()), *stop_ids]
-        # A stop that the server applies is lost from the text, so it is kept from those who need to see it.
-        offered = 0 if request.logprobs is not None or request.include_stop else MAX_STOPS
-        if stops and offered:
-            body["stop"] = stops[:offered]
+        if ids := [controls[stop] for stop in offered if stop in controls]:
+            body["stop_token_ids"] = [*request.extra.get("stop_token_ids", ()), *ids]
+        texts = [stop for stop in offered if stop not in controls][
+            : MAX_STOPS if request.logprobs is None else 0
+        ]
+        if texts:
+            body["stop"] = texts
 
         echoed = 0
         if plan.scores_prompt:
             body["echo"] = True
             sent = body["prompt"]
             echoed = len(sent if isinstance(sent, str) else await self.detokenize(sent))
-        elif request.stream or len(stops) > offered:
+        elif request.stream or len(ids) + len(texts) < len(plan.stops):
             body |= _STREAM
-        return Call("/v1/completions", body, partial(_CompletionReader, echoed))
+        return Call("/v1/completions", body, partial(CompletionReader, echoed))
 
     async def _prompt_fields(self, prompt: Prompt) -> Json:
         if not isinstance(prompt, TextPrompt) or len(prompt.pieces) > 1:
             return {"prompt": await self.ids(prompt)}
         text, served = prompt.pieces[0], self.served
+        if served.no_rendering and text == served.bos:
+            return {"prompt": served.added_before}
         # SentencePiece splits text after a spelled BOS differently from text after one that it adds.
-        if prompt.added_bos and served.added_before and not served.added_after and text != served.bos:
+        must_add = prompt.added_bos or (served.no_rendering and text.startswith(served.bos or ""))
+        if must_add and served.added_before and not served.added_after and text != served.bos:
             return {"prompt": self.after_bos(prompt).text, "add_special_tokens": True}
         return {"prompt": text, "add_special_tokens": False}
 
@@ -183,6 +208,8 @@ class Vllm(Backend):
             body["top_p"], body["top_k"] = 1, 1
         if plan.grammar:
             body |= _constraint("grammar", plan.grammar)
+        if plan.visible:
+            body["skip_special_tokens"] = body["spaces_between_special_tokens"] = False
         return body
 
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
@@ -191,8 +218,6 @@ class Vllm(Backend):
             body |= {"continue_final_message": True, "add_generation_prompt": False}
         if chat.add_bos:
             body["add_special_tokens"] = True
-        if plan.visible:
-            body["skip_special_tokens"] = body["spaces_between_special_tokens"] = False
         return body
 
 
@@ -207,38 +232,3 @@ def _constraint(kind: str, value: object) -> Json:
 
 def _content(token: str | Json | None) -> str | None:
     return token.get("content") if isinstance(token, dict) else token
-
-
-class _CompletionReader(Reader):
-    def __init__(self, echoed: int, plan: Plan, emit: Callable[[Event], None]) -> None:
-        super().__init__(plan, emit)
-        self._echoed = echoed
-
-    def read(self, payload: Json) -> None:
-        if usage := payload.get("usage"):
-            self.usage = read_usage(usage)
-        else:
-            self.usage.completion += 1
-        if not payload["choices"]:
-            self.forward(payload, {}, OWNED)
-            return
-        choice = payload["choices"][0]
-        self.forward(payload, choice, OWNED)
-        if reason := choice.get("finish_reason"):
-            self.reason = finish_reason(reason)
-        if logprobs := choice.get("logprobs"):
-            self._score(logprobs)
-        if text := choice["text"][self._echoed :]:
-            self.emit(Text(text))
-
-    def _score(self, logprobs: Json) -> None:
-        rows = zip(logprobs["tokens"], logprobs["token_logprobs"], logprobs["top_logprobs"], strict=True)
-        scores = [
-            Logprob(token, logprob, top=[Logprob(*other) for other in (top or {}).items()])
-            for token, logprob, top in rows
-        ]
-        # The end token is no part of the text. Harnesses that score a prompt count on finding it.
-        if self.reason == "stop" and not self.plan.scores_prompt:
-            del scores[-1:]
-        if scores:
-            self.emit(Scores(scores))

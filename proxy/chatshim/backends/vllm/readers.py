@@ -1,0 +1,44 @@
+"""vLLM's completions."""
+
+from collections.abc import Callable
+
+from chatshim.backends.chat_route import OWNED, finish_reason, read_usage
+from chatshim.backends.reader import Reader
+from chatshim.backends.transport import Json
+from chatshim.events import Event, Logprob, Scores, Text
+from chatshim.plan import Plan
+
+
+class CompletionReader(Reader):
+    def __init__(self, echoed: int, plan: Plan, emit: Callable[[Event], None]) -> None:
+        super().__init__(plan, emit)
+        self._echoed = echoed
+
+    def read(self, payload: Json) -> None:
+        if usage := payload.get("usage"):
+            self.usage = read_usage(usage)
+        else:
+            self.usage.completion += 1
+        if not payload["choices"]:
+            self.forward(payload, {}, OWNED)
+            return
+        choice = payload["choices"][0]
+        self.forward(payload, choice, OWNED)
+        if reason := choice.get("finish_reason"):
+            self.reason = finish_reason(reason)
+        if logprobs := choice.get("logprobs"):
+            self._score(logprobs)
+        if text := choice["text"][self._echoed :]:
+            self.emit(Text(text))
+
+    def _score(self, logprobs: Json) -> None:
+        rows = zip(logprobs["tokens"], logprobs["token_logprobs"], logprobs["top_logprobs"], strict=True)
+        scores = [
+            Logprob(token, logprob, top=[Logprob(*other) for other in (top or {}).items()])
+            for token, logprob, top in rows
+        ]
+        # The end token is no part of the text. Harnesses that score a prompt count on finding it.
+        if self.reason == "stop" and not self.plan.scores_prompt:
+            del scores[-1:]
+        if scores:
+            self.emit(Scores(scores))
