@@ -23,7 +23,9 @@ async def test_a_required_call_is_valid_or_cut_every_time(real_server, proxy):
 
     async def call(seed):
         async with turns:
-            return await ask(chatshim, **body, seed=seed, stream=seed % 2 == 0, parallel_tool_calls=seed % 10 == 0)
+            return await ask(
+                chatshim, **body, seed=seed, stream=seed % 2 == 0, parallel_tool_calls=seed % 10 == 0
+            )
 
     answers = await asyncio.gather(*map(call, range(TRIES)))
     complete = [answer for answer in answers if answer.finish != "length"]
