@@ -25,9 +25,8 @@ TOOLS = [
 ]
 
 _random = random.Random(7)
-_WORDS = 'the tide turns at noon, and "low water" follows by six. A café opens if depth < 3 m [sic].\n'.split(
-    " "
-)
+_SENTENCE = 'the tide turns at noon, and "low water" follows by six. A café opens if depth < 3 m [sic].\n'
+_WORDS = _SENTENCE.split(" ")
 _TEXT = " ".join(_random.choices(_WORDS, k=400_000))
 
 

@@ -1,4 +1,4 @@
-"""The manual's examples work, and its links lead somewhere. Those of docs/deployment.md are in tests/deploy."""
+"""The manual's examples work, and its links lead somewhere. tests/deploy has the deployment commands."""
 
 import asyncio
 import re

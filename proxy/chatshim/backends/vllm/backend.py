@@ -186,7 +186,9 @@ class Vllm(Backend):
             body["echo"] = True
             sent = body["prompt"]
             echoed = len(sent if isinstance(sent, str) else await self.detokenize(sent))
-        elif request.stream or len(ids) + len(texts) < len(plan.stops):
+        elif len(ids) + len(texts) < len(plan.stops):
+            body |= _STREAM_TO_CUT
+        elif request.stream:
             body |= _STREAM
         return Call("/v1/completions", body, partial(CompletionReader, echoed))
 
@@ -213,7 +215,7 @@ class Vllm(Backend):
         return body
 
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
-        body = self._shared_fields(plan) | chat_body(plan, chat) | _STREAM
+        body = self._shared_fields(plan) | chat_body(plan, chat) | (_STREAM_TO_CUT if plan.stops else _STREAM)
         if chat.continue_final:
             body |= {"continue_final_message": True, "add_generation_prompt": False}
         if chat.add_bos:
@@ -221,8 +223,9 @@ class Vllm(Backend):
         return body
 
 
+_STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 # Usage comes with every chunk, since a stream that chatshim cuts has no last one.
-_STREAM = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+_STREAM_TO_CUT = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
 
 
 def _constraint(kind: str, value: object) -> Json:
