@@ -1,14 +1,15 @@
 """Running one call on a server, and reading its reply as it comes."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
-import aiohttp
 from multidict import CIMultiDict
 
 from chatshim.backends.base import Backend, Call
+from chatshim.backends.lines import Lines
 from chatshim.backends.reader import Reader
-from chatshim.backends.transport import NETWORK_ERRORS, Lines, UpstreamFault, garbled, parse
+from chatshim.backends.transport import NETWORK_ERRORS, UpstreamFault, garbled, parse
 from chatshim.errors import ApiError
 from chatshim.events import Echo, Event, FinishReason, Usage
 from chatshim.plan import Plan
@@ -51,7 +52,10 @@ async def generate(
             raise await backend.refusal(response)
         caller.answered(response.headers)
         if "event-stream" in response.headers.get("Content-Type", ""):
-            await _read_stream(backend, response, reader, sink, flush)
+            with Lines(response, backend.link.transport.limits) as stream:
+                reading = _read_stream(backend, stream, reader, sink, flush)
+                # In a task of its own, a token resumes one coroutine and not all of the callers.
+                await (reading if response.content.is_eof() else asyncio.create_task(reading))
         else:
             _read_payload(backend, reader, await backend.link.read(response))
             reader.close()
@@ -69,10 +73,7 @@ async def generate(
     return reader.reason or "stop", reader.usage
 
 
-async def _read_stream(
-    backend: Backend, response: aiohttp.ClientResponse, reader: Reader, sink: Sink, flush: Flush
-) -> None:
-    stream = Lines(response, backend.link.transport.limits.event_bytes)
+async def _read_stream(backend: Backend, stream: Lines, reader: Reader, sink: Sink, flush: Flush) -> None:
     while (lines := await stream.read()) is not None:
         heard = False
         try:

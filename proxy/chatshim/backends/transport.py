@@ -159,27 +159,3 @@ def parse(data: bytes) -> Any:
         return _decode(data)
     except (ValueError, RecursionError) as error:
         raise garbled("is not JSON") from error
-
-
-class Lines:
-    """A streamed body's lines, as many as have arrived at each call."""
-
-    def __init__(self, response: aiohttp.ClientResponse, limit: int) -> None:
-        self._response = response
-        self._limit = limit
-        self._partial = bytearray()
-
-    async def read(self) -> list[bytes] | None:
-        """None at the end. A last line that lacks its line end is a cut event, and is not given."""
-        data = await next_part(self._response)
-        if not data:
-            return None
-        lines = data.split(b"\n")
-        rest = lines.pop()
-        if self._partial and lines:
-            lines[0] = bytes(self._partial) + lines[0]
-            self._partial.clear()
-        self._partial += rest
-        if len(self._partial) > self._limit or (lines and len(lines[0]) > self._limit):
-            raise garbled("holds an event larger than limits.event_bytes")
-        return lines

@@ -1,13 +1,16 @@
-"""What every serving process sets up: its event loop, its signals and its limit on open files."""
+"""What every serving process sets up: its event loop, signals, collector and limit on open files."""
 
 import asyncio
 import contextlib
+import gc
 import signal
 import sys
 from collections.abc import Callable, Coroutine
 
 
 def run(main: Coroutine[None, None, None]) -> None:
+    # Requests leave few cycles, and under load the default has the collector run for nearly each one.
+    gc.set_threshold(5000)
     if sys.platform == "win32":
         asyncio.run(main)
     else:

@@ -2,15 +2,15 @@
 
 from functools import partial
 
-import aiohttp
 from aiohttp import web
 
 from chatshim import pipeline
 from chatshim.api.codec import to_json
 from chatshim.api.completions import CompletionsCodec
+from chatshim.backends.lines import Lines
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.replica import BACKENDS, Ready
-from chatshim.backends.transport import Lines, UpstreamFault, garbled, parse
+from chatshim.backends.transport import UpstreamFault, garbled, parse
 from chatshim.errors import ApiError
 from chatshim.request import Request
 from chatshim.server.exchange import Exchange
@@ -45,7 +45,8 @@ async def native(exchange: Exchange) -> web.StreamResponse:
             exchange.answered(reply.headers)
             content_type = reply.headers.get("Content-Type", "application/json")
             if reply.status == 200 and "event-stream" in content_type:
-                return await _pass_stream(exchange, own, reply)
+                with Lines(reply, exchange.limits) as stream:
+                    return await _pass_stream(exchange, own, stream, content_type)
             data = await link.read(reply)
         finally:
             reply.close()
@@ -60,12 +61,11 @@ async def native(exchange: Exchange) -> web.StreamResponse:
 
 
 async def _pass_stream(
-    exchange: Exchange, own: NativeExchange, reply: aiohttp.ClientResponse
+    exchange: Exchange, own: NativeExchange, stream: Lines, content_type: str
 ) -> web.StreamResponse:
     """Both servers write each event on one line."""
     headers = exchange.reply_headers()
-    headers["Content-Type"] = reply.headers["Content-Type"]
-    stream = Lines(reply, exchange.limits.event_bytes)
+    headers["Content-Type"] = content_type
     response: web.StreamResponse | None = None
     goes_on = True
     try:
