@@ -138,17 +138,20 @@ async def test_each_step_of_a_tool_loop_extends_the_described_prompt(fake, proxy
     assert (await explained(chatshim, messages=QUESTION + steps, **body))["prompt"].startswith(first)
 
 
-async def test_a_schema_is_described_only_where_it_adds_to_the_grammar(fake, proxy):
-    server, bare = fake("llama"), record(description=STRING)
+async def test_a_plain_schema_is_described_by_its_keys_and_any_other_in_full(fake, proxy):
+    server, bare = fake("llama"), record(description=STRING, day={"enum": [1, 2]})
     plain, thinking = await proxy(server), await proxy(server, reasoning_format="think")
-    for chatshim, body, expected in [
-        (plain, {"json_schema": bare}, False),
-        (plain, {"json_schema": RELAXED}, True),
-        (plain, {"json_schema": bare, "tools": [TIDE]}, True),
-        (plain, {"response_format": {"type": "json_object"}}, True),
-        (thinking, {"json_schema": bare}, True),
+    assert "the keys: description, day." in (await explained(plain, json_schema=bare))["prompt"]
+    for chatshim, body in [
+        (plain, {"json_schema": RELAXED}),
+        (plain, {"json_schema": record(day=STRING | {"description": "a weekday"})}),
+        (plain, {"json_schema": record(inner=bare)}),
+        (plain, {"json_schema": bare | {"required": []}}),
+        (plain, {"json_schema": bare, "tools": [TIDE]}),
+        (thinking, {"json_schema": bare}),
     ]:
-        assert ("nswer with " in (await explained(chatshim, **body))["prompt"]) == expected, body
+        schema = json.dumps(body["json_schema"], separators=(",", ":"))
+        assert schema in (await explained(chatshim, **body))["prompt"]
 
 
 async def test_describing_can_be_turned_off(fake, proxy):

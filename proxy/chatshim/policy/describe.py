@@ -1,5 +1,7 @@
 """A grammar shapes the answer, but only the prompt can tell the model what the fields mean."""
 
+from typing import Any
+
 import msgspec
 from msgspec.structs import replace
 
@@ -12,6 +14,8 @@ SHORT_TURN = 2000
 _DESCRIBED = Change("json-describe", "The form of the answer was written into the last user turn.")
 # A small model that is given no keys otherwise makes up new ones without end.
 _ANY_OBJECT = 'a JSON object that has only the keys asked for, or else just {"answer": ...}.'
+_FLAT_KEYWORDS = frozenset({"type", "properties", "required", "additionalProperties", "title", "$schema"})
+_SCALARS = ("string", "integer", "number", "boolean")
 
 
 def describe(
@@ -26,11 +30,15 @@ def describe(
         return messages
     has_schema = constraint.value != {"type": "object"}
     schema = msgspec.json.encode(constraint.value).decode()
-    if has_schema and not (is_unguided or constraint.description or '"description":"' in schema):
-        return messages  # It would only repeat the grammar, which costs tokens and a small model's accuracy.
+    if not has_schema:
+        form = f"with {_ANY_OBJECT}"
+    elif is_unguided or '"description":"' in schema or not _is_flat(constraint.value):
+        form = f"with JSON that fits this schema:\n{schema}"
+    else:
+        # The grammar says the rest. A small model that is shown it answers with the first value it reads.
+        form = f"in JSON with the keys: {', '.join(constraint.value['properties'])}."
     changes.append(_DESCRIBED)
-    form = f"JSON that fits this schema:\n{schema}" if has_schema else _ANY_OBJECT
-    text = f"Unless you call a tool, answer with {form}" if request.tools else f"Answer with {form}"
+    text = f"Unless you call a tool, answer {form}" if request.tools else f"Answer {form}"
     if constraint.description:
         text = f"{constraint.description}\n{text}"
 
@@ -47,3 +55,19 @@ def describe(
     else:
         turn = with_text(turn, text)
     return [*messages[:place], turn, *messages[place + 1 :]]
+
+
+def _is_flat(schema: Any) -> bool:
+    """Whether it is an object of named scalars, all required."""
+    if not isinstance(schema, dict) or not _FLAT_KEYWORDS.issuperset(schema):
+        return False
+    members = schema.get("properties")
+    if (
+        not members
+        or schema.get("additionalProperties")
+        or members.keys() != set(schema.get("required") or ())
+    ):
+        return False
+    return all(
+        isinstance(one, dict) and ("enum" in one or one.get("type") in _SCALARS) for one in members.values()
+    )
