@@ -12,6 +12,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from transformers.utils.chat_template_utils import _compile_jinja_template
+
 from chatshim import policy
 from chatshim.request import Message, Request, Tool, ToolCall
 from chatshim.templates import BUILT_IN, ChatFormat, Template, load_template
@@ -29,6 +31,7 @@ class Times(NamedTuple):
     render: float
     long_plan: float
     long_render: float
+    stock_render: float
 
 
 def tool(number):
@@ -62,7 +65,10 @@ def seconds(job):
 
 
 def measure(template):
-    """Best times, taken in turn: the plan and the bare render of the chat, then of ten times its turns."""
+    """Best times, taken in turn: the plan and the bare render of the chat, then of ten times its turns.
+
+    Last comes the render by the precompiled template that transformers uses.
+    """
     profile = LocalModel(template, [*ChatFormat(template).markers, "<s>", "</s>"]).profile(
         tool_format="hermes"
     )
@@ -72,6 +78,10 @@ def measure(template):
         fitted = chat_format.fit(request.messages, request.tools, notation)
         jobs.append(partial(policy.plan, request, profile))
         jobs.append(partial(template.render, fitted.messages, tools=fitted.tools, variables=fitted.variables))
+    fitted = chat_format.fit(chat(TURNS).messages, chat(TURNS).tools, notation)
+    variables = {**template.special_tokens, **fitted.variables, "add_generation_prompt": True}
+    stock = _compile_jinja_template(template.source)
+    jobs.append(partial(stock.render, messages=fitted.messages, tools=fitted.tools, **variables))
     rounds = [[seconds(job) for job in jobs] for _ in range(ROUNDS)]
     return Times(*map(min, zip(*rounds, strict=True))), chat_format.lists_tools
 
@@ -92,12 +102,15 @@ def main(specs=()):
         groups.setdefault("list tools" if lists_tools else "do not list tools", []).append(times)
 
     growth = f"{10 * TURNS} ÷ {TURNS} turns"
-    print(f"| Templates | Render, µs | Plan ÷ render | Plan, {growth} | Render, {growth} |")
-    print("|---|---|---|---|---|")
+    print(
+        f"| Templates | Render, µs | Plan ÷ render | Plan ÷ transformers' render | Plan, {growth} | Render, {growth} |"
+    )
+    print("|---" * 6 + "|")
     for label, rows in sorted(groups.items(), reverse=True):
         print(
             f"| {len(rows)} that {label} | {median(row.render for row in rows) * 1e6:.0f} "
             f"| {spread([row.plan / row.render for row in rows], MAX_RATIO)} "
+            f"| {spread([row.plan / row.stock_render for row in rows], MAX_RATIO)} "
             f"| {spread([row.long_plan / row.plan for row in rows], MAX_GROWTH)} "
             f"| {spread([row.long_render / row.render for row in rows], MAX_GROWTH)} |"
         )

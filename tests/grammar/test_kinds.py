@@ -5,7 +5,7 @@ import re
 import pytest
 
 from chatshim.grammar import Grammar, SchemaError, compile_choice, compile_gbnf, compile_lark, compile_regex
-from chatshim.grammar.form import text_through, text_without
+from chatshim.grammar.form import text_without
 from tests.grammar.texts import accepts
 
 SUMS = """
@@ -81,9 +81,5 @@ def test_what_a_server_would_drop_or_die_on_is_refused(compile_text, source, mes
 @pytest.mark.parametrize("text", ["", "x", "aab", "aaab", "aabx", "ab", "aa\n", "bb", "abb", "aabaab"])
 def test_free_text_stops_at_the_first_marker(text):
     markers = ("aab", "bb")
-    first_end = min((text.find(marker) + len(marker) for marker in markers if marker in text), default=None)
-    for node, expected in (
-        (text_without(*markers), not first_end),
-        (text_through(*markers), first_end == len(text)),
-    ):
-        assert accepts(node, text) == bool(re.fullmatch(Grammar(node).regex, text)) == expected
+    node, expected = text_without(*markers), not any(marker in text for marker in markers)
+    assert accepts(node, text) == bool(re.fullmatch(Grammar(node).regex, text)) == expected

@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 
 from chatshim.grammar import Grammar, compile_gbnf, compile_lark, compile_regex, compile_schema
-from chatshim.grammar.form import repeat, sequence, text_through
+from chatshim.grammar.form import repeat, sequence, text_without
 from tests.grammar import corpus
 from tests.grammar.oracle import judge
 from tests.servers.model import MODEL
@@ -76,7 +76,7 @@ def test_xgrammar_counts_exactly_across_blocks():
             schema = compile_schema({"type": kind, f"min{noun}": low, f"max{noun}": high})
             cases.append((schema.grammar.gbnf, [json.dumps(unit * count) for count in counts]))
             expected.append([low <= count <= high for count in counts])
-    cases.append((Grammar(text_through("</a>")).gbnf, ["é<</a</a>", "</a></a>", "</a"]))
+    cases.append((Grammar(text_without("</a>")).gbnf, ["é<</a</a", "</a>x", "<</a>"]))
     assert judge(cases) == [*expected, [True, False, False]]
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from chatshim.api.codec import ChoicesCodec
 from chatshim.api.fields import Alternatives, SharedFields, read_fields
-from chatshim.api.messages import choose_tools, read_function, read_messages, read_tools
+from chatshim.api.messages import read_messages
+from chatshim.api.tools import choose_tools, read_function, read_tools
 from chatshim.errors import BadRequest
 from chatshim.events import CallArguments, CallStart, Event, Finish, Logprob, Reasoning, Reply, Text
 

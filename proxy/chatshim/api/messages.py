@@ -1,4 +1,4 @@
-"""OpenAI's chat messages and tools, legacy functions included."""
+"""OpenAI's chat messages, legacy function calls included."""
 
 from typing import Annotated, Any, Literal
 
@@ -7,16 +7,15 @@ from msgspec import Meta, Struct
 
 from chatshim.api.body import checked, is_set
 from chatshim.errors import BadRequest
-from chatshim.request import Change, Message, Request, Tool, ToolCall
+from chatshim.request import Message, ToolCall
 
-_Name = Annotated[str, Meta(min_length=1)]
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _MEDIA_PARTS = frozenset({"image_url", "input_audio", "audio_url", "video_url", "input_video", "file"})
 _PLAIN_ROLES = ("user", "assistant", "system", "developer")
 
 
 class _Function(Struct):
-    name: _Name
+    name: Annotated[str, Meta(min_length=1)]
     arguments: str | dict[str, Any] | None = None
 
 
@@ -35,13 +34,6 @@ class _Message(Struct):
     tool_calls: list[_Call] = []
     function_call: _Function | None = None
     tool_call_id: str | None = None
-
-
-class _Declaration(Struct):
-    name: _Name
-    description: str | None = None
-    parameters: dict[str, Any] | None = None
-    strict: bool | None = None
 
 
 def read_messages(items: list[dict[str, Any]]) -> list[Message]:
@@ -107,52 +99,3 @@ def read_parts(items: list[dict[str, Any] | str], param: str) -> tuple[str, tupl
     parts = tuple({"type": "text", "text": "\n".join(run)} if isinstance(run, list) else run for run in runs)
     texts = [part["text"] for part in parts if part["type"] == "text"]
     return "\n".join(texts), parts if len(texts) < len(parts) else ()
-
-
-def read_function(function: Any, param: str) -> Tool:
-    checked(function, _Declaration, param)
-    return Tool({key: value for key, value in function.items() if value is not None})
-
-
-def _is_function(item: dict[str, Any]) -> bool:
-    return item.get("type") in ("function", None)
-
-
-def read_tools(items: list[dict[str, Any]], changes: list[Change]) -> list[Tool]:
-    tools = []
-    for index, item in enumerate(items):
-        if _is_function(item):
-            tools.append(read_function(item.get("function"), f"tools[{index}].function"))
-        else:
-            changes.append(Change("ignored-tool", f"tools[{index}] is not a function, so it is not offered."))
-    return tools
-
-
-def choose_tools(request: Request, choice: str | dict[str, Any], param: str = "tool_choice") -> None:
-    """Apply a `tool_choice`, in the chat or the Responses form, to a request that has its tools."""
-    if isinstance(choice, dict):
-        if choice.get("type") == "allowed_tools":
-            allowed = checked(choice.get("allowed_tools", choice), dict[str, Any], param)
-            entries = checked(allowed.get("tools"), list[dict[str, Any]], f"{param}.tools")
-            names = {_chosen_name(entry, param) for entry in entries if _is_function(entry)}
-            request.tools = [tool for tool in request.tools if tool.name in names]
-            choice = checked(allowed.get("mode", "auto"), str, f"{param}.mode")
-        else:
-            request.forced_tool = _chosen_name(choice, param)
-            if all(tool.name != request.forced_tool for tool in request.tools):
-                raise BadRequest(f"'{param}' names a function that is not among the tools.", param)
-            choice = "required"
-    if choice in ("required", "any"):
-        if not request.tools:
-            raise BadRequest(f"'{param}' requires a call, but no function is offered.", param)
-        request.tool_choice = "required"
-    elif choice == "none":
-        request.tool_choice = "none"
-    elif choice != "auto":
-        raise BadRequest(f"'{param}' must be none, auto, required or a function.", param, "invalid_value")
-
-
-def _chosen_name(choice: dict[str, Any], param: str) -> str:
-    if not _is_function(choice):
-        raise BadRequest(f"'{param}' asks for a tool that only OpenAI hosts.", param, "unsupported_value")
-    return checked(choice.get("function", choice), _Function, param).name

@@ -113,17 +113,10 @@ def none_of(characters: Iterable[str]) -> Chars:
 
 
 def text_without(*markers: str) -> Node:
-    """Any text, the empty one too, that contains none of the markers."""
-    return _scan(markers, through=False)
+    """Any text, the empty one too, that contains none of the markers.
 
-
-def text_through(*markers: str) -> Node:
-    """Any text up to and including the first of the markers to be completed."""
-    return _scan(markers, through=True)
-
-
-def _scan(markers: tuple[str, ...], *, through: bool) -> Node:
-    """One rule for each start of a marker that the text so far may end with."""
+    There is one rule for each start of a marker that the text so far may end with.
+    """
     starts = sorted({marker[:length] for marker in markers for length in range(len(marker))} | {""}, key=len)
     rules = {start: Rule("text") for start in starts}
     letters = sorted(set("".join(markers)))
@@ -132,12 +125,12 @@ def _scan(markers: tuple[str, ...], *, through: bool) -> Node:
         for letter in letters:
             seen = start + letter
             if seen.endswith(markers):
-                steps[letter] = EMPTY if through else NOTHING
+                steps[letter] = NOTHING
             elif longest := max((other for other in starts if seen.endswith(other)), key=len):
                 steps[letter] = rules[longest]
         rule.body = choice(
             sequence(none_of(steps), rules[""]),
             *(sequence(letter, rest) for letter, rest in steps.items()),
-            NOTHING if through else EMPTY,
+            EMPTY,
         )
     return rules[""]

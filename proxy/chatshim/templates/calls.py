@@ -10,11 +10,11 @@ from chatshim.templates.traits import ToolNotation, Traits
 
 SEPARATOR = "\n\n"
 
-_IDS = Change("tool-call-ids", "tool call ids were rewritten in the form that the template needs")
-_WRITE_CALLS = Change("calls-as-text", "the template cannot render tool calls, so they were written as text")
-_WRITE_RESULT = Change("result-as-text", "a tool result that the template cannot render became a user turn")
-_SPLIT_TEXT = Change("split-call-text", "the template loses text beside calls, so that got its own turn")
-_SPLIT_CALLS = Change("split-calls", "the template takes one call per turn, so each got its own")
+_IDS = Change("tool-call-ids", "Tool call ids were rewritten in the form that the template needs.")
+_WRITE_CALLS = Change("calls-as-text", "The template cannot render tool calls, so they were written as text.")
+_WRITE_RESULT = Change("result-as-text", "A tool result that the template cannot render became a user turn.")
+_SPLIT_TEXT = Change("split-call-text", "The template loses text beside calls, so that got its own turn.")
+_SPLIT_CALLS = Change("split-calls", "The template takes one call per turn, so each got its own.")
 
 _NINE = re.compile(r"[A-Za-z0-9]{9}")
 

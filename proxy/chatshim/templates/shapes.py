@@ -14,9 +14,9 @@ from chatshim.templates.traits import ToolNotation, Traits
 from chatshim.templates.turns import fit_turns
 
 _ARGUMENTS = Change(
-    "tool-arguments", 'arguments that are not a JSON object were put under the key "arguments"'
+    "tool-arguments", 'Arguments that are not a JSON object were put under the key "arguments".'
 )
-_CLOSE = Change("close-turn", "an empty user turn was added to close the final assistant turn")
+_CLOSE = Change("close-turn", "An empty user turn was added to close the final assistant turn.")
 
 SUPPLIERS: dict[str, Callable[[list[Tool]], str]] = {
     "functions": lambda tools: to_json([tool.function for tool in tools], indent=4),

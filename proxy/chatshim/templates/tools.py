@@ -10,8 +10,8 @@ import msgspec
 from chatshim.request import Change, Tool
 from chatshim.templates.traits import ToolNotation
 
-_REWRITTEN = Change("tool-schema", "tools that the template fails on were given a plainer schema")
-_DESCRIBED = Change("describe-tools", "the template does not list tools, so the system turn describes them")
+_REWRITTEN = Change("tool-schema", "Tools that the template fails on were given a plainer schema.")
+_DESCRIBED = Change("describe-tools", "The template does not list tools, so the system turn describes them.")
 
 _CACHED_LISTS = 64
 _MOST_TRIALS = 200

@@ -9,15 +9,15 @@ from chatshim.request import Change, Message
 from chatshim.templates.calls import SEPARATOR, fit_calls, with_text
 from chatshim.templates.traits import ToolNotation, Traits
 
-_DEVELOPER = Change("developer-role", "developer turns became system turns")
-_JOIN_SYSTEM = Change("join-system", "the leading system turns were joined")
-_LATE_SYSTEM = Change("late-system", "a later system turn became a user turn where it stood")
-_FOLD_SYSTEM = Change("fold-system", "the template would lose the system turn, so it went into a user turn")
-_NAMES = Change("speaker-name", "the template drops names, so they were written before the text")
-_MERGE = Change("merge-turns", "neighbouring turns of one role were merged")
-_INSERT = Change("insert-turn", "an empty turn was added where the template needs one")
-_FILL = Change("empty-content", "the template refuses empty content, so a blank stands in for it")
-_REASONING = Change("drop-reasoning", "the template has no place for earlier reasoning")
+_DEVELOPER = Change("developer-role", "Developer turns became system turns.")
+_JOIN_SYSTEM = Change("join-system", "The leading system turns were joined.")
+_LATE_SYSTEM = Change("late-system", "A later system turn became a user turn where it stood.")
+_FOLD_SYSTEM = Change("fold-system", "The template would lose the system turn, so it went into a user turn.")
+_NAMES = Change("speaker-name", "The template drops names, so they were written before the text.")
+_MERGE = Change("merge-turns", "Neighbouring turns of one role were merged.")
+_INSERT = Change("insert-turn", "An empty turn was added where the template needs one.")
+_FILL = Change("empty-content", "The template refuses empty content, so a blank stands in for it.")
+_REASONING = Change("drop-reasoning", "The template has no place for earlier reasoning.")
 
 
 def fit_turns(

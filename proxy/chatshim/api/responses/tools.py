@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from chatshim.api.body import checked
 from chatshim.api.codec import to_json
-from chatshim.api.messages import choose_tools, read_function
+from chatshim.api.tools import choose_tools, read_function
 from chatshim.errors import BadRequest
 from chatshim.request import Change, Request, Tool
 
