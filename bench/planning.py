@@ -7,11 +7,13 @@ Run `python -m bench.planning [FILE.jinja ...]`. With no files it takes the publ
 import json
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+from jinja2 import TemplateError
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from chatshim import policy
@@ -31,7 +33,8 @@ class Times(NamedTuple):
     render: float
     long_plan: float
     long_render: float
-    stock_render: float
+    stock_render: float | None = None
+    """None if transformers cannot render the chat."""
 
 
 def tool(number):
@@ -81,7 +84,10 @@ def measure(template):
     fitted = chat_format.fit(chat(TURNS).messages, chat(TURNS).tools, notation)
     variables = {**template.special_tokens, **fitted.variables, "add_generation_prompt": True}
     stock = _compile_jinja_template(template.source)
-    jobs.append(partial(stock.render, messages=fitted.messages, tools=fitted.tools, **variables))
+    stock_render = partial(stock.render, messages=fitted.messages, tools=fitted.tools, **variables)
+    with suppress(TemplateError):
+        stock_render()
+        jobs.append(stock_render)
     rounds = [[seconds(job) for job in jobs] for _ in range(ROUNDS)]
     return Times(*map(min, zip(*rounds, strict=True))), chat_format.lists_tools
 
@@ -102,15 +108,14 @@ def main(specs=()):
         groups.setdefault("list tools" if lists_tools else "do not list tools", []).append(times)
 
     growth = f"{10 * TURNS} ÷ {TURNS} turns"
-    print(
-        f"| Templates | Render, µs | Plan ÷ render | Plan ÷ transformers' render | Plan, {growth} | Render, {growth} |"
-    )
+    ratios = f"Plan ÷ render | Plan ÷ transformers' render | Plan, {growth} | Render, {growth}"
+    print(f"| Templates | Render, µs | {ratios} |")
     print("|---" * 6 + "|")
     for label, rows in sorted(groups.items(), reverse=True):
         print(
             f"| {len(rows)} that {label} | {median(row.render for row in rows) * 1e6:.0f} "
             f"| {spread([row.plan / row.render for row in rows], MAX_RATIO)} "
-            f"| {spread([row.plan / row.stock_render for row in rows], MAX_RATIO)} "
+            f"| {spread([row.plan / row.stock_render for row in rows if row.stock_render], MAX_RATIO)} "
             f"| {spread([row.long_plan / row.plan for row in rows], MAX_GROWTH)} "
             f"| {spread([row.long_render / row.render for row in rows], MAX_GROWTH)} |"
         )
