@@ -136,7 +136,7 @@ async def test_a_raw_prompt_is_the_clients_own_template(any_fake, proxy):
 )
 async def test_tgi_is_never_made_to_fetch_an_image(fake, proxy, hub, keys):
     hub[MODEL] = tokenizer_folder()
-    upstream, link = fake("tgi", vision=True), "![](data:,x)"
+    upstream, link = fake("tgi", vision=True), "![](cat.png)"
     client = await proxy(upstream, **keys)
     formatted = (
         f"<|im_start|>system\nS<|im_end|>\n<|im_start|>user\n{link}<|im_end|>\n<|im_start|>assistant\n"
@@ -148,7 +148,7 @@ async def test_tgi_is_never_made_to_fetch_an_image(fake, proxy, hub, keys):
         ("/generate", {"inputs": link}),
     ):
         assert "image-links" in rules(await succeed(client, path, body))
-        assert f"!{ZERO_WIDTH}[](data:,x)" in seen(upstream)
+        assert f"!{ZERO_WIDTH}[](cat.png)" in seen(upstream)
     assert upstream.images == []
 
 

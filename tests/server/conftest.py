@@ -1,5 +1,6 @@
 """Probing a model is what takes a test's time, so tests that leave no trace share one proxy."""
 
+import asyncio
 import contextlib
 from typing import NamedTuple
 
@@ -41,6 +42,8 @@ def rig(rigs):
             made[key] = Rig(upstream, client), dict(upstream.routes), upstream.default
         found, routes, default = made[key]
         found.upstream.routes, found.upstream.default = dict(routes), default
+        # A 503 in the test before may have left a check running.
+        await asyncio.wait([replica.check() for replica in found.client.gateway.catalog.first.replicas])
         for history in (found.upstream.requests, found.upstream.generations, found.upstream.scripts):
             history.clear()
         return found

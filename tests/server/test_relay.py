@@ -44,7 +44,7 @@ async def in_parts(data):
 async def test_method_query_status_and_body_cross_unchanged(relay, method, status):
     upstream, client = await relay(Answer(status, b"as it is", {"Content-Type": "text/x-own", "ETag": '"1"'}))
     reply = await client.request(method, "/any?a=b%26c&a=2", data=b"\x00\xff")
-    (request,) = upstream.requests
+    (request,) = upstream.requests_to("/any")
     assert (request.method, request.query.getall("a"), request.data) == (method, ["b&c", "2"], b"\x00\xff")
     assert (reply.status, reply.text) == (status, "as it is")
     assert (reply.headers["Content-Type"], reply.headers["ETag"]) == ("text/x-own", '"1"')
