@@ -63,7 +63,7 @@ class Tgi(Backend):
     async def discover(self) -> Served:
         info = await self.ask("/info")
         self.max_stops: int = info["max_stop_sequences"]
-        self._limits_by_default = info["version"].startswith(("0.", "1.", "2."))
+        self._limits_by_default = info.get("version", "").startswith(("0.", "1.", "2."))
         served = self.served = Served(
             fingerprint=(info["model_id"], info.get("model_sha")),
             context=info["max_total_tokens"],
