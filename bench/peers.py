@@ -25,9 +25,9 @@ def installed(requirement, program):
 
 def chatshim(upstream, **policies):
     """Its model has the default settings. Each keyword adds a model with that name and those keys."""
-    named = {MODEL: {}, **policies}
+    shared = {"upstream": upstream.url} | ({"template": "chatml"} if upstream.kind == "tgi" else {})
     return chatshim_process(
-        config={"models": {name: {"upstream": upstream.url} | keys for name, keys in named.items()}}
+        config={"models": {name: shared | keys for name, keys in {MODEL: {}, **policies}.items()}}
     )
 
 

@@ -60,7 +60,7 @@ async def longest_stall(url, body):
 
         heavy = asyncio.create_task(send())
         while not heavy.done():
-            async with client.post(url + path, json=streamed()) as reply:
+            async with client.post(url + path, json=streamed(model="other")) as reply:
                 arrivals = [time.perf_counter() async for _ in reply.content.iter_any()]
             gaps += [later - earlier for earlier, later in pairwise(arrivals)]
         return (max(gaps) - 1 / PACE) * 1000, heavy.result()
@@ -90,8 +90,9 @@ def start_up(upstream):
 
 
 def main():
-    with canned("vllm") as upstream:
-        with peers.chatshim(upstream) as proxy:
+    # The stream has a server of its own, since the heavy request stalls the one that gets it.
+    with canned("vllm") as upstream, canned("vllm") as other:
+        with peers.chatshim(upstream, other={"upstream": other.url}) as proxy:
             uvloop.run(measure(proxy))
         listening, ready, resident = map(
             statistics.median, zip(*(start_up(upstream) for _ in range(5)), strict=True)

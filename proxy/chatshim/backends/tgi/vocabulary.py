@@ -28,6 +28,8 @@ class Vocabulary:
         self._path: Path | None = None
 
     def special_tokens(self) -> list[str]:
+        if self._spec.startswith("hf:/"):
+            raise ConfigError("The server names its model by a path, so the Hub has no tokenizer for it.")
         path = fetch_files(self._spec, ["tokenizer.json"]) / "tokenizer.json"
         if not path.is_file():
             raise ConfigError(f"{self._spec} has no tokenizer.json")
