@@ -13,6 +13,7 @@ SECONDS_PER_PAIR = 5e-7
 MOST_PAIRED_TURNS = 4000
 BASE_SIZE = 1_000_000
 SIZE_PER_CHARACTER = 16
+_SIZE_PER_VALUE = 8
 
 # Reading the CPU clock is a system call, so loops watch the wall clock and read it only this often.
 _CHECK_INTERVAL = 0.01
@@ -30,7 +31,18 @@ class Budget:
 
     @cached_property
     def _input_size(self) -> int:
-        return len(repr(self._inputs))
+        """About the length of the inputs written out, which would take longer than the render."""
+        size = 0
+        pending: list[Any] = [self._inputs]
+        for value in pending:
+            if isinstance(value, str):
+                size += len(value)
+            elif isinstance(value, dict):
+                size += sum(map(len, filter(str.__instancecheck__, value)))
+                pending += value.values()
+            elif isinstance(value, (list, tuple)):
+                pending += value
+        return size + _SIZE_PER_VALUE * len(pending)
 
     def check_time(self) -> None:
         if self._started is None:
