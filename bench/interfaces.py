@@ -9,7 +9,7 @@ from bench.overhead import TITLES, medians
 from bench.upstream import ROUTES, canned
 
 ROUNDS = 3
-SHARE = 0.25
+SHARE = 0.12
 TENFOLD = "1.3 MB"
 
 

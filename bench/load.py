@@ -73,21 +73,41 @@ async def _send(server, case, count, concurrency):
             times.append(await post(client, server.url + case.path, bodies.pop(), case.expected))
 
     async with session() as client:
-        if not case.is_stream:  # Connections are opened before the clock starts.
-            await asyncio.gather(
-                *(post(client, server.url + case.path, bodies.pop()) for _ in range(concurrency))
-            )
-        del bodies[count:]
+        # Connections are opened before the clock starts.
+        await asyncio.gather(
+            *(post(client, server.url + case.path, bodies.pop()) for _ in range(concurrency))
+        )
         before = cpu_seconds(server.pid)
         await asyncio.gather(*(work(client) for _ in range(concurrency)))
         return cpu_seconds(server.pid) - before, times
 
 
+async def _per_token(server, case, streams):
+    """From when every stream has begun until one nears its end, so that no request's own cost counts."""
+    counts = [0] * streams
+    marks = []
+
+    async def read(client, number):
+        reply = b""
+        async with client.post(server.url + case.path, json=case.body()) as response:
+            async for part in response.content.iter_any():
+                reply += part
+                counts[number] += part.count(b"data:")
+                if (not marks and min(counts) > 5) or (len(marks) == 1 and counts[number] > PACED_TOKENS - 5):
+                    marks.append((cpu_seconds(server.pid), sum(counts)))
+        if case.expected not in reply or counts[number] < PACED_TOKENS:
+            raise RuntimeError(f"{server.url} answered {response.status}: {reply[:500]!r}")
+
+    async with session() as client:
+        await asyncio.gather(*(read(client, number) for number in range(streams)))
+    (start, before), (end, after) = marks
+    return (end - start) / (after - before)
+
+
 async def cpu_microseconds(server, case, share=1.0):
     """Per request or, for a stream, per token. `share` shortens the run, for a proxy that is slow."""
     if case.is_stream:
-        streams = max(int(STREAMS * share), 10)
-        return (await _send(server, case, streams, streams))[0] / (streams * PACED_TOKENS) * 1e6
+        return await _per_token(server, case, max(int(STREAMS * share), 10)) * 1e6
     count = max(int(case.count * share), CONCURRENCY)
     return (await _send(server, case, count, CONCURRENCY))[0] / count * 1e6
 

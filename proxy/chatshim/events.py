@@ -97,6 +97,7 @@ class Reply:
         "_text",
         "echo",
         "extra",
+        "has_answer",
         "logprobs",
         "met_stop",
         "reason",
@@ -107,6 +108,7 @@ class Reply:
         self._reasoning: list[str] = []
         self._calls: list[CallStart] = []
         self._arguments: dict[int, list[str]] = {}
+        self.has_answer = False
         self.echo = ""
         self.met_stop = False
         """One of the client's stop strings ended it."""
@@ -118,6 +120,7 @@ class Reply:
         for event in events:
             if isinstance(event, Text):
                 self._text.append(event.text)
+                self.has_answer = True
             elif isinstance(event, Finish):
                 self.reason = event.reason
             elif isinstance(event, Reasoning):
@@ -126,6 +129,7 @@ class Reply:
                 self._arguments[event.index].append(event.text)
             elif isinstance(event, CallStart):
                 self._calls.append(event)
+                self.has_answer = True
                 self._arguments[event.index] = []
             elif isinstance(event, Scores):
                 self.logprobs += event.logprobs
@@ -133,10 +137,6 @@ class Reply:
                 self.echo = event.text
             else:
                 self.extra.absorb(event)
-
-    @property
-    def has_answer(self) -> bool:
-        return bool(self._text or self._calls)
 
     @property
     def text(self) -> str:

@@ -1,6 +1,7 @@
 """The one path of every generation: plan, send, output. Fan-out, failover and retries wrap it."""
 
 import asyncio
+from collections.abc import Awaitable
 from functools import partial
 from typing import Protocol
 
@@ -124,11 +125,11 @@ class _Choice:
         self._target, backend, client = target, target.backend, self._client
         output, live = Output(plan), plan.is_live
 
-        async def flush() -> None:
+        def flush() -> Awaitable[None]:
             events = output.take() if live else []
             if events:
                 self._sent = True
-            await client.send(self._index, events)
+            return client.send(self._index, events)
 
         call = await backend.lower(plan)
         client.changes += plan.changes + call.changes

@@ -77,7 +77,7 @@ async def _read_stream(backend: Backend, stream: Lines, reader: Reader, sink: Si
     while (lines := await stream.read()) is not None:
         heard = False
         try:
-            for line in lines:
+            for line in filter(None, lines):
                 if line.startswith(b"data:"):
                     if len(line) < 16 and b"[DONE]" in line:
                         reader.close()

@@ -6,7 +6,7 @@ from typing import Self
 
 import aiohttp
 
-from chatshim.backends.transport import garbled, next_part
+from chatshim.backends.transport import NETWORK_ERRORS, garbled, network_fault
 from chatshim.config import Limits
 
 
@@ -42,16 +42,23 @@ class Lines:
     async def read(self) -> list[bytes] | None:
         """None at the end. A last line that lacks its line end is a cut event, and is not given."""
         self._waiting_since = self._waiting_since or monotonic()
-        data = await next_part(self._response)
+        try:
+            data = await self._response.content.readany()
+        except NETWORK_ERRORS as error:
+            raise network_fault(error) from error
         self._waiting_since = 0
         if not data:
             return None
         lines = data.split(b"\n")
         rest = lines.pop()
+        if rest or self._partial or len(data) > self._limit:
+            self._join_parts(lines, rest)
+        return lines
+
+    def _join_parts(self, lines: list[bytes], rest: bytes) -> None:
         if self._partial and lines:
             lines[0] = bytes(self._partial) + lines[0]
             self._partial.clear()
         self._partial += rest
-        if len(self._partial) > self._limit or (lines and len(lines[0]) > self._limit):
+        if max(map(len, [self._partial, *lines])) > self._limit:
             raise garbled("holds an event larger than limits.event_bytes")
-        return lines

@@ -29,14 +29,13 @@ class Reader(ABC):
 
     def forward(self, reply: Json, choice: Json, owned: frozenset[str]) -> None:
         """Pass on the fields that are not `owned`."""
-        of_choice = {key: value for key, value in choice.items() if value is not None and key not in owned}
-        of_reply = {}
+        of_reply, of_choice = {}, {}
+        for key in choice:
+            if key not in owned and choice[key] is not None:
+                of_choice[key] = choice[key]
         if not owned.issuperset(reply):
-            of_reply = {
-                key: value
-                for key, value in reply.items()
-                if value is not None and key not in owned and self._forwarded.get(key) != value
-            }
-            self._forwarded |= of_reply
+            for key, value in reply.items():
+                if key not in owned and value is not None and self._forwarded.get(key) != value:
+                    of_reply[key] = self._forwarded[key] = value
         if of_reply or of_choice:
             self.emit(Extra(of_reply, of_choice))

@@ -20,6 +20,7 @@ Decode = Callable[[dict[str, Any], dict[str, Any]], Codec]
 """Makes a codec from a body and the model's defaults."""
 Keep = Callable[[Exchange, Codec], Awaitable[None]]
 """Runs once a reply is encoded, before the client has the end of it."""
+Write = Callable[[bytes], Awaitable[None]]
 
 PING = b": ping\n\n"
 
@@ -86,6 +87,7 @@ class _Stream(_Client):
 
     def __init__(self, exchange: Exchange, codec: Codec) -> None:
         super().__init__(exchange, codec)
+        self._write: Write | None = None
         self._heard = False
         self._written_at = exchange.started
         self._timer: asyncio.TimerHandle | None = None
@@ -110,9 +112,9 @@ class _Stream(_Client):
                 self._timer.cancel()
             if self._ping:
                 self._ping.cancel()
-        response = exchange.response if exchange.response is not None else await self._begin()
-        await response.write_eof(last)
-        return response
+        assert exchange.response is not None  # Every choice ends with an event.
+        await exchange.response.write_eof(last)
+        return exchange.response
 
     async def send(self, choice: int, events: list[Event]) -> None:
         if not self._heard:
@@ -120,18 +122,15 @@ class _Stream(_Client):
             self._written_at = self._exchange.first_token = time.monotonic()
             self._keep_alive()
         if events:
-            await self._write(self._codec.chunks(choice, events))
+            self._written_at = time.monotonic()
+            # This waits for a slow reader, and so slows the server down.
+            await (self._write or await self._begin())(self._codec.chunks(choice, events))
 
-    async def _write(self, data: bytes) -> None:
-        """Waits for a slow reader, and so slows the server down."""
-        self._written_at = time.monotonic()
-        response = self._exchange.response
-        await (response if response is not None else await self._begin()).write(data)
-
-    async def _begin(self) -> web.StreamResponse:
+    async def _begin(self) -> Write:
         headers = self._exchange.reply_headers()
         headers["Content-Type"] = "text/event-stream"
-        return await self._exchange.begin(200, headers)
+        self._write = (await self._exchange.begin(200, headers)).write
+        return self._write
 
     def _keep_alive(self) -> None:
         """Load balancers drop a stream that is silent for long."""
@@ -147,4 +146,5 @@ class _Stream(_Client):
 
     async def _send_ping(self) -> None:
         with suppress(ConnectionError):
-            await self._write(PING)
+            self._written_at = time.monotonic()
+            await (self._write or await self._begin())(PING)
