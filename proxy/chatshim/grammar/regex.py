@@ -102,6 +102,8 @@ class _Printer:
         if isinstance(node, Sequence):
             return _composed(*(self.pieces[item] for item in node.items))
         if isinstance(node, Choice):
+            if not node.options:
+                return _TOO_LARGE  # "Nothing" has no portable spelling, so what holds it is loosened.
             options = [
                 part for option in node.options if option != EMPTY for part in ("|", self.pieces[option])
             ]
@@ -134,7 +136,7 @@ class _Printer:
 
 def _composed(*parts: str | _Piece) -> _Piece:
     pieces = [part for part in parts if not isinstance(part, str)]
-    nesting = max(piece.nesting for piece in pieces) + (parts[0] == "(?:")
+    nesting = max((piece.nesting for piece in pieces), default=0) + (parts[0] == "(?:")
     return _Piece(sum(p.positions for p in pieces), nesting, any(p.is_looser for p in pieces), parts)
 
 
