@@ -23,13 +23,12 @@ async def explain(exchange: Exchange) -> web.StreamResponse:
     if spell not in ("true", "false"):
         raise BadRequest("'spell' must be true or false.", "spell", "invalid_value")
     body = await exchange.read_json()
-    name = body.get("model")
-    model = await exchange.find_model(name)
+    model = await exchange.find_model(body.get("model"))
     codec = await read_request(await _decoder(exchange, body), exchange, body, model)
     target, plans = await pipeline.prepare(codec.request, model, exchange.is_large)
     explained = [await _explained(plan, target, spell == "true") for plan in plans]
     explanation = {
-        "model": name or model.public_name,
+        "model": codec.request.model,
         "server": target.profile.server.name,
         "context": target.profile.served.context,
         **explained[0],
