@@ -30,6 +30,7 @@ LIVE = {
     "no closing brace": ("hermes", tagged(CALL[:-1]), [BREST]),
     "extra brace": ("hermes", tagged(CALL + "}"), [BREST]),
     "fenced": ("hermes", tagged(f"```json\n{CALL}\n```"), [BREST]),
+    "fenced with no language": ("hermes", tagged(f"```\n{CALL}\n```"), [BREST]),
     "list in one tag": ("hermes", tagged(f"[{CALL}, {CALL}]"), [BREST, BREST]),
     "two in one tag": ("hermes", tagged(f"{CALL}\n{CALL}"), [BREST, BREST]),
     "no arguments key": ("hermes", tagged('{"name": "now"}'), [NOW]),
@@ -40,6 +41,16 @@ LIVE = {
         [BREST],
     ),
     "OpenAI's shape": ("hermes", tagged(f'{{"type": "function", "function": {CALL}}}'), [BREST]),
+    "OpenAI's shape, sorted": (
+        "hermes",
+        tagged(f'{{"function": {{"arguments": {ARGS}, "name": "tide"}}, "id": "a", "type": "function"}}'),
+        [BREST],
+    ),
+    "OpenAI's shape, listed": (
+        "mistral-nemo",
+        f'[TOOL_CALLS][{{"function": {CALL}, "type": "function"}}, {{"function": {CALL}}}, {CALL}]',
+        [BREST] * 3,
+    ),
     "Python quotes": ("hermes", tagged(CALL.replace('"', "'")), [BREST]),
     "trailing comma": ("hermes", tagged(CALL.replace('"}', '",}')), [BREST]),
     "raw line break": ("hermes", tagged(CALL.replace("Brest", "a\nb\\d")), [("tide", {"port": "a\nb\\d"})]),
@@ -58,6 +69,7 @@ LIVE = {
     "python tag": ("llama", f"<|python_tag|>{LLAMA_CALL}<|eom_id|>", [BREST]),
     "typed, with semicolons": ("llama", f'{{"type": "function", {LLAMA_CALL[1:]}; {CALL}', [BREST, BREST]),
     "Llama 4 Python": ("llama", '[tide(port="Brest"), now()]', [BREST, NOW]),
+    "Python on several lines": ("llama", '[\n  tide(\n    port="Brest",\n  ),\n  now(\n)\n]', [BREST, NOW]),
     "Llama 4 tagged Python": ("llama", '<|python_start|>[tide(port="Brest")]<|python_end|>', [BREST]),
     "Llama function tag": ("llama", f"<function=tide>{ARGS}</function>", [BREST]),
     "Kimi with spaces": (
@@ -76,6 +88,11 @@ LIVE = {
         f" to=functions.tide<|channel|>commentary json<|message|>{ARGS}",
         [BREST],
     ),
+    "content type's marker hidden": (
+        "harmony",
+        f"<|channel|>commentary to=functions.tidejson<|message|>{ARGS}",
+        [BREST],
+    ),
     "call on the analysis channel": (
         "harmony",
         f"<|channel|>analysis to=functions.tide code<|message|>{ARGS}",
@@ -84,6 +101,11 @@ LIVE = {
     "no outer tag": ("qwen-coder", f"<function=tide>\n{PORT}</function>\n</tool_call>", [BREST]),
     "JSON in place of tags": ("qwen-coder", tagged(CALL), [BREST]),
     "last value unclosed": ("qwen-coder", function("<parameter=port>\nBrest\n"), [BREST]),
+    "value unclosed before the next call": (
+        "qwen-coder",
+        function("<parameter=port>\nBrest\n") + "\n" + function("", "now"),
+        [BREST, NOW],
+    ),
     "first value unclosed": (
         "qwen-coder",
         function(f"<parameter=days>\n2\n{PORT}"),
@@ -147,6 +169,14 @@ def test_text_round_calls_is_kept():
 def test_a_harmony_message_to_an_unknown_tool_stays_content():
     reply = read(named("harmony"), "<|channel|>commentary to=functions.ebb json<|message|>{}")
     assert (reply.text, reply.calls) == ("to=functions.ebb {}", [])
+
+
+@pytest.mark.parametrize("name", ["run", "run_code", "runjson", "code", "a b"])
+@pytest.mark.parametrize("kind", ["", " json", " code", " commentary", " <|constrain|>json", "\n"])
+def test_a_harmony_recipient_is_told_from_its_content_type(name, kind):
+    tools = [tool(each) for each in ("run", "run_code", "runjson", "code", "a b")]
+    text = f"<|channel|>commentary to=functions.{name}{kind}<|message|>{{}}"
+    assert read(named("harmony"), text, tools=tools).calls == [(name, {})]
 
 
 def test_a_marker_may_overlap_the_text_before_it():

@@ -45,7 +45,7 @@ class CallReader:
             return False
         slots = yield from follow(scan, syntax.opening if first else syntax.lead, doubled=True)
         if syntax.in_json:
-            yield from follow(scan, ("[",) if syntax.bare else ("```json", "["))
+            yield from follow(scan, ("[",) if syntax.bare else ("```", "json", "["))
             return (yield from self._object(syntax))
         yield from scan.spaces()
         name = yield from scan.take(*self.tools)
@@ -84,9 +84,8 @@ class CallReader:
         """
         scan, emit, notation = self._scan, self._out.arguments, syntax.arguments
         if isinstance(notation, Tags):
-            whole = yield from TaggedArguments(
-                scan, emit, notation, enders, self.tools[name].parameters
-            ).read()
+            schema = self.tools[name].parameters
+            whole = yield from TaggedArguments(scan, emit, notation, syntax, schema).read()
         elif (yield from scan.sees("{", "(")):
             whole = yield from read_value(scan, emit, quote=notation.quote if notation else "", keywords=True)
         else:
@@ -105,7 +104,8 @@ class CallReader:
         start = scan.position
         if not (yield from scan.take("(")):
             return False
-        key = (yield from scan.run(BARE_KEY)).strip()
+        yield from scan.spaces()
+        key = yield from scan.run(BARE_KEY)
         begins = yield from scan.sees(*(("=",) if key else (")", '"')))
         scan.seek(start)
         return bool(begins)
@@ -115,18 +115,18 @@ class CallReader:
         scan, out = self._scan, self._out
         if not (yield from scan.take_spaced("{")):
             return False
-        name, call_id, arguments = "", "", None
+        name, call_id, arguments, depth = "", "", None, 0
         while key := (yield from self._member()):
             role = syntax.keys.get(key) or _ROLES.get(key)
             is_object = yield from scan.sees("{")
             if is_object and syntax.name_is_key and key in self.tools:
                 name, role = key, "arguments"
             if is_object and key == "function" and role == "name":
-                scan.read(1)
+                depth += len(scan.read(1))
             elif is_object and name and role == "arguments":
                 out.start_call(name, call_id)
                 yield from self.arguments(syntax, name, syntax.closing_markers)
-                yield from self._other_members()
+                yield from self._other_members(depth)
                 return True
             elif not role or (value := (yield from self._value())) is None:
                 return False
@@ -145,7 +145,7 @@ class CallReader:
         out.start_call(name, call_id)
         out.arguments(arguments or "{}")
         if arguments:
-            yield from self._other_members()
+            yield from self._other_members(depth)
         return True
 
     def _member(self) -> Wait[str]:
@@ -159,9 +159,14 @@ class CallReader:
         yield from scan.spaces()
         return _as_string(key)
 
-    def _other_members(self) -> Wait[None]:
-        while (yield from self._scan.take_spaced(",")) and (yield from self._member()):
-            yield from self._value()
+    def _other_members(self, depth: int) -> Wait[None]:
+        """Passes the rest of the object, and of the `depth` objects round it, as in OpenAI's shape."""
+        scan = self._scan
+        for outer in range(depth + 1):
+            if outer and not (yield from scan.take_spaced("}")):
+                return
+            while (yield from scan.take_spaced(",")) and (yield from self._member()):
+                yield from self._value()
 
     def _value(self) -> Wait[str | None]:
         pieces: list[str] = []

@@ -11,7 +11,8 @@ from chatshim.formats.syntax import MARKER, Thinking
 _ENDS = ("<|end|>", "<|call|>", "<|return|>")
 _STARTS = ("<|start|>", "<|channel|>")
 _HEADER_STARTS = (*_STARTS, "<|constrain|>", "<|message|>", "to=", "assistant<|", "assistant to=")
-_RECIPIENT = re.compile(r"to=([^<]+?)(?= *(?:<|json *$|code *$|$))")
+_RECIPIENT = re.compile(r"to=([^<]+)")
+_CONTENT_TYPE = re.compile(r" \w+$")
 _CHANNEL = re.compile(r"<\|channel\|>\s*(\w+)")
 
 
@@ -24,17 +25,26 @@ class HarmonyReader(Reader):
             yield from self._body(Text)
         while (yield from scan.peek()):
             header = yield from self._header()
-            recipient = "".join(_RECIPIENT.findall(header)[-1:])
-            name = recipient.removeprefix("functions.")
-            if name and name in self._calls.tools:
+            address = "".join(_RECIPIENT.findall(header)[-1:]).strip()
+            recipient = _CONTENT_TYPE.sub("", address)
+            if name := self._tool_at(address):
                 self._out.start_call(name)
                 yield from self._arguments(name)
-            elif "analysis" in _CHANNEL.findall(header) and name == recipient:
+            elif "analysis" in _CHANNEL.findall(header) and not recipient.startswith("functions."):
                 self._out.reasoning(recipient and f"to={recipient} ")
                 yield from self._body(Reasoning)
             else:
                 self._out.text(recipient and f"to={recipient} ")
                 yield from self._body(Text)
+
+    def _tool_at(self, address: str) -> str:
+        """A content type may follow the name, with no space if the server hides the marker between them."""
+        rest = address.removeprefix("functions.")
+        for name in self._calls.tools:
+            kind = rest.removeprefix(name)
+            if rest.startswith(name) and (kind in ("", "json", "code") or kind[0].isspace()):
+                return name
+        return ""
 
     def _header(self) -> Wait[str]:
         """Reads up to a message's body. Text with no header is an answer."""

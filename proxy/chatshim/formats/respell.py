@@ -189,9 +189,9 @@ class Respeller:
         raw = level.key[1] != '"' if is_key else bool(level.raw_until)
         inside = _State(state.brackets, "key" if is_key else "string")
         if state.escaped and raw:
-            return NOTHING if is_key or token[0] not in _UNESCAPED else _UNESCAPED[token[0]] + token[
-                1:
-            ], inside
+            if is_key or token[0] not in _UNESCAPED:
+                return NOTHING, inside
+            return _UNESCAPED[token[0]] + token[1:], inside
         if token == "\\" and not state.escaped:
             return "" if raw else token, inside._replace(escaped=True)
         if token != '"' or state.escaped:
@@ -215,16 +215,14 @@ class Respeller:
         if token in ("}", "]"):
             return after + (level.braces[1] if token == "}" else token), _State(brackets[:-1], "after")
         if token == ",":
-            return after + level.comma, _State(
-                brackets, "before key" if brackets[-1] == "{" else "before value"
-            )
+            is_object = brackets[-1] == "{"
+            return after + level.comma, _State(brackets, "before key" if is_object else "before value")
         if token == ":":
             return level.colon, _State(brackets, "before value")
+        if token == '"' and at == "before key":
+            return level.key[0], _State(brackets, "key start")
         if token == '"':
-            is_key = at == "before key"
-            return (level.key if is_key else level.string)[0], _State(
-                brackets, "key start" if is_key else "string"
-            )
+            return level.string[0], _State(brackets, "string")
         if token.isspace():
             return token if level.spaced else "", state
         spelled = choice(_PYTHON[token], token) if level.python and token in _PYTHON else token

@@ -6,7 +6,7 @@ from typing import Any
 from chatshim.formats.frames import follow
 from chatshim.formats.kinds import kinds_of, properties_of
 from chatshim.formats.scanner import Emit, Scanner, Wait, needles
-from chatshim.formats.syntax import Tags
+from chatshim.formats.syntax import CallSyntax, Tags
 from chatshim.formats.values import escape, json_text
 
 _KIND_BY_START = {"{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null", '"': "string"}
@@ -16,12 +16,13 @@ class TaggedArguments:
     """The arguments of one call."""
 
     def __init__(
-        self, scan: Scanner, emit: Emit, tags: Tags, enders: tuple[str, ...], schema: dict[str, Any]
+        self, scan: Scanner, emit: Emit, tags: Tags, syntax: CallSyntax, schema: dict[str, Any]
     ) -> None:
         self._scan = scan
         self._emit = emit
         self._tags = tags
-        self._enders = enders
+        self._enders = syntax.closing_markers
+        self._next_call = syntax.triggers
         self._schema = schema
         self._properties = properties_of(schema)
         self._seen: set[str] = set()
@@ -84,13 +85,13 @@ class TaggedArguments:
             emit(scan.read(len(marker)))
 
     def _closer_was_left_out(self, marker: str) -> Wait[bool]:
-        """Whether the reply ends with the call here, or an argument that the tool still lacks begins."""
+        """Whether what comes is the reply's end, the next call, or an argument that the tool still lacks."""
         scan, tags = self._scan, self._tags
         if marker in self._enders:
             for ender in self._enders:
                 yield from scan.take_spaced(ender)
             yield from scan.spaces()
-            return not (yield from scan.peek())
+            return not (yield from scan.peek()) or bool((yield from scan.sees(*self._next_call)))
         yield from follow(scan, tags.before_key)
         lacking = (key + tags.after_key[0] for key in self._properties if key not in self._seen)
         return bool((yield from scan.sees(*lacking)))
