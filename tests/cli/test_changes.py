@@ -6,7 +6,7 @@ from chatshim.cli.source import ConfigSource
 from chatshim.errors import ConfigError
 
 CONFIG = "models: {m: {upstream: 'http://a', template: t.jinja}}"
-TEMPLATE = "{{ messages }}"
+TEMPLATE = "{{ messages[0].content }}"
 
 
 def publish(folder, version, config=CONFIG, template=TEMPLATE):
@@ -78,3 +78,11 @@ def test_a_template_inside_a_model_folder_is_watched(tmp_path):
     source.load()
     (tmp_path / "chat_template.jinja").write_text(TEMPLATE + "!")
     assert settled(source)
+
+
+def test_a_template_is_tried_with_its_variables_and_some_special_tokens(source, tmp_path):
+    (tmp_path / "t.jinja").write_text("{{ messages[0].content.split(eos_token)[0] + suffix }}")
+    with pytest.raises(ConfigError, match="'suffix' is undefined"):
+        source.load()
+    (tmp_path / "d.yaml").write_text("models: {m: {template_vars: {suffix: x}}}")
+    assert source.load().models["m"].template_files.source.endswith("suffix }}")

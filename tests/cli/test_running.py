@@ -36,6 +36,15 @@ def test_edits_reach_every_worker_and_no_open_stream(started, configure, upstrea
     assert "Replacing" not in instance.log
 
 
+def test_an_edit_that_could_serve_no_request_is_not_taken(started, tmp_path, workers):
+    instance, config = started(workers), tmp_path / "c.yaml"
+    (tmp_path / "t.jinja").write_text("{% for m in message %}{{ m.content }}{% endfor %}")
+    instance.logged("writes no user text")
+    config.write_text(f"models: {{m: {{upstream: 'http://127.0.0.1:{instance.port}'}}}}")
+    instance.logged("chatshim's own address")
+    assert instance.prompts() == {"old Hi"}
+
+
 def test_sigterm_drains_and_leaves_nothing(started, upstream, tmp_path, workers):
     instance = started(workers)
     upstream.script("one", gate := Gate(), " two")

@@ -16,6 +16,7 @@ MODEL = "models:\n  m:\n    upstream: http://a:1\n"
         ("http://a/v1/chat/completions", ["http://a"]),
         ("http://a/v1/llm", ["http://a/v1/llm"]),
         ("http://a/llmv1", ["http://a/llmv1"]),
+        ("http://a:1/#/chat/7", ["http://a:1"]),
         ("http://v1", ["http://v1"]),
         ("http://[::1]:8080", ["http://[::1]:8080"]),
         ("http://my_server:1", ["http://my_server:1"]),

@@ -105,6 +105,13 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, name, content, reason):
     assert name in str(caught.value)
 
 
+def test_a_models_weights_are_not_read(tmp_path):
+    with (tmp_path / "model.safetensors").open("wb") as weights:
+        weights.truncate(17 << 20)
+    with pytest.raises(ConfigError, match="over 16 MiB"):
+        load_template(weights.name)
+
+
 def test_an_unknown_name_lists_the_built_in_ones():
     with pytest.raises(ConfigError, match=r"llama2 is not .* llama-2"):
         load_template("llama2")

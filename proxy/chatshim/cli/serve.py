@@ -21,6 +21,8 @@ from chatshim.cli.summary import announce, summarise
 from chatshim.config import Config
 from chatshim.errors import ConfigError
 
+Address = tuple[str, int]
+
 POLL_SECONDS = 0.25
 RESTART_KEYS = ("listen", "workers")
 
@@ -41,20 +43,22 @@ def serve(source: ConfigSource) -> None:
     config = source.load()
     set_up_logging(config.log_format)
     listeners = open_listeners(config.listen, config.workers)
-    _refuse_loop(config, *listeners[0].getsockname()[:2])
-    run(_serve(source, config, listeners))
+    address = listeners[0].getsockname()[:2]
+    _refuse_loop(config, *address)
+    run(_serve(source, config, listeners, address))
 
 
-async def _serve(source: ConfigSource, config: Config, listeners: list[socket.socket]) -> None:
+async def _serve(
+    source: ConfigSource, config: Config, listeners: list[socket.socket], address: Address
+) -> None:
     stop, hangup = asyncio.Event(), asyncio.Event()
     _handle_signals(stop, hangup.set)
-    address = listeners[0].getsockname()[:2]
     with tempfile.TemporaryDirectory(prefix="chatshim-", ignore_cleanup_errors=True) as shared:
         async with _service(config, listeners, Path(shared)) as service, asyncio.TaskGroup() as group:
             announce(config, *address)
             tasks = [
                 group.create_task(_report(service)),
-                group.create_task(_follow(source, config, service, hangup)),
+                group.create_task(_follow(source, config, address, service, hangup)),
             ]
             await stop.wait()
             log.info("Stopping once open requests have finished. Ctrl-C ends them now.")
@@ -91,7 +95,9 @@ async def _report(service: Service) -> None:
     summarise(service.status())
 
 
-async def _follow(source: ConfigSource, started: Config, service: Service, hangup: asyncio.Event) -> None:
+async def _follow(
+    source: ConfigSource, started: Config, address: Address, service: Service, hangup: asyncio.Event
+) -> None:
     """Reload on SIGHUP and whenever a file changes. Whatever goes wrong, the old config stays."""
     while True:
         with contextlib.suppress(TimeoutError):
@@ -101,6 +107,7 @@ async def _follow(source: ConfigSource, started: Config, service: Service, hangu
         hangup.clear()
         try:
             config = _keep_restart_keys(await asyncio.to_thread(source.load), started)
+            _refuse_loop(config, *address)
             service.reload(config)
         except Exception as error:
             log.error(

@@ -1,20 +1,11 @@
 """Where a command's configuration comes from, and whether that has changed since it was read."""
 
-import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
 
-from chatshim.config import (
-    Config,
-    Fault,
-    ModelConfig,
-    config_files,
-    config_for_url,
-    load_config,
-    overridden,
-    suggestion,
-)
+from chatshim.cli.vetting import vet
+from chatshim.config import Config, Fault, config_files, config_for_url, load_config, overridden
 from chatshim.errors import ConfigError
 
 Stamp = tuple[int, int, int, int] | None
@@ -71,40 +62,9 @@ class ConfigSource:
         self._read.setdefault(template, _stamp(template))
 
     def _check(self, config: Config) -> Iterator[Fault]:
-        if self._overrides.get("log_format", config.log_format) == "json":
-            os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # they would break the log's lines
         for name, model in config.models.items():
-            for key, message in (*_unknown_formats(model), *self._read_template(model)):
-                yield Fault(("models", name, key), message)
-
-    def _read_template(self, model: ModelConfig) -> Iterator[tuple[str, str]]:
-        if model.template == "auto":
-            return
-        from chatshim.templates import Template, load_template
-
-        self._watch(Path(model.template))  # first, so that mending a missing or broken file is noticed
-        try:
-            files = load_template(model.template)
-            for path in files.paths:
-                self._watch(path)
-            Template(files.source, name=files.name, variants=files.variants)
-        except ConfigError as error:
-            yield "template", str(error)
-        else:
-            model.keep_template_files(files)
-
-
-def _unknown_formats(model: ModelConfig) -> Iterator[tuple[str, str]]:
-    if model.tool_format == model.reasoning_format == "auto":
-        return
-    from chatshim.formats import REASONING_FORMATS, TOOL_FORMATS
-
-    for key, name, choices in (
-        ("tool_format", model.tool_format, ["auto", *TOOL_FORMATS]),
-        ("reasoning_format", model.reasoning_format, ["auto", *REASONING_FORMATS]),
-    ):
-        if name not in choices:
-            yield key, f"{name!r} is not a choice. {suggestion(name, choices)}"
+            for key, message in vet(model, self._watch):
+                yield Fault(("models", name, *key), message)
 
 
 def _stamp(file: Path) -> Stamp:

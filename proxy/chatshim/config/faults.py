@@ -16,6 +16,9 @@ SECTIONS: dict[str, type[Section]] = {
     "`limits`": Limits,
 }
 
+_UPSTREAM = "upstream: http://127.0.0.1:8080"
+_MODELS = f"models: {{NAME: {{{_UPSTREAM}}}}}"
+_REQUEST_FIELDS = ("temperature", "top_p", "top_k", "min_p", "max_tokens", "stop", "seed", "reasoning_effort")
 _EXPECTED = {
     "bool": "true or false",
     "int": "a whole number",
@@ -44,8 +47,7 @@ def describe(error: ErrorDetails) -> Fault:
     if kind == "extra_forbidden":
         message = f"unknown key. {_key_advice(key)}"
     elif kind == "missing":
-        example = "upstream: http://127.0.0.1:8080"
-        message = f"missing. Add `{example if key[1:] else f'models: {{NAME: {{{example}}}}}'}`."
+        message = f"missing. Add `{_UPSTREAM if key[1:] else _MODELS}`."
     elif kind == "literal_error":
         choices = get_args(_section(key).model_fields[str(key[-1])].annotation)
         message = f"{error['input']!r} is not a choice. {suggestion(str(error['input']), choices)}"
@@ -53,6 +55,8 @@ def describe(error: ErrorDetails) -> Fault:
         message = str(error["ctx"]["error"])
     elif kind.endswith("too_short") or error["input"] is None:
         message = "it is empty. Give it a value or remove it."
+    elif key[0] == "models" and len(key) <= 2:
+        message = f"each model needs a name, with its keys under that: `{_MODELS}`."
     elif expected := _EXPECTED.get(kind.partition("_")[0]):
         message = f"expected {expected}."
     else:
@@ -72,6 +76,8 @@ def _key_advice(key: Key) -> str:
     name = str(key[-1])
     if not name.isprintable():
         return f"It holds an invisible character: {name!r}. Indent with plain spaces."
+    if name in _REQUEST_FIELDS:
+        return "A request's field belongs under `models.NAME.defaults`."
     for title, section in SECTIONS.items():
         if name in section.names():
             return f"It belongs under {title}: check its indentation."

@@ -20,6 +20,7 @@ MAX_DEPTH = 64
 
 _FREE_FORM = {("template_vars",), ("defaults",)}
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\})?")
+_WORD = re.compile(r"[A-Za-z_][\w-]*")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]{0,99})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
@@ -88,6 +89,10 @@ class Settings:
                 bases += node.value if isinstance(node, yaml.SequenceNode) else [node]
                 continue
             name = _text(name_node, parent, file).strip(" ")
+            # YAML reads {top_p:0.9} as one key with no value, and {top_p: 0,9} as two keys.
+            if mapping.flow_style and node.value == "" and _is_null(node) and not _WORD.fullmatch(name):
+                advice = "Put a space after each colon, and quotes round a value that holds a comma."
+                raise _fault(file, name_node, parent, f"an entry inside {{ }} has no value. {advice}")
             if name in entries:
                 first = Place(file, entries[name][0].start_mark.line + 1)
                 raise _fault(file, name_node, (*parent, name), f"already set at {first}. Remove one.")

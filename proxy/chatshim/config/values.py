@@ -10,10 +10,6 @@ _ADDRESS = re.compile(r"(?:http://)?(?:(?:\[([\w:.%]+)\]|([\w.-]*)):)?([0-9]{1,5
 _HOST = re.compile(r"[\w.:%-]+")
 _API_SUFFIX = re.compile(r"(/+v1(/chat/completions|/completions|/responses|/models)?)?/*$")
 _NEVER_DEFAULTED = ("model", "messages", "prompt", "input", "stream")
-_NUMERIC = (
-    *("temperature", "top_p", "top_k", "min_p", "seed", "n", "max_tokens", "max_completion_tokens"),
-    *("frequency_penalty", "presence_penalty", "repetition_penalty"),
-)
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -35,7 +31,7 @@ def _address(address: str) -> str:
 def _server_url(url: str) -> str:
     example = "Write it like http://127.0.0.1:8080."
     try:
-        parts = urlsplit(url.strip())
+        parts = urlsplit(url.strip().partition("/#/")[0])  # as copied from llama.cpp's own page
         port = parts.port
     except ValueError:
         raise ValueError(f"the URL's host or port is malformed. {example}") from None
@@ -86,10 +82,6 @@ def _request_defaults(fields: dict[str, Any]) -> dict[str, Any]:
     for name in _NEVER_DEFAULTED:
         if name in fields:
             raise ValueError(f"{name!r} is for each client to send. Remove it.")
-    # Left to the request's own check, this slip would be a 400 for every client.
-    for name in _NUMERIC:
-        if isinstance(fields.get(name), str | bool | list | dict):
-            raise ValueError(f"{name} must be a number, such as 1 or 0.5, without quotes.")
     return {name: value for name, value in fields.items() if value is not None}
 
 

@@ -2,6 +2,7 @@
 
 from chatshim.templates.chat_format import ChatFormat
 from chatshim.templates.loading import BUILT_IN, NoTemplate, TemplateFiles, load_template
+from chatshim.templates.probe import check_renders
 from chatshim.templates.shapes import Fitted
 from chatshim.templates.template import Template
 from chatshim.templates.traits import ToolNotation
@@ -14,5 +15,6 @@ __all__ = [
     "Template",
     "TemplateFiles",
     "ToolNotation",
+    "check_renders",
     "load_template",
 ]

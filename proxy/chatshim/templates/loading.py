@@ -1,6 +1,7 @@
 """Reads a template from wherever the operator keeps it. Everything here blocks."""
 
 import json
+import os
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -13,6 +14,7 @@ from chatshim.errors import ConfigError
 from chatshim.templates.hub import fetch_files
 
 BUILT_IN = ("chatml", "llama-2", "llama-3", "mistral", "gemma", "zephyr", "vicuna", "alpaca")
+MAX_FILE_BYTES = 16 * 1024 * 1024
 
 _DEFAULT = "default"
 _JINJA_FILE = "chat_template.jinja"
@@ -59,7 +61,7 @@ def load_template(spec: str) -> TemplateFiles:
         folder = fetch_files(spec, (_JINJA_FILE, *_JSON_FILES, f"{_VARIANTS_FOLDER}/*.jinja"))
         found = replace(_from_folder(folder, spec), paths=())
     else:
-        found = _from_path(Path(spec).expanduser(), spec)
+        found = _from_path(Path(os.path.expanduser(spec)), spec)  # noqa: PTH111 - Path's raises for ~nobody
     if not found.source.strip():
         raise NoTemplate(found)
     return found
@@ -145,6 +147,11 @@ def _named_templates(name: str, stored: Any) -> dict[str, str]:
 
 
 def _read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ConfigError(
+            f"{path} is over {MAX_FILE_BYTES >> 20} MiB, so it is no template; "
+            "name the model's folder, or a .gguf file"
+        )
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:

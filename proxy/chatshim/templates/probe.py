@@ -1,6 +1,6 @@
 """Learns a template's traits. Each step keeps the least fitting under which marked chats arrive whole."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import product
 from typing import Any
 
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from chatshim.errors import ConfigError
 from chatshim.request import Message
 from chatshim.templates.shapes import SUPPLIERS
+from chatshim.templates.template import Template
 from chatshim.templates.traits import Repair, Traits
 from chatshim.templates.trials import NAME, REASONING, ROLES, SECOND_CALL, Trials, chat, text_mark, tool_mark
 
@@ -23,12 +24,14 @@ _GOING_ON = {"user": "uau", "assistant": "au", "call": "ctau"}
 _SAMPLES = {"system": ("su", 0), "user": ("uau", 0), "assistant": ("uau", 1), "tool": ("uct", 2)}
 
 
+def check_renders(template: Template, variables: Mapping[str, Any]) -> None:
+    """Raises `ConfigError` unless the template can render one user turn."""
+    _required_basics(Trials(template, variables, []))
+
+
 def probe(trials: Trials) -> Traits:
     """The traits for chats without tools."""
-    traits = _basics(trials)
-    if traits is None:
-        raise ConfigError(trials.failure or f"The chat template {trials.template.name} writes no user text")
-    return _refine(trials, replace(traits, lists_tools=False))
+    return _refine(trials, replace(_required_basics(trials), lists_tools=False))
 
 
 def probe_with_tools(trials: Trials) -> Traits | None:
@@ -76,6 +79,16 @@ def _basics(trials: Trials) -> Traits | None:
         needs_tool_list=(False, True),
     )
     return _first(trials, Traits(), options, "u")
+
+
+def _required_basics(trials: Trials) -> Traits:
+    if traits := _basics(trials):
+        return traits
+    raise ConfigError(
+        trials.failure
+        or f"The chat template {trials.template.name} writes no user text. "
+        "It must be Jinja that writes the `content` of each of `messages`"
+    )
 
 
 def _closing(trials: Trials, traits: Traits) -> Traits:
