@@ -109,6 +109,14 @@ def test_a_bad_request_file_names_the_cause(upstream, tmp_path, content, cause):
     assert re.fullmatch(f"chatshim: .*{cause}.*\n", ran.err)
 
 
+@pytest.mark.parametrize(("limit", "error"), [("1000TB", ""), ("1MiB", "standard input is larger than")])
+def test_a_request_is_read_up_to_any_limit(upstream, tmp_path, limit, error):
+    config = tmp_path / "c.yaml"
+    config.write_text(f"limits: {{body_bytes: {limit}}}\nmodels: {{m: {{upstream: '{upstream.url}'}}}}")
+    ran = chatshim("explain", "-c", config, stdin=PRETTY.encode().ljust(2**20 + 1))
+    assert (ran.code, error in ran.err) == (int(bool(error)), True)
+
+
 def test_a_file_and_messages_together_are_refused(upstream):
     assert "either a request file" in chatshim("explain", upstream.url, "r.json", "--user", "Hi").err
 

@@ -4,6 +4,7 @@ import json
 import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from chatshim.cli.logs import printable
 from chatshim.errors import ConfigError
 
 SAMPLE = {"system": "You are a helpful assistant.", "user": "Hello!"}
+_BLOCK_BYTES = 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,9 @@ def _chat(turns: dict[str, str | None]) -> dict[str, Any]:
 def _read(file: str | None, name: str, most_bytes: int) -> bytes:
     try:
         with Path(file).open("rb") if file else nullcontext(sys.stdin.buffer) as stream:
-            data = stream.read(most_bytes + 1)
+            # One read of `most_bytes` would reserve them all, however small the file.
+            blocks = iter(lambda: stream.read(_BLOCK_BYTES), b"")
+            data = b"".join(islice(blocks, most_bytes // _BLOCK_BYTES + 1))
     except OSError as error:
         raise ConfigError(
             f"cannot read {name}: {error.strerror}. Give a JSON file, or --user TEXT."
