@@ -4,7 +4,7 @@ import pytest
 
 from chatshim.events import CallArguments, CallStart
 from chatshim.request import Tool
-from tests.formats.replies import TOOLS, named, read, tool
+from tests.formats.replies import INTEGER, STRING, TOOLS, named, read, tool
 
 BREST = ("tide", {"port": "Brest"})
 NOW = ("now", {})
@@ -258,6 +258,20 @@ def test_raw_values_are_typed_by_the_schema(schema, raw, value):
     tools = [Tool({"name": "f", "parameters": {"properties": {"k": schema}, "$defs": definitions}})]
     reply = read(named("qwen-coder"), function(f"<parameter=k>\n{raw}\n</parameter>\n", "f"), tools=tools)
     assert reply.calls == [("f", {"k": value})]
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"properties": {"a": {"anyOf": [INTEGER, STRING]}, "k": {"$ref": "#/properties/a/anyOf/1"}}},
+        {"patternProperties": {"^k": STRING}, "additionalProperties": False},
+        {"$ref": "#/$defs/map", "$defs": {"map": {"additionalProperties": STRING}}},
+    ],
+)
+def test_a_raw_values_type_is_found_wherever_the_schema_keeps_it(parameters):
+    tools = [Tool({"name": "f", "parameters": parameters})]
+    reply = read(named("qwen-coder"), function("<parameter=k>\n7\n</parameter>\n", "f"), tools=tools)
+    assert reply.calls == [("f", {"k": "7"})]
 
 
 def test_a_string_flag_outranks_the_schema():

@@ -25,6 +25,16 @@ def properties_of(schema: dict[str, Any]) -> dict[str, Any]:
     return {key: {"anyOf": values} for key, values in found.items()}
 
 
+def undeclared_of(schema: dict[str, Any]) -> dict[str, Any]:
+    """What an object allows under the keys that its properties do not name."""
+    found: list[Any] = []
+    for branch in _branches(schema, schema):
+        found.append(branch.get("additionalProperties"))
+        if isinstance(patterns := branch.get("patternProperties"), dict):
+            found += patterns.values()
+    return {"anyOf": found}
+
+
 def kinds_of(schema: object, root: dict[str, Any]) -> tuple[set[str], list[object]]:
     """The JSON types that a schema names, which are all of them if it names none; and the values it lists."""
     kinds, listed = set[str](), list[object]()
@@ -57,5 +67,7 @@ def _branches(schema: object, root: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 def _resolve(reference: str, root: object) -> object:
     for step in unquote(reference).split("/")[1:]:
+        if isinstance(root, list):
+            root = {str(index): item for index, item in enumerate(root)}
         root = root.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(root, dict) else None
     return root

@@ -4,7 +4,7 @@ from json.encoder import encode_basestring
 from typing import Any
 
 from chatshim.formats.frames import follow
-from chatshim.formats.kinds import kinds_of, properties_of
+from chatshim.formats.kinds import kinds_of, properties_of, undeclared_of
 from chatshim.formats.scanner import Emit, Scanner, Wait, needles
 from chatshim.formats.syntax import CallSyntax, Tags
 from chatshim.formats.values import escape, json_text
@@ -41,9 +41,7 @@ class TaggedArguments:
             key, is_string = yield from self._key()
             self._emit(f"{', ' if self._seen else ''}{encode_basestring(key)}: ")
             self._seen.add(key)
-            kinds, listed = kinds_of(
-                self._properties.get(key, self._schema.get("additionalProperties")), self._schema
-            )
+            kinds, listed = kinds_of(self._properties.get(key) or undeclared_of(self._schema), self._schema)
             if is_string:
                 kinds = {"string"} if is_string == "true" else kinds - {"string"}
             value = _Value(self._emit, kinds, listed, quoted=is_string == "false")
