@@ -27,6 +27,7 @@ READ = [
     (compile_gbnf, 'root ::= root "x" | ("y"?)*', ["", "yyxx"], ["xy"]),
     (compile_gbnf, 'root ::= "ab"{1000,2500}', ["ab" * 1000, "ab" * 2500], ["ab" * 999, "ab" * 2501]),
     (compile_gbnf, 'root ::= "a" | stuck\nstuck ::= "b" stuck', ["a"], ["b"]),
+    (compile_lark, 'start: "\t" ' + r'"\U0001F600\x41\d\\x41\"\n"', ['\t😀A\\d\\x41"\n'], ["\t"]),
     (compile_lark, SUMS, ["1 + (2.5-abc)", "PI"], ["1 +", "a b", "1 2"]),
     (compile_lark, 'start: ["x"] /[0-9]+/ %json {"enum": [true]}', ["x1true", "1true"], ["x1"]),
 ]
@@ -69,6 +70,8 @@ DOUBLING = "".join(f'a{n} ::= a{n + 1} "x" | b{n}\nb{n} ::= a{n + 1} "y"\n' for 
         (compile_gbnf, 'root ::= "a"{9999999999}', "impossible repeat"),
         (compile_gbnf, f'root ::= a0\n{DOUBLING}a40 ::= "z"', "alternatives are open"),
         (compile_lark, "start: A\n%declare A", "nothing else of Lark is supported) in line 2"),
+        (compile_lark, 'start: %json {"const": NaN}', "needs a JSON Schema"),
+        (compile_lark, r'start: "\UFFFFFFFF"', "a bad escape"),
         (compile_lark, r"start: /(a)\1/", "cannot be enforced"),
     ],
     ids=lambda value: str(value)[:20],

@@ -1,11 +1,13 @@
 """A schema document: where each subschema stands, and what each reference points to."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
-from urllib.parse import unquote, urldefrag, urljoin
+from urllib.parse import quote, unquote, urldefrag, urljoin
 
 from msgspec import Struct
 
+from chatshim.grammar.dialects import standard
 from chatshim.grammar.limits import MAX_DEPTH, Budget, SchemaError
 
 DRAFT_2019, DRAFT_2020 = 2019, 2020
@@ -31,6 +33,10 @@ class Site(Struct, eq=False):
     schema: dict[str, Any]
     place: str
     base: str = ""
+
+
+class _BadReference(SchemaError):
+    pass
 
 
 def draft_of(address: object) -> int | None:
@@ -63,8 +69,13 @@ class Document:
         self.sites: dict[int, Site] = {}
         self.named: dict[str, Site] = {}
         self.checked: set[Site] = set()
-        self.root = self.named[""] = self._index(schema, "#", "", 0)
         self.targets: dict[tuple[Site, str], Site | bool | None] = {}
+        self._references: list[tuple[Site, str]] = []
+        self.root = self.named[""] = self._index(schema, "#", "", 0)
+        # A target under an unknown keyword, such as OpenAPI's `components`, has to be respelled too.
+        for reference in self._references:
+            with suppress(_BadReference):  # It is raised again if the reference is used.
+                self.targets[reference] = self._look_up(*reference)
 
     def _index(self, schema: dict[str, Any], place: str, base: str, depth: int) -> Site:
         if depth > MAX_DEPTH:
@@ -84,25 +95,42 @@ class Document:
                 self.named.setdefault(f"{site.base}#{schema[keyword]}", site)
         for keyword, key, held in subschemas(schema):
             self._index(held, f"{place}/{keyword}{'' if key is None else pointer(key)}", site.base, depth + 1)
+        self._references += [(site, word) for word in REFERENCES if word in schema]
+        self._respell(schema)
         return site
+
+    def _respell(self, schema: dict[str, Any]) -> None:
+        """In place, since the validator is given the same objects."""
+        if isinstance(reference := schema.get("$ref"), str):  # such as `#/$defs/Page<User>`
+            address, mark, fragment = reference.partition("#")
+            schema["$ref"] = address + mark + quote(unquote(fragment), safe="/?:@!$&'()*+,;=")
+        if isinstance(pattern := schema.get("pattern"), str):
+            self.budget.spend(len(pattern))
+            schema["pattern"] = standard(pattern)
+        if isinstance(patterned := schema.get("patternProperties"), dict):
+            self.budget.spend(sum(map(len, patterned)))
+            respelled = {standard(pattern): held for pattern, held in patterned.items()}
+            if len(respelled) < len(patterned):
+                raise SchemaError(f"{self.sites[id(schema)].place}/patternProperties: a pattern stands twice")
+            schema["patternProperties"] = respelled
 
     def target(self, site: Site, keyword: str = "$ref") -> Site | bool | None:
         """What a reference points to, or None for a draft's own meta-schema."""
         if (site, keyword) not in self.targets:
-            self.targets[site, keyword] = target = self._look_up(site, keyword)
-            if isinstance(target, Site) and target not in self.checked:
-                self.check(target, self.draft)
-                self.checked.add(target)
-        return self.targets[site, keyword]
+            self.targets[site, keyword] = self._look_up(site, keyword)
+        if isinstance(target := self.targets[site, keyword], Site) and target not in self.checked:
+            self.check(target, self.draft)
+            self.checked.add(target)
+        return target
 
     def _look_up(self, site: Site, keyword: str) -> Site | bool | None:
-        reference = site.schema[keyword]
-        address, fragment = _joined(site, str(reference))
+        address, fragment = _joined(site, str(site.schema[keyword]))
+        what = f"{site.place}/{keyword}: {unquote(str(site.schema[keyword]))!r}"
         if address not in self.named:
             if draft_of(address):
                 return None
-            raise SchemaError(f"{site.place}/{keyword}: {reference!r} is remote, and is never fetched")
-        nowhere = SchemaError(f"{site.place}/{keyword}: {reference!r} does not point to a schema")
+            raise _BadReference(f"{what} is remote, and is never fetched")
+        nowhere = _BadReference(f"{what} does not point to a schema")
         if fragment and not fragment.startswith("/"):
             if f"{address}#{fragment}" not in self.named:
                 raise nowhere
@@ -121,7 +149,7 @@ class Document:
         if not isinstance(found, dict):
             raise nowhere
         if id(found) not in self.sites:
-            self._index(found, resource.place + fragment, nearest.base, 0)
+            self._index(found, resource.place + unquote(fragment), nearest.base, 0)
         return self.sites[id(found)]
 
 
@@ -131,4 +159,4 @@ def _joined(site: Site, reference: str) -> tuple[str, str]:
     try:
         return urldefrag(urljoin(site.base, reference))
     except ValueError:
-        raise SchemaError(f"{site.place}: {reference!r} is not a URI") from None
+        raise _BadReference(f"{site.place}: {reference!r} is not a URI") from None

@@ -1,12 +1,12 @@
 """Checks one string against a pattern or a format, in bounded time."""
 
-import re
 import threading
 import time
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from chatshim.grammar.dialects import standard
 from chatshim.grammar.limits import Budget, SchemaError
 
 if TYPE_CHECKING:
@@ -14,28 +14,9 @@ if TYPE_CHECKING:
 
 _BACKTRACKED_CHARACTERS = 1 << 26
 _SHORT = 8
-_LEADING_FLAGS = re.compile(r"(?:\(\?[imsu]+\))?")
 
 clock = threading.local()
 """The `deadline` for this thread's timed patterns, and whether one was `late`."""
-
-# What JavaScript without its `u` flag, or Python, reads and jsonschema-rs does not.
-_RESPELLINGS = {r"\A": "^", r"\Z": "$", r"\z": "$", "(?P<": "(?<", "{,": "{0,", "{": r"\{", "}": r"\}"}
-_PATTERN_TOKEN = re.compile(r"\\[pPu]\{\w+\}|\\.|\[(?:\\.|[^\]\\])*+\]|\(\?P<|\{\d+,?\d*\}|\{,\d+\}|[{}]")
-_DASH_BESIDE_CLASS = re.compile(r"(\\[dwsDWS])-|-(\\[dwsDWS])|\\.")
-
-
-def _portable(pattern: str) -> str:
-    def dash(found: re.Match[str]) -> str:
-        return f"{found[1] or ''}\\-{found[2] or ''}" if found[1] or found[2] else found[0]
-
-    def token(found: re.Match[str]) -> str:
-        text = found[0]
-        if text.startswith("["):
-            return _DASH_BESIDE_CLASS.sub(dash, text)
-        return "{0" + text[1:] if text.startswith("{,") else _RESPELLINGS.get(text, text)
-
-    return _PATTERN_TOKEN.sub(token, pattern)
 
 
 @lru_cache(maxsize=256)
@@ -44,14 +25,12 @@ def string_validator(keyword: str, argument: str, length_bits: int = _SHORT) -> 
     import jsonschema_rs
 
     options = jsonschema_rs.FancyRegexOptions(backtrack_limit=max(1, _BACKTRACKED_CHARACTERS >> length_bits))
-    build = partial(jsonschema_rs.Draft202012Validator, validate_formats=True, pattern_options=options)
     try:
-        return build({keyword: argument})
+        return jsonschema_rs.Draft202012Validator(
+            {keyword: argument}, validate_formats=True, pattern_options=options
+        )
     except ValueError:
-        try:
-            return build({keyword: _portable(argument)})
-        except ValueError:
-            raise SchemaError(f"{argument[:80]!r} is not a regular expression that can be checked") from None
+        raise SchemaError(f"{argument[:80]!r} is not a regular expression that can be checked") from None
 
 
 def _bits(text: str) -> int:
@@ -60,7 +39,7 @@ def _bits(text: str) -> int:
 
 def matches_whole(pattern: str) -> Callable[[str], bool] | None:
     """A test of a whole text, or None if the validator cannot read the pattern."""
-    anchored = _LEADING_FLAGS.sub(r"\g<0>^(?:", pattern, count=1) + ")$"
+    anchored = f"^(?:{standard(pattern)})$"
     try:
         string_validator("pattern", anchored, _SHORT)
     except SchemaError:
@@ -90,7 +69,6 @@ class TimedPattern:
         if clock.late:
             raise ValueError("out of time")
         for error in string_validator("pattern", self.pattern, _bits(instance)).iter_errors(instance):
-            clock.late |= (
-                type(error.kind).__name__ != "Pattern"
-            )  # the engine gave up, which a `not` must not take for a miss
+            # Any other kind means that the engine gave up, which a `not` must not take for a miss.
+            clock.late |= type(error.kind).__name__ != "Pattern"
             raise ValueError(error.message)

@@ -30,6 +30,7 @@ MAX_DIGITS = 40
 _MAX_LISTED = 256
 _STEPS_PER_NUMBER = 300_000
 _MAX_EXPONENT = 307  # of a finite double
+_SMALL_POWER = -4  # from here down, people and programs write an exponent
 _SIGNIFICANT = 15  # the digits that a double tells apart, so that a client sees an exclusive bound kept
 _EXACT = Context(prec=1000)
 
@@ -138,8 +139,11 @@ def _between(low: Bound | None, high: Bound | None, places: int | None, whole: b
     below = (_mirrored(high) if high and high.value < 0 else tiny, low and _mirrored(low))
     spelling = _Spelling(places, whole, plain)
     if low and high and low.value < 0 and _mirrored(low) == high:
-        return Rule("number", sequence(optional("-"), spelling.unsigned(*above)))
-    return Rule("number", choice(spelling.unsigned(*above), sequence("-", spelling.unsigned(*below))))
+        body = sequence(optional("-"), spelling.unsigned(*above))
+    else:
+        body = choice(spelling.unsigned(*above), sequence("-", spelling.unsigned(*below)))
+    # A bound such as 5e-324 nests a group for each decimal.
+    return Rule("number", body, looser=NUMBER if places is None and not plain else None)
 
 
 def _mirrored(bound: Bound) -> Bound:
@@ -243,14 +247,31 @@ def _same_length(low: str, high: str) -> Node:
 
 
 def _scientific(low: Bound, high: Bound | None) -> Node:
-    """Such as 1.5e-07, for the powers of ten that lie wholly between the bounds."""
-    first = max(low.value.adjusted() + 1, -_MAX_EXPONENT) if low.value else -_MAX_EXPONENT
+    """Such as 1.5e-07. A power of ten that a bound cuts has this spelling only where it is the usual one."""
     if high and not high.value:
         return NOTHING
+    first = max(low.value.adjusted() + 1, -_MAX_EXPONENT) if low.value else -_MAX_EXPONENT
     last = min(high.value.adjusted() - 1 - high.exclusive, _MAX_EXPONENT) if high else _MAX_EXPONENT
+    edges = sorted({first - 1, last + 1, last + 2})
+    return choice(
+        sequence(_digit(1, 9), _FRACTION, _exponent(first, last)),
+        *(_cut_power(low, high, power) for power in edges if -_MAX_EXPONENT <= power <= _SMALL_POWER),
+    )
+
+
+def _cut_power(low: Bound, high: Bound | None, power: int) -> Node:
+    least, most = (end and Bound(end.value.scaleb(-power, _EXACT), end.exclusive) for end in (low, high))
+    mantissa = _Spelling(None, whole=False, plain=False).unsigned(
+        least if least and least.value >= 1 else Bound(Decimal(1)),
+        most if most and most.value < 10 else Bound(Decimal(10), exclusive=True),
+    )
+    return sequence(mantissa, _exponent(power, power))
+
+
+def _exponent(first: int, last: int) -> Node:
     wholes = _Spelling(0, whole=True, plain=False)._wholes
-    exponent = choice(
+    signed = choice(
         sequence("-", optional("0"), wholes(max(1, -last), -first, 3)),
         sequence(optional("+"), optional("0"), wholes(max(0, first), last, 3)),
     )
-    return sequence(_digit(1, 9), _FRACTION, one_of("eE"), exponent)
+    return sequence(one_of("eE"), signed)

@@ -1,11 +1,11 @@
-"""Reads a regular expression (ECMA-262, and the usual Python spellings) into the grammar form."""
+"""Reads a regular expression into the grammar form."""
 
 import re
 from typing import NamedTuple, TypeAlias
 
 from chatshim.grammar import charset
+from chatshim.grammar.dialects import standard
 from chatshim.grammar.form import (
-    ANY_CHAR,
     ANY_TEXT,
     EMPTY,
     NOTHING,
@@ -38,11 +38,11 @@ _CONTROLS = {"n": 10, "r": 13, "t": 9, "f": 12, "v": 11, "0": 0, "b": 8, "a": 7}
 _LONG_NAMES = {"Letter": "L", "Mark": "M", "Number": "N", "Punctuation": "P", "Symbol": "S", "Separator": "Z"}
 
 _PLAIN = re.compile(r"[^\\^$.|?*+()\[{]+(?![?*+{])")
-_QUANTIFIER = re.compile(r"(?:([?*+])|\{(?=,?[0-9])([0-9]{0,20})(,?)([0-9]{0,20})\})([?+]?)")
-_OPENING = re.compile(r"\((?:\?(?:(<?[=!]|>)|P?<\w+>|([imsu]*)(?:-([imsu]+))?([:)])))?")
-_ANCHOR = re.compile(r"(\^|\\A)|\$|\\[Zz]")
+_QUANTIFIER = re.compile(r"(?:([?*+])|\{([0-9]{1,20})(,?)([0-9]{0,20})\})([?+]?)")
+_OPENING = re.compile(r"\((?:\?(?:(<?[=!]|>)|<\w+>|([imsu]*)(?:-([imsu]+))?([:)])))?")
+_ANCHOR = re.compile(r"(\^)|\$")
 _BOUNDARY = re.compile(r"\\[bB]")
-_BACKREFERENCE = re.compile(r"\\[1-9][0-9]*|\\k<\w+>|\(\?P=\w+\)")
+_BACKREFERENCE = re.compile(r"\\[1-9][0-9]*|\\k<\w+>")
 _PROPERTY = re.compile(r"([pP])(?:\{(?:gc=|General_Category=)?([^}]{1,60})\}|([A-Z]))")
 _SURROGATES = re.compile(r"u(D[89AB][0-9A-F]{2})\\u(D[C-F][0-9A-F]{2})", re.IGNORECASE)
 _HEX = re.compile(r"x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|[ux]\{([0-9a-fA-F]{1,6})\}|U([0-9a-fA-F]{8})")
@@ -63,7 +63,7 @@ def read_pattern(source: str, budget: Budget, *, whole: bool = False) -> Pattern
     """The texts that hold a match or, with `whole`, that are one."""
     reader = _Reader(source, budget)
     ways = reader.alternatives(0, at_start=whole)
-    if reader.at < len(source):
+    if reader.at < len(reader.source):
         reader.fail("unmatched )")
     margin = EMPTY if whole else ANY_TEXT
     return Pattern(_padded(ways, margin, margin), tuple(reader.lookaheads), reader.exact)
@@ -81,6 +81,7 @@ def _padded(ways: _Ways, before: Node, after: Node) -> Node:
 class _Reader(Scanner):
     def __init__(self, source: str, budget: Budget) -> None:
         super().__init__(source, budget)
+        self.source = standard(source)
         self.flags: set[str] = set()
         self.exact = True
         self.lookaheads: list[tuple[Node, bool]] = []
@@ -155,9 +156,9 @@ class _Reader(Scanner):
         if self.take(_QUANTIFIER):
             self.fail("nothing to repeat")
         if self.skip("."):
-            return {_FREE: ANY_CHAR if "s" in self.flags else _DOT}
+            return {_FREE: _DOT}
         ranges = self.bracketed() if self.skip("[") else self.cased(self.member())
-        if _is_single(ranges):
+        if len(ranges) == 1 and ranges[0][0] == ranges[0][1]:
             return {_FREE: Literal(chr(ranges[0][0]))}
         return {_FREE: Chars(ranges) if ranges else NOTHING}
 
@@ -166,6 +167,8 @@ class _Reader(Scanner):
         return {_FREE: node}
 
     def group(self, opening: re.Match[str], depth: int, leading: bool) -> _Ways:
+        if opening[0] == "(" and self.skip("?"):
+            self.fail("an unknown kind of group, or a flag other than i, m, s and u")
         kind, on, off, ending = opening.groups()
         flags, exact = self.flags, self.exact
         self.flags = (flags | set(on or "")) - set(off or "")
@@ -189,12 +192,9 @@ class _Reader(Scanner):
             first = self.member()
             if self.take(_RANGE_DASH):
                 last = self.member()
-                if not (_is_single(first) and _is_single(last)):
-                    first += ((0x2D, 0x2D), *last)
-                elif first > last:
+                if first > last:
                     self.fail("a range out of order")
-                else:
-                    first = ((first[0][0], last[0][0]),)
+                first = ((first[0][0], last[0][0]),)
             self.budget.spend(len(first))
             spans += first
         known, self.exact = self.exact, exact and self.exact
@@ -233,10 +233,6 @@ class _Reader(Scanner):
         else:
             point = _CONTROLS.get(letter, ord(letter))
         return ((point, point),)
-
-
-def _is_single(ranges: Ranges) -> bool:
-    return len(ranges) == 1 and ranges[0][0] == ranges[0][1]
 
 
 def _either(options: list[_Ways]) -> _Ways:

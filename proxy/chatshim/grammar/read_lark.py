@@ -48,7 +48,7 @@ _ALIAS = re.compile(r"->\s*\w+")
 _TIMES = re.compile(r"~\s*([0-9]{1,20})(?:\s*(\.\.)\s*([0-9]{1,20}))?")
 _IMPORT = re.compile(r"%import\s+common(?:\.(\w+)(?:\s*->\s*(\w+))?|\s*\(([\w\s,]+)\))")
 _OPTIONS = re.compile(r"%llguidance\s*\{\s*\}")
-_BYTE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|.)")
+_STRING_TOKEN = re.compile(r'(\\["\\/bfnrtu])|\\(?:x([0-9a-fA-F]{2})|U([0-9a-fA-F]{8}))|[\\\x00-\x1f]')
 
 
 def read_lark(source: str, budget: Budget, json_value: Callable[[Any], Node]) -> Node:
@@ -107,11 +107,7 @@ class _Reader(RuleReader):
         if found := self.take(_REGEX):
             return self.regular(f"(?{found[2]}){found[1]}")
         if self.skip("%json") and self.has_more():
-            try:
-                schema, self.at = json.JSONDecoder().raw_decode(self.source, self.at)
-            except ValueError:
-                self.fail("%json needs a JSON Schema")
-            return self.json_value(schema)
+            return self.json_value(self.schema())
         if not (found := self.take(_LITERAL)):
             self.fail(f"unexpected {self.source[self.at : self.at + 10]!r}")
         text = self.unquoted(found[1])
@@ -121,12 +117,18 @@ class _Reader(RuleReader):
             return Chars(((ord(text), ord(last)),)) if text <= last else NOTHING
         return self.regular(f"(?i){re.escape(text)}") if found[2] else Literal(text)
 
+    def schema(self) -> Any:
+        start = self.at
+        try:  # Only `json` can tell where a value ends, but it would let NaN and half a surrogate pair in.
+            _, self.at = json.JSONDecoder().raw_decode(self.source, start)
+            return msgspec.json.decode(self.source[start : self.at])
+        except ValueError:
+            self.fail("%json needs a JSON Schema")
+
     def unquoted(self, literal: str) -> str:
         try:
-            return msgspec.json.decode(
-                _BYTE.sub(lambda m: f"\\u00{m[1]}" if m[1] else m[0], literal), type=str
-            )
-        except ValueError:
+            return msgspec.json.decode(_STRING_TOKEN.sub(_as_json, literal), type=str)
+        except (ValueError, OverflowError):
             self.fail(f"a bad escape in {literal[:40]}")
 
     def regular(self, source: str) -> Node:
@@ -134,6 +136,12 @@ class _Reader(RuleReader):
         if not exact:
             self.fail("a lookaround, word boundary or backreference cannot be enforced")
         return node
+
+
+def _as_json(token: re.Match[str]) -> str:
+    """Lark has two more escapes than JSON, allows control characters, and keeps any other backslash."""
+    point = token[2] or token[3]
+    return token[1] or json.dumps(chr(int(point, 16)) if point else token[0])[1:-1]
 
 
 def _is_terminal(name: str) -> bool:

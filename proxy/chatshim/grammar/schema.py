@@ -23,7 +23,6 @@ def build_schema(schema: Any, extra_keys: bool, budget: Budget | None = None) ->
         schema = {} if schema else {"not": {}}
     if not isinstance(schema, dict):
         raise SchemaError("#: a schema is an object or a boolean")
-    original = dict(schema)
     checker = Checker(schema, budget or Budget())
     compiler = Compiler(checker.document, extra_keys=extra_keys)
     root, members = compiler.compile()
@@ -32,6 +31,6 @@ def build_schema(schema: Any, extra_keys: bool, budget: Budget | None = None) ->
         _ = grammar.gbnf
     except MatchesNothing:
         if not extra_keys:  # the only valid values may be those with undeclared keys
-            return build_schema(original, True, checker.document.budget)
+            return build_schema(schema, True, checker.document.budget)
         raise SchemaError(f"{compiler.impossible_place(root)}: no value can satisfy this schema") from None
     return Schema(root, grammar, tuple(compiler.relaxed), checker.fault, members)

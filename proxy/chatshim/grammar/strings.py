@@ -171,7 +171,8 @@ def _intersection(
                 effort = budget.part(_STEPS_PER_STRING)
                 exact = automaton.language({frozenset(range(len(wanted)))}, effort, span.low, span.high)
             except TooLarge:
-                relax("minLength" if span.high is None else "maxLength")
+                if span != Span():
+                    relax("minLength" if span.high is None else "maxLength")
             else:
                 return Rule("text", exact, looser=first)
     except TooLarge:

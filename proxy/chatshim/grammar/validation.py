@@ -36,6 +36,7 @@ _PATTERN_SECONDS = 0.1
 _MAX_VISITS = 20_000
 _MAX_UNEVALUATED_NESTING = 6
 _LONGEST_MESSAGE = 300
+_LOGIC = ("allOf", "anyOf", "oneOf", "if")
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 _STRINGS_AND_SCALARS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\[\]{}"]++')
@@ -77,10 +78,17 @@ def _check_form(site: Site, draft: int) -> None:
         raise SchemaError(_described(error, site.place)) from None
 
 
+def _as_written(spelling: str) -> float:
+    """The validator would take a large float, such as 1e23, for the double nearest to it."""
+    number = float(spelling)
+    return int(Decimal(spelling)) if abs(number) >= 2**53 else number
+
+
 class Checker:
     """A schema that is known to be well formed, and the means to check replies against it."""
 
     def __init__(self, schema: dict[str, Any], budget: Budget) -> None:
+        schema = msgspec.json.Decoder(float_hook=_as_written).decode(msgspec.json.encode(schema))
         declared = draft_of(schema.pop("$schema", None))
         errors = []
         # Without a declared draft, older spellings such as a list in `items` are read as they were meant.
@@ -146,16 +154,11 @@ def _reached(keyword: str, key: str | int | None, value: Any) -> list[Any]:
 
 def _check_nesting(site: Site, document: Document, nesting: int) -> None:
     """Each `unevaluated` keyword beside an applicator checks all that is under it again."""
-    schema = site.schema
-    nesting += any(map(schema.__contains__, UNEVALUATED)) and not {
-        "allOf",
-        "anyOf",
-        "oneOf",
-        "if",
-    }.isdisjoint(schema)
+    words = site.schema.keys()
+    nesting += not (words.isdisjoint(UNEVALUATED) or words.isdisjoint(_LOGIC))
     if nesting > _MAX_UNEVALUATED_NESTING:
         raise SchemaError(f"{site.place}: unevaluated keywords are nested more than {nesting - 1} deep")
-    for _, _, held in subschemas(schema):
+    for _, _, held in subschemas(site.schema):
         _check_nesting(document.sites[id(held)], document, nesting)
 
 
