@@ -21,6 +21,7 @@ _CHAIN_BLOCK = 100
 
 _SUFFIXES = {(0, 1): "?", (0, None): "*", (1, None): "+"}
 _ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\", '"': r"\""}
+_NAME = re.compile(r"[a-z0-9-]+")
 _UNSAFE_IN_LITERAL = re.compile(r'[\n\r\t\\"]|[\x00-\x1f\x7f][0-9a-fA-F]*')
 _UNSAFE_IN_CLASS = re.compile(r"[\n\r\t\\]|[\x00-\x1f\x7f\[\]^-][0-9a-fA-F]*")
 
@@ -55,10 +56,11 @@ def _check_starts(graph: Graph, nullable: set[Node]) -> None:
                     return node.items[:count]
         return children(node)
 
+    firsts = {node: starts(node) for node in graph.nodes}
     stacks: dict[Node, int] = {}
-    for node in walk(graph.nodes, starts):
+    for node in walk(graph.nodes, firsts.__getitem__):
         try:
-            stacks[node] = sum([stacks[child] for child in starts(node)]) or 1
+            stacks[node] = sum(map(stacks.__getitem__, firsts[node])) or 1
         except KeyError:
             rule = next(r for r in walk([node], starts) if type(r) is Rule and r not in stacks)
             raise SchemaError(f"rule {rule.name!r} is left-recursive, which llama.cpp cannot run") from None
@@ -76,16 +78,21 @@ class _Printer:
 
     def grammar(self, root: Node) -> str:
         for node in walk(self.graph.nodes, inside_rule):
-            text = self._text(node)
-            longest = _LONGEST_COPY if len(self.graph.parents[node]) > 1 else _LONGEST_GROUP
-            owned = [type(parent) is Rule for parent in self.graph.parents[node][:2]] == [True]
-            keep = len(text) <= longest or owned or type(node) is Rule
-            self.texts[node] = text if keep else self._named(text)
+            self.texts[node] = text = self._text(node)
+            if len(text) > _LONGEST_COPY and self._needs_name(node, text):
+                self.texts[node] = self._named(text)
         rules = [node for node in reversed(self.graph.nodes) if type(node) is Rule]
         lines = [f"root ::= {self.texts[root]}\n"]
         lines += [f"{self.texts[rule]} ::= {self.texts[rule.body]}\n" for rule in rules]
         lines += [f"{name} ::= {text}\n" for text, name in self.names.items()]
         return "".join(lines)
+
+    def _needs_name(self, node: Node, text: str) -> bool:
+        """A rule and its body have one already."""
+        users = self.graph.parents[node]
+        if type(node) is Rule or (len(users) == 1 and type(users[0]) is Rule):
+            return False
+        return len(users) > 1 or len(text) > _LONGEST_GROUP
 
     def _text(self, node: Node) -> str:
         if type(node) is Literal:
@@ -146,7 +153,9 @@ class _Printer:
         if type(first) is not Chars or not _is_broad(first):
             return []
         rest = " | ".join(self.texts[other] for other in others)
-        return [self.texts[first], self._named(rest)] if others else [self.texts[first]]
+        if not others:
+            return [self.texts[first]]
+        return [self.texts[first], rest if _NAME.fullmatch(rest) else self._named(rest)]
 
     def _letters(self, ways: list[str], low: int, high: int | None) -> str:
         if high is None:

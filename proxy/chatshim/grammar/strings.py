@@ -65,13 +65,19 @@ def _class_spelling(chars: Chars) -> Node:
         return _CHARACTER
     if not (escaped := charset.overlap(ranges, _ESCAPED)):
         return chars
-    escapes = sorted(spelled(chr(point))[1:-1] for low, high in escaped for point in range(low, high + 1))
+    plain = charset.overlap(ranges, charset.members(_UNESCAPED))
+    return choice(Chars(plain) if plain else NOTHING, _escapes(escaped))
+
+
+@lru_cache(maxsize=64)
+def _escapes(ranges: Ranges) -> Node:
+    """Most classes need the same ones, and a shared node is printed once."""
+    escapes = sorted(spelled(chr(point))[1:-1] for low, high in ranges for point in range(low, high + 1))
     options = [
         sequence(start[1:], one_of(escape[-1] for escape in group))
         for start, group in groupby(sorted(escapes, key=len), lambda escape: escape[:-1])
     ]
-    plain = charset.overlap(ranges, charset.members(_UNESCAPED))
-    return choice(Chars(plain) if plain else NOTHING, sequence("\\", choice(*options)))
+    return sequence("\\", choice(*options))
 
 
 def other_than(names: list[str], budget: Budget) -> Node:
