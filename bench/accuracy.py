@@ -14,49 +14,12 @@ from collections import Counter
 
 import jsonschema
 
+from bench import extractions
 from tests.corpus import SHARED
 from tests.servers.proxy import Client, chatshim_process
 
 LONGEST_SCHEMA = 400
 """Characters of compact JSON. A CPU reads prompts slowly, and short schemas have replies that finish."""
-
-TEXT, COUNT = {"type": "string"}, {"type": "integer"}
-NAMES = ["Alice", "Omar", "Mei", "Jonas", "Priya", "Carlos", "Nora", "Felix", "Amina", "Hugo"]
-CITIES = ["Paris", "Tokyo", "Berlin", "Lagos", "Sydney", "Toronto", "Lisbon", "Vienna", "Seoul", "Boston"]
-GOODS = ["apples", "chairs", "pencils", "lamps", "books", "plates", "towels", "candles", "ropes", "maps"]
-DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday"]
-WEATHER = ["sunny", "rainy", "windy"]
-
-
-def extractions():
-    """Five kinds of task, ten of each: a question, its schema and the right answer."""
-    for at, (name, city, goods) in enumerate(zip(NAMES, CITIES, GOODS, strict=True)):
-        age, number, day, sky = 21 + 5 * at, 3 + 7 * at, DAYS[at % 5], WEATHER[at % 3]
-        kinds = {
-            f"Extract the person: {name} is {age} years old.": {"name": (TEXT, name), "age": (COUNT, age)},
-            f"{name} moved to {city} in {1990 + 3 * at}. Who moved, where to, and when?": {
-                "person": (TEXT, name),
-                "city": (TEXT, city),
-                "year": (COUNT, 1990 + 3 * at),
-            },
-            f"Read this order: please send us {number} {goods}.": {
-                "item": (TEXT | {"description": "what is ordered"}, goods),
-                "quantity": (COUNT | {"minimum": 1}, number),
-            },
-            f"Extract the booking: the meeting is on {day} in room {100 + number}.": {
-                "day": ({"enum": DAYS}, day),
-                "room": (COUNT, 100 + number),
-            },
-            f"Report: it is {sky} in {city} today, at {age - 18} degrees.": {
-                "city": (TEXT, city),
-                "weather": ({"enum": WEATHER}, sky),
-                "degrees": (COUNT, age - 18),
-            },
-        }
-        for question, fields in kinds.items():
-            properties = {key: schema for key, (schema, _) in fields.items()}
-            schema = {"type": "object", "properties": properties, "required": list(fields)}
-            yield question, schema, {key: value for key, (_, value) in fields.items()}
 
 
 def corpus_schemas(count):
@@ -107,19 +70,21 @@ async def tally(client, cases, judge, options):
 
 
 async def measure(options, chatshim):
-    tasks = list(extractions())[: options.extractions]
-    examples = [("Give a short example.", schema, schema) for schema in corpus_schemas(options.schemas)]
-    results = []
-    for title, url, cases, judge in [
-        ("extractions, chatshim", chatshim.url, tasks, is_right),
-        ("extractions, the server alone", options.url, tasks, is_right),
-        ("corpus schemas, chatshim", chatshim.url, examples, is_valid),
-    ]:
+    async def run(title, url, cases, judge):
         async with Client(url) as client:
-            results.append(await tally(client, cases, judge, options))
-        print(f"{title}: {dict(results[-1])}", flush=True)
-    through, alone, corpus = results
-    return through["good"] >= alone["good"] and not corpus["bad"]
+            counts = await tally(client, cases, judge, options)
+        print(f"{title}: {dict(counts)}", flush=True)
+        return counts
+
+    holds = True
+    for kind in (extractions.tuned, extractions.held_out):
+        tasks = [(question, *answer) for question, answer in kind()][: options.extractions]
+        through = await run(f"{kind.__name__} extractions, chatshim", chatshim.url, tasks, is_right)
+        alone = await run(f"{kind.__name__} extractions, the server alone", options.url, tasks, is_right)
+        holds &= through["good"] >= alone["good"]
+    examples = [("Give a short example.", schema, schema) for schema in corpus_schemas(options.schemas)]
+    corpus = await run("corpus schemas, chatshim", chatshim.url, examples, is_valid)
+    return holds and not corpus["bad"]
 
 
 def main():

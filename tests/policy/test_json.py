@@ -138,20 +138,41 @@ async def test_each_step_of_a_tool_loop_extends_the_described_prompt(fake, proxy
     assert (await explained(chatshim, messages=QUESTION + steps, **body))["prompt"].startswith(first)
 
 
-async def test_a_plain_schema_is_described_by_its_keys_and_any_other_in_full(fake, proxy):
+async def test_a_flat_schema_is_described_in_words_and_any_other_in_full(fake, proxy):
     server, bare = fake("llama"), record(description=STRING, day={"enum": [1, 2]})
     plain, thinking = await proxy(server), await proxy(server, reasoning_format="think")
     assert "the keys: description, day." in (await explained(plain, json_schema=bare))["prompt"]
     for chatshim, body in [
         (plain, {"json_schema": RELAXED}),
-        (plain, {"json_schema": record(day=STRING | {"description": "a weekday"})}),
         (plain, {"json_schema": record(inner=bare)}),
         (plain, {"json_schema": bare | {"required": []}}),
         (plain, {"json_schema": bare, "tools": [TIDE]}),
         (thinking, {"json_schema": bare}),
     ]:
-        schema = json.dumps(body["json_schema"], separators=(",", ":"))
-        assert schema in (await explained(chatshim, **body))["prompt"]
+        assert json.dumps(body["json_schema"]) in (await explained(chatshim, **body))["prompt"]
+
+
+async def test_the_words_hold_all_that_a_flat_schema_says(fake, proxy):
+    schema = record(day=STRING | {"description": "a weekday"}, stars={"type": "integer", "maximum": 5})
+    body = {"json_schema": schema | {"description": "A review."}}
+    prompt = (await explained(await proxy(fake("llama")), **body))["prompt"]
+    assert 'A review.\nUse the key day for: a weekday\nThe value of stars must fit: {"maximum": 5}' in prompt
+
+
+@pytest.mark.parametrize(
+    ("question", "is_listed"),
+    [
+        ("The server is down. How urgent is that?", True),
+        ("Follow the highway.", True),
+        ("The risk is Low.", False),
+        ("It is very high, they say.", False),
+        pytest.param("The risk is low. " * 200, True, id="long"),
+    ],
+)
+async def test_an_enum_is_listed_unless_a_short_question_names_a_value(fake, proxy, question, is_listed):
+    schema = record(risk={"enum": ["low", "very_high", "very high", "", None]})
+    body = {"messages": [{"role": "user", "content": question}], "json_schema": schema}
+    assert ("very_high" in (await explained(await proxy(fake("llama")), **body))["prompt"]) == is_listed
 
 
 async def test_describing_can_be_turned_off(fake, proxy):
