@@ -5,6 +5,7 @@ import asyncio
 from tokenizers import AddedToken, Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import BPE
 
+from chatshim.backends.ids import Ids
 from chatshim.backends.probe import probe
 from chatshim.backends.vllm import Vllm
 from chatshim.config import ModelConfig
@@ -43,8 +44,8 @@ class LocalModel(Vllm):
     async def discover(self):
         return self.served
 
-    async def tokenize(self, text):
-        return self.tokenizer.encode(text).ids
+    async def text_ids(self, text):
+        return Ids.of(self.tokenizer.encode(text).ids)
 
     async def spell(self, text):
         return [(id, self.tokenizer.id_to_token(id)) for id in await self.tokenize(text)]

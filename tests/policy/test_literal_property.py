@@ -62,7 +62,7 @@ def test_a_cut_prompt_decodes_to_the_text_as_typed(name):
         return policy.plan(random_request(seed, markers, reply_markers, spoiler), profile)[0].prompt
 
     async def check(model, cut, inert):
-        ids, expected = await model.ids(cut), await model.tokenize(inert.text)
+        ids, expected = [*await model.ids(cut)], await model.tokenize(inert.text)
         special = model.served.controls.values()
         assert [id for id in ids if id in special] == [id for id in expected if id in special]
         decoded, typed = (model.tokenizer.decode(one, skip_special_tokens=False) for one in (ids, expected))

@@ -10,12 +10,13 @@ from chatshim.errors import BadRequest
 T = TypeVar("T")
 
 MAX_CONTAINERS = 2_000_000
+_QUICK_TO_COUNT = 16_384
 
 _decode = msgspec.json.Decoder().decode
 
 
 def read_json(data: bytes, nesting: int) -> dict[str, Any]:
-    if len(data) > MAX_CONTAINERS and data.count(b"[") + data.count(b"{") > MAX_CONTAINERS:
+    if len(data) > MAX_CONTAINERS and _brackets(data) > MAX_CONTAINERS:
         raise BadRequest(
             f"The request holds more than {MAX_CONTAINERS} brackets.", code="request_too_complex"
         )
@@ -29,9 +30,13 @@ def read_json(data: bytes, nesting: int) -> dict[str, Any]:
         ) from None
     if not isinstance(body, dict):
         raise BadRequest("The request body must be a JSON object.", code="invalid_json")
-    if len(data) > 2 * nesting:
+    if len(data) > _QUICK_TO_COUNT or _brackets(data) > nesting:
         check_nesting(body, nesting)
     return body
+
+
+def _brackets(data: bytes) -> int:
+    return data.count(b"[") + data.count(b"{")
 
 
 def check_nesting(value: Any, limit: int) -> None:
@@ -54,6 +59,8 @@ def _too_deep(limit: int) -> BadRequest:
 
 def checked(value: Any, kind: type[T], param: str = "") -> T:
     """The value as `kind`, or a 400 that names the field at fault. `param` is the value's own name."""
+    if type(value) is kind:
+        return value
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:

@@ -39,7 +39,7 @@ def _schema(value: Any, param: str) -> Constraint:
 
 def _enveloped(value: Any, param: str) -> Constraint:
     """OpenAI's wrapping of a schema. Read as a schema itself, it would allow anything."""
-    envelope = checked(value, dict[str, Any], param)
+    envelope = checked(value, dict, param)
     constraint = _schema(envelope.get("schema"), f"{param}.schema")
     constraint.description = checked(envelope.get("description") or "", str, f"{param}.description")
     return constraint
@@ -62,7 +62,7 @@ def _grammar(value: Any, param: str) -> Constraint:
 
 def _typed(value: Any, param: str) -> Constraint:
     """OpenAI's `response_format`; llama.cpp has the schema beside the type, and TGI has it in `value`."""
-    form = checked(value, dict[str, Any], param)
+    form = checked(value, dict, param)
     kind = form.get("type")
     key = next((key for key in ("json_schema", "schema", "value", "regex") if form.get(key) is not None), "")
     inner, place = form.get(key), f"{param}.{key}"
@@ -122,11 +122,12 @@ def read_constraint(given: dict[str, Any]) -> Constraint | None:
 
 def _constraints(given: dict[str, Any]) -> Iterator[Constraint]:
     for name, read in _SPELLINGS.items():
-        value = given.get(name)
+        if (value := given.get(name)) is None:
+            continue
         asks_for_text = read is _typed and isinstance(value, dict) and value.get("type") == "text"
         if _asks(value, read) and not asks_for_text:
             yield read(value, name)
-    options = checked(given.get("structured_outputs", {}), dict[str, Any], "structured_outputs")
+    options = checked(given.get("structured_outputs", {}), dict, "structured_outputs")
     for kind, value in options.items():
         read = _KINDS.get(kind, _unsupported)
         if _asks(value, read) and kind not in _ENGINE_OPTIONS and not kind.startswith("_"):

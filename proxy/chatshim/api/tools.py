@@ -39,7 +39,7 @@ def choose_tools(request: Request, choice: str | dict[str, Any], param: str = "t
     """Apply a `tool_choice`, in the chat or the Responses form, to a request that has its tools."""
     if isinstance(choice, dict):
         if choice.get("type") == "allowed_tools":
-            allowed = checked(choice.get("allowed_tools", choice), dict[str, Any], param)
+            allowed = checked(choice.get("allowed_tools", choice), dict, param)
             entries = checked(allowed.get("tools"), list[dict[str, Any]], f"{param}.tools")
             names = {_chosen_name(entry, param) for entry in entries if _is_function(entry)}
             request.tools = [tool for tool in request.tools if tool.name in names]

@@ -1,5 +1,6 @@
 """The interface that each server's adapter implements."""
 
+import asyncio
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
@@ -8,6 +9,7 @@ from typing import Any, ClassVar
 import aiohttp
 from msgspec import Struct
 
+from chatshim.backends.ids import Ids
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.reader import Reader
 from chatshim.backends.transport import Json, Link, UpstreamFault, parse
@@ -64,7 +66,7 @@ class Backend(ABC):
     async def discover(self) -> Served: ...
 
     @abstractmethod
-    async def tokenize(self, text: str) -> list[int]:
+    async def text_ids(self, text: str) -> Ids:
         """With control tokens parsed, and no token added."""
 
     @abstractmethod
@@ -91,6 +93,9 @@ class Backend(ABC):
     def native(self, path: str, body: Json) -> NativeExchange:
         raise NotImplementedError
 
+    async def tokenize(self, text: str) -> list[int]:
+        return [*await self.text_ids(text)]
+
     async def sample_chat_tokens(self) -> list[int]:
         return await self.chat_tokens({"messages": [{"role": "user", "content": "a"}]})
 
@@ -100,12 +105,12 @@ class Backend(ABC):
         tokens = await self.spell("\n".join(sorted(wanted))) if wanted else []
         return {word: token for token, piece in tokens if (word := piece.strip().lstrip("▁")) in wanted}
 
-    async def ids(self, prompt: Prompt) -> list[int]:
+    async def ids(self, prompt: Prompt) -> Ids:
         """A prompt's tokens, in one call however many pieces it has."""
         if isinstance(prompt, TokenPrompt):
-            return prompt.ids
+            return Ids.of(prompt.ids)
         if len(prompt.pieces) == 1:
-            return await self.tokenize(prompt.pieces[0])
+            return await self.text_ids(prompt.pieces[0])
         # No token spans a control token, so one is put between the pieces and then taken out again.
         # What follows it takes the space that SentencePiece would put before the next piece.
         if self._joint is None:
@@ -113,24 +118,16 @@ class Backend(ABC):
             tokens = await self.tokenize(marker + _PAD)
             self._joint = marker, tokens[tokens.index(self.served.controls[marker]) :]
         marker, joint = self._joint
-        tokens = await self.tokenize((marker + _PAD).join(prompt.pieces))
-        kept: list[int] = []
-        start = 0
-        for piece in prompt.pieces[:-1]:
-            end = tokens.index(joint[0], start)
-            for _ in range(piece.count(marker)):
-                end = tokens.index(joint[0], end + 1)
-            kept += tokens[start:end]
-            start = end + len(joint)
-        return kept + tokens[start:]
+        ids = await self.text_ids((marker + _PAD).join(prompt.pieces))
+        return await asyncio.to_thread(ids.without, joint, (one.count(marker) for one in prompt.pieces[:-1]))
 
-    async def prompt_tokens(self, plan: Plan) -> list[int]:
+    async def prompt_tokens(self, plan: Plan) -> Ids:
         """What the model gets for a plan."""
         prompt = plan.prompt
         if isinstance(prompt, ServerChat):
-            return await self.chat_tokens(self.chat_body(plan, prompt))
+            return Ids.of(await self.chat_tokens(self.chat_body(plan, prompt)))
         if isinstance(prompt, TextPrompt) and prompt.added_bos and self.served.added_before:
-            return self.served.added_before + await self.ids(self.after_bos(prompt))
+            return Ids.of(self.served.added_before) + await self.ids(self.after_bos(prompt))
         return await self.ids(prompt)
 
     def after_bos(self, prompt: TextPrompt) -> TextPrompt:
@@ -146,7 +143,9 @@ class Backend(ABC):
             raise BadRequest(message, code="context_length_exceeded")
         return self.served.context - used
 
-    async def ask(self, path: str, body: Json | None = None, *, patient: bool = False) -> Any:
+    async def ask(
+        self, path: str, body: Json | None = None, form: Any = Any, *, patient: bool = False
+    ) -> Any:
         """One of chatshim's own calls, which carries nothing of a client's but the body."""
         response = await (
             self.link.get(path, patient=patient) if body is None else self.link.post(path, body)
@@ -154,7 +153,7 @@ class Backend(ABC):
         if response.status != 200:
             raise await self.refusal(response)
         data = await self.link.read(response)
-        return parse(data) if data else None
+        return parse(data, form) if data else None
 
     async def refusal(self, response: aiohttp.ClientResponse) -> ApiError:
         data = await self.link.read(response)

@@ -23,7 +23,7 @@ class Lines:
 
     def __enter__(self) -> Self:
         # aiohttp would set a new timer for every token.
-        if (connection := self._response.connection) and connection.protocol:
+        if (connection := self._response.connection) and connection.protocol is not None:
             connection.protocol.read_timeout = None
             self._watch()
         return self

@@ -18,7 +18,7 @@ class Spelled(Struct):
     control: bool
 
 
-async def spell_tokens(backend: Backend, tokens: list[int]) -> list[Spelled] | None:
+async def spell_tokens(backend: Backend, tokens: Iterable[int]) -> list[Spelled] | None:
     """None where the server cannot turn ids into text."""
     controls: dict[Run, str] = {(token,): text for text, token in backend.served.controls.items()}
     if not controls:

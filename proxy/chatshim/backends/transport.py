@@ -137,13 +137,14 @@ class Link:
         parts = []
         room = self.transport.limits.event_bytes
         try:
-            while part := await next_part(response):
-                parts.append(part)
-                if (room := room - len(part)) < 0:
+            while True:
+                parts.append(await next_part(response))
+                if (room := room - len(parts[-1])) < 0:
                     raise garbled("is larger than limits.event_bytes")
+                if response.content.at_eof():
+                    return b"".join(parts)
         finally:
             response.release()
-        return b"".join(parts)
 
 
 async def next_part(response: aiohttp.ClientResponse) -> bytes:
@@ -154,8 +155,10 @@ async def next_part(response: aiohttp.ClientResponse) -> bytes:
         raise network_fault(error) from error
 
 
-def parse(data: bytes) -> Any:
+def parse(data: bytes, form: Any = Any) -> Any:
     try:
-        return _decode(data)
+        return _decode(data) if form is Any else msgspec.json.decode(data, type=form)
+    except msgspec.ValidationError as error:
+        raise garbled("is not in the expected form") from error
     except (ValueError, RecursionError) as error:
         raise garbled("is not JSON") from error

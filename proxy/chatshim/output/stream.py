@@ -20,6 +20,9 @@ class Output:
         self._calls = 0
         self._excess = False
         self._reader = None
+        self._unread: list[str] = []
+        # Reading all at once costs less, where nobody waits for the parts and no call can end the reply.
+        self._reads_last = not plan.request.stream and plan.request.may_call_several
         if reading := plan.reading:
             constrained = bool(plan.contract and plan.contract.answer)
             self._reader = reading.format.reader(
@@ -35,9 +38,13 @@ class Output:
                 text += self._stop(self._stops.matched)
             if self._scores and (self.cut or not self._stops.held):
                 self._release_scores()
-            if text and self._reader:
+            if not text:
+                return
+            if self._reads_last:
+                self._unread.append(text)
+            elif self._reader:
                 self._pass(self._reader.feed(text))
-            elif text:
+            else:
                 self._events.append(event if text is event.text else Text(text))
         elif type(event) is Scores:
             self._scores += event.logprobs
@@ -54,7 +61,7 @@ class Output:
     def finish(self, reason: FinishReason) -> list[Event]:
         """Given the server's reason, completes `reply` and returns all that was not yet taken."""
         reason = "stop" if self.cut else reason
-        held = self._stops.rest()
+        held = "".join(self._unread) + self._stops.rest()
         if self._scores:
             self._release_scores()
         if self._reader:

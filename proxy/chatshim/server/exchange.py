@@ -75,15 +75,17 @@ class Exchange:
 
     async def read_body(self, start: bytes = b"") -> bytes:
         """All of the body, of which `start` may have been read already."""
-        parts, size = [start], len(start)
-        while max(size, self.http.content_length or 0) <= self.limits.body_bytes:
-            if not (part := await self.read_chunk()):
+        parts, size = [start] if start else [], len(start)
+        declared, is_whole = self.http.content_length or 0, False
+        while max(size, declared) <= self.limits.body_bytes:
+            if is_whole:
                 self.is_large = size > LARGE_BODY
                 return b"".join(parts)
-            if time.monotonic() - self.started > self.limits.request_seconds:
+            parts.append(await self.read_chunk())
+            size += len(parts[-1])
+            is_whole = self.http.content.at_eof()
+            if not is_whole and time.monotonic() - self.started > self.limits.request_seconds:
                 raise self._too_slow()
-            parts.append(part)
-            size += len(part)
         message = f"The request body is larger than {self.limits.body_bytes} bytes (limits.body_bytes)."
         raise ApiError(413, message, code="request_too_large")
 

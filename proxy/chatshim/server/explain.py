@@ -58,7 +58,7 @@ async def _explained(plan: Plan, target: Ready, spell: bool) -> dict[str, Any]:
         "template": _template(plan, profile),
         "prompt": prompt,
         "token_count": len(tokens),
-        "tokens": tokens,
+        "tokens": tokens.json,
         "changes": plan.changes + call.changes,
         "stops": plan.stops,
         "grammar": plan.grammar,

@@ -129,7 +129,8 @@ class _Stream(_Client):
     async def _begin(self) -> Write:
         headers = self._exchange.reply_headers()
         headers["Content-Type"] = "text/event-stream"
-        self._write = (await self._exchange.begin(200, headers)).write
+        await self._exchange.begin(200, headers)
+        self._write = self._exchange.http.writer.write
         return self._write
 
     def _keep_alive(self) -> None:

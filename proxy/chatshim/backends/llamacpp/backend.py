@@ -4,8 +4,11 @@ import re
 from functools import partial
 from urllib.parse import quote
 
+from msgspec import Raw
+
 from chatshim.backends.base import Backend, Call
 from chatshim.backends.chat_route import chat_body
+from chatshim.backends.ids import Ids, Tokenized
 from chatshim.backends.llamacpp.native import Completion
 from chatshim.backends.llamacpp.readers import CompletionReader, PrefillReader
 from chatshim.backends.llamacpp.screen import defuse, screen
@@ -82,7 +85,7 @@ class LlamaCpp(Backend):
             eos=props.get("eos_token") or None,
             controls=await self._control_tokens(),
         )
-        served.note_wrapping(await self.tokenize("a", add_special=True), await self.tokenize("a"))
+        served.note_wrapping([*await self.text_ids("a", add_special=True)], await self.tokenize("a"))
         # For a model with no BOS, it reports an ordinary token.
         if props.get("bos_token") in served.controls or served.added_before:
             served.bos = props.get("bos_token")
@@ -114,17 +117,15 @@ class LlamaCpp(Backend):
             page = await self.spell(list(range(start, min(start + VOCABULARY_PAGE, self._size))))
             pieces |= {token: piece for token, piece in page if re.fullmatch(r"(?=.*\W)\S{2,}", piece)}
         text = "\n".join(pieces.values())
-        parsed = set(await self.tokenize(text)) - set(await self.tokenize(text, parse_special=False))
+        parsed = set(await self.text_ids(text)) - set(await self.text_ids(text, parse_special=False))
         if found := {pieces[token]: token for token in parsed if token in pieces}:
             return found
         # Old builds ignore `parse_special`.
         return await self.single_tokens(piece for piece in pieces.values() if marker_like(piece) == [piece])
 
-    async def tokenize(self, text: str, **options: bool) -> list[int]:
-        tokens: list[int] = (await self.ask("/tokenize", {"model": self.model, "content": text, **options}))[
-            "tokens"
-        ]
-        return tokens
+    async def text_ids(self, text: str, **options: bool) -> Ids:
+        reply = await self.ask("/tokenize", {"model": self.model, "content": text, **options}, Tokenized)
+        return Ids.read(reply.tokens)
 
     async def spell(self, text: str | list[int]) -> list[tuple[int, str]]:
         reply = await self.ask("/tokenize", {"model": self.model, "content": text, "with_pieces": True})
@@ -143,7 +144,7 @@ class LlamaCpp(Backend):
         body = {**body, "model": self.model}
         defuse(body)  # This route converts the tools' schemas too, and dies of the same ones.
         rendered = await self.ask("/apply-template", body)
-        return await self.tokenize(rendered["prompt"], add_special=True)
+        return [*await self.text_ids(rendered["prompt"], add_special=True)]
 
     async def lower(self, plan: Plan) -> Call:
         request, prompt = plan.request, plan.prompt
@@ -166,7 +167,7 @@ class LlamaCpp(Backend):
         call.changes = defuse(call.body)
         return call
 
-    async def wire_prompt(self, prompt: Prompt) -> str | list[int] | list[int | str]:
+    async def wire_prompt(self, prompt: Prompt) -> str | Raw | list[int | str]:
         """The server adds tokens to a string, but none to a list that starts with an id."""
         if isinstance(prompt, TextPrompt) and len(prompt.pieces) == 1:
             text, served = prompt.pieces[0], self.served
@@ -176,7 +177,7 @@ class LlamaCpp(Backend):
                 return [*mixed, rest] if rest else mixed
             if not served.added_before and not served.added_after:
                 return text
-        return await self.ids(prompt)
+        return (await self.ids(prompt)).json
 
     def _shared_fields(self, plan: Plan) -> Json:
         """Stops are left out: while streaming, the server loses text that might have begun one."""

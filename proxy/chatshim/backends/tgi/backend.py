@@ -3,11 +3,13 @@
 import asyncio
 import re
 from functools import partial
+from typing import Any
 
 import msgspec
 
 from chatshim.backends.base import Backend, Call
 from chatshim.backends.chat_route import chat_body
+from chatshim.backends.ids import Ids
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.tgi.native import Generate
 from chatshim.backends.tgi.readers import TgiChatReader, TokenReader
@@ -35,6 +37,14 @@ COMMON_TOKENS = frozenset(
 )
 _UNREAD_ON_CHAT_ROUTE = ("chat_template_kwargs", "reasoning_effort")
 _STATUSES = {"validation": 400, "template_error": 400, "tool_error": 400, "overloaded": 429}
+
+
+class _Id(msgspec.Struct, gc=False):
+    id: int
+
+
+class _Token(_Id):
+    text: str
 
 
 class Tgi(Backend):
@@ -88,13 +98,15 @@ class Tgi(Backend):
             served.templates_chats = False
         return served
 
-    async def tokenize(self, text: str) -> list[int]:
-        return [token for token, _ in await self.spell(text)]
+    async def text_ids(self, text: str) -> Ids:
+        return Ids.of([token.id for token in await self._own_tokens(text, list[_Id])])
 
     async def spell(self, text: str) -> list[tuple[int, str]]:
-        tokens = await self.ask("/tokenize", {"inputs": text})
-        own = tokens[len(self.served.added_before) : len(tokens) - len(self.served.added_after)]
-        return [(token["id"], token["text"]) for token in own]
+        return [(token.id, token.text) for token in await self._own_tokens(text, list[_Token])]
+
+    async def _own_tokens(self, text: str, form: Any) -> Any:
+        tokens = await self.ask("/tokenize", {"inputs": text}, form)
+        return tokens[len(self.served.added_before) : len(tokens) - len(self.served.added_after)]
 
     async def detokenize(self, ids: list[int]) -> str:
         return await asyncio.to_thread(self._vocabulary.decode, ids)

@@ -6,6 +6,7 @@ from functools import partial
 
 from chatshim.backends.base import Backend, Call
 from chatshim.backends.chat_route import ChatReader, chat_body
+from chatshim.backends.ids import Ids, Tokenized
 from chatshim.backends.transport import Json, UpstreamFault
 from chatshim.backends.vllm.readers import CompletionReader
 from chatshim.errors import ApiError, BadRequest
@@ -134,18 +135,15 @@ class Vllm(Backend):
                     return closer or None
         return None
 
-    async def tokenize(self, text: str) -> list[int]:
-        tokens: list[int] = (await self._tokenize(text))["tokens"]
-        return tokens
+    async def text_ids(self, text: str) -> Ids:
+        return Ids.read((await self.ask("/tokenize", self._to_tokenize(text), Tokenized)).tokens)
 
     async def spell(self, text: str) -> list[tuple[int, str]]:
-        reply = await self._tokenize(text, return_token_strs=True)
+        reply = await self.ask("/tokenize", self._to_tokenize(text) | {"return_token_strs": True})
         return list(zip(reply["tokens"], reply["token_strs"], strict=True))
 
-    async def _tokenize(self, text: str, **options: bool) -> Json:
-        body = {"model": self.model, "prompt": text, "add_special_tokens": False, **options}
-        reply: Json = await self.ask("/tokenize", body)
-        return reply
+    def _to_tokenize(self, text: str) -> Json:
+        return {"model": self.model, "prompt": text, "add_special_tokens": False}
 
     async def detokenize(self, ids: list[int]) -> str:
         text: str = (await self.ask("/detokenize", {"model": self.model, "tokens": ids}))["prompt"]
@@ -194,7 +192,7 @@ class Vllm(Backend):
 
     async def _prompt_fields(self, prompt: Prompt) -> Json:
         if not isinstance(prompt, TextPrompt) or len(prompt.pieces) > 1:
-            return {"prompt": await self.ids(prompt)}
+            return {"prompt": (await self.ids(prompt)).json}
         text, served = prompt.pieces[0], self.served
         if served.no_rendering and text == served.bos:
             return {"prompt": served.added_before}
