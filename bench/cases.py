@@ -84,6 +84,7 @@ STREAMS = {
     ),
     "raw to chat": ("/v1/completions", partial(completion, 0, model="as-chat", **_PACED), b"[DONE]"),
     "tools": (CHAT, partial(tool_chat, 0, model="agent", **_PACED), b"[DONE]"),
+    "relay": ("/invocations", partial(chat, 0, **_PACED), b"[DONE]"),
 }
 
 

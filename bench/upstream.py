@@ -188,6 +188,7 @@ ROUTES = {
 SHARED_ROUTES = {
     "/health": {},
     "/v1/chat/completions": lambda body: openai_reply(body, is_chat=True),
+    "/invocations": lambda body: openai_reply(body, is_chat=True),
     "/v1/embeddings": {
         "object": "list",
         "data": [{"object": "embedding", "index": 0, "embedding": [0.125] * 64}],

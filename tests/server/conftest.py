@@ -39,6 +39,10 @@ def rig(rigs):
             config |= {"api_keys": list(api_keys)} if api_keys else {}
             client = await opened.enter_async_context(chatshim_in_process(config))
             await client.gateway.probed()
+            # A fake's first answers are slow, and a short `idle_seconds` may fail the probe.
+            async with asyncio.timeout(30):
+                while not (model := client.gateway.catalog.first).is_ready:
+                    await asyncio.wait([replica.check() for replica in model.replicas])
             made[key] = Rig(upstream, client), dict(upstream.routes), upstream.default
         found, routes, default = made[key]
         found.upstream.routes, found.upstream.default = dict(routes), default

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from unittest import mock
 
 import pytest
 
@@ -195,8 +196,18 @@ async def test_long_streams_aiohttp_total_timeout(rig, kind, path, body):
 
 
 @streams
-async def test_a_slow_reader_slows_its_server_and_loses_nothing(rig, kind, path, body):
+async def test_a_token_sets_no_timer(rig, kind, path, body):
     upstream, client = await rig(kind)
+    upstream.script(*[" and", Delay(0.002)] * 50, " bank")
+    loop = asyncio.get_running_loop()
+    with mock.patch.object(loop, "call_at", wraps=loop.call_at) as timers:
+        assert " bank" in (await client.post(path, body)).text
+    assert 0 < timers.call_count < 25
+
+
+@streams
+async def test_a_slow_reader_slows_its_server_and_loses_nothing(rig, kind, path, body):
+    upstream, client = await rig(kind, idle_seconds=1.5)
     text, count, written = "x" * 100_000, 400, []
     event = text_event(text) if kind == "vllm" else b'data: {"token":{"text":"%b"}}\n\n' % text.encode()
     upstream.default = lambda _: (written.append(place) or Raw(event) for place in range(count))
@@ -205,6 +216,7 @@ async def test_a_slow_reader_slows_its_server_and_loses_nothing(rig, kind, path,
         while before != len(written):
             before = len(written)
             await asyncio.sleep(0.15)
+        await asyncio.sleep(1.6)  # The server's wait for the reader is no silence of its own.
         assert len(written) < count
         assert (await response.read()).count(text.encode()) == count
 

@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 import aiohttp
 from msgspec import Struct
 
+from chatshim.backends.faults import UpstreamFault
 from chatshim.backends.ids import Ids
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.reader import Reader
-from chatshim.backends.transport import Json, Link, UpstreamFault, parse
+from chatshim.backends.transport import Json, Link, parse
 from chatshim.errors import ApiError, BadRequest
 from chatshim.events import Event
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt, TokenPrompt

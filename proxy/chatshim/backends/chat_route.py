@@ -4,8 +4,9 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+from chatshim.backends.faults import garbled
 from chatshim.backends.reader import Reader
-from chatshim.backends.transport import Json, garbled
+from chatshim.backends.transport import Json
 from chatshim.events import (
     CallArguments,
     CallStart,

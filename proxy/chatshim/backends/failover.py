@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from chatshim.backends.faults import UpstreamFault
 from chatshim.backends.replica import Reachable, Ready, Replica
-from chatshim.backends.transport import UpstreamFault
 from chatshim.errors import ApiError
 from chatshim.request import Change
 

@@ -7,9 +7,11 @@ from typing import Protocol
 from multidict import CIMultiDict
 
 from chatshim.backends.base import Backend, Call
+from chatshim.backends.body import Body
+from chatshim.backends.faults import NETWORK_ERRORS, UpstreamFault, garbled
 from chatshim.backends.lines import Lines
 from chatshim.backends.reader import Reader
-from chatshim.backends.transport import NETWORK_ERRORS, UpstreamFault, garbled, parse
+from chatshim.backends.transport import parse
 from chatshim.errors import ApiError
 from chatshim.events import Echo, Event, FinishReason, Usage
 from chatshim.plan import Plan
@@ -52,8 +54,8 @@ async def generate(
             raise await backend.refusal(response)
         caller.answered(response.headers)
         if "event-stream" in response.headers.get("Content-Type", ""):
-            with Lines(response, backend.link.transport.limits) as stream:
-                reading = _read_stream(backend, stream, reader, sink, flush)
+            with Body(response, backend.link.transport.limits) as body:
+                reading = _read_stream(backend, body, reader, sink, flush)
                 # In a task of its own, a token resumes one coroutine and not all of the callers.
                 await (reading if response.content.is_eof() else asyncio.create_task(reading))
         else:
@@ -73,11 +75,12 @@ async def generate(
     return reader.reason or "stop", reader.usage
 
 
-async def _read_stream(backend: Backend, stream: Lines, reader: Reader, sink: Sink, flush: Flush) -> None:
-    while (lines := await stream.read()) is not None:
+async def _read_stream(backend: Backend, body: Body, reader: Reader, sink: Sink, flush: Flush) -> None:
+    lines = Lines(backend.link.transport.limits.event_bytes)
+    while part := await body.part():
         heard = False
         try:
-            for line in filter(None, lines):
+            for line in filter(None, lines.feed(part)):
                 if line.startswith(b"data:"):
                     if len(line) < 16 and b"[DONE]" in line:
                         reader.close()

@@ -8,8 +8,9 @@ import msgspec
 from multidict import CIMultiDict
 from yarl import URL
 
+from chatshim.backends.body import Body
+from chatshim.backends.faults import NETWORK_ERRORS, garbled, network_fault
 from chatshim.config import Limits
-from chatshim.errors import ApiError
 
 KEEP_ALIVE_SECONDS = 3
 """Under the 5 s after which vLLM closes an idle connection."""
@@ -21,29 +22,6 @@ Json = dict[str, Any]
 _OWN_HEADERS = CIMultiDict({"Content-Type": "application/json", "Accept-Encoding": "identity"})
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
-
-
-class UpstreamFault(ApiError):
-    """The server failed, rather than refused, so another replica may do better."""
-
-
-def garbled(what: str) -> UpstreamFault:
-    return UpstreamFault(502, f"The model server's reply {what}.", code="upstream_error")
-
-
-def network_fault(error: Exception) -> UpstreamFault:
-    if isinstance(error, (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)):
-        reason = getattr(error, "strerror", None) or "timed out"
-        reason = "connection refused" if "Connect call failed" in reason else reason
-        return UpstreamFault(
-            503, f"The model server cannot be reached ({reason}).", code="upstream_unavailable"
-        )
-    if isinstance(error, TimeoutError):
-        return UpstreamFault(504, "The model server has been silent for too long.", code="upstream_timeout")
-    return garbled("broke off, or is not valid HTTP")
-
-
-NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
 
 
 class Transport:
@@ -132,27 +110,8 @@ class Link:
         timeout = self.transport.timeout if patient else self.transport.check_timeout
         return await self.send("GET", self.url(raw_path), CIMultiDict(), None, timeout=timeout)
 
-    async def read(self, response: aiohttp.ClientResponse) -> bytes:
-        """A whole body, within the limit."""
-        parts = []
-        room = self.transport.limits.event_bytes
-        try:
-            while True:
-                parts.append(await next_part(response))
-                if (room := room - len(parts[-1])) < 0:
-                    raise garbled("is larger than limits.event_bytes")
-                if response.content.at_eof():
-                    return b"".join(parts)
-        finally:
-            response.release()
-
-
-async def next_part(response: aiohttp.ClientResponse) -> bytes:
-    """As much of a body as has arrived; nothing at its end."""
-    try:
-        return await response.content.readany()
-    except NETWORK_ERRORS as error:
-        raise network_fault(error) from error
+    def read(self, response: aiohttp.ClientResponse) -> Awaitable[bytes]:
+        return Body(response, self.transport.limits).whole()
 
 
 def parse(data: bytes, form: Any = Any) -> Any:

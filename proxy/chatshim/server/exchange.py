@@ -146,19 +146,13 @@ class Exchange:
     def rules(self) -> list[str]:
         return list(dict.fromkeys([change.rule for change in self.changes]))
 
-    def reply(self, body: bytes, status: int = 200, content_type: str = "application/json") -> web.Response:
+    def headers_for(self, content_type: str) -> CIMultiDict[str]:
         headers = self.reply_headers()
         headers["Content-Type"] = content_type
-        return web.Response(body=body, status=status, headers=headers)
+        return headers
 
-    async def begin(self, status: int, headers: CIMultiDict[str]) -> web.StreamResponse:
-        """Sends the status of a reply whose body follows in parts."""
-        if "event-stream" in headers.get("Content-Type", ""):
-            headers["Cache-Control"] = "no-cache"
-            headers["X-Accel-Buffering"] = "no"
-        response = self.response = web.StreamResponse(status=status, headers=headers)
-        await response.prepare(self.http)
-        return response
+    def reply(self, body: bytes, status: int = 200, content_type: str = "application/json") -> web.Response:
+        return web.Response(body=body, status=status, headers=self.headers_for(content_type))
 
 
 Handler = Callable[[Exchange], Awaitable[web.StreamResponse]]

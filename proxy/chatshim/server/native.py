@@ -7,15 +7,18 @@ from aiohttp import web
 from chatshim import pipeline
 from chatshim.api.codec import to_json
 from chatshim.api.completions import CompletionsCodec
+from chatshim.backends.body import Body
+from chatshim.backends.faults import UpstreamFault, garbled
 from chatshim.backends.lines import Lines
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.replica import BACKENDS, Ready
-from chatshim.backends.transport import UpstreamFault, garbled, parse
+from chatshim.backends.transport import parse
 from chatshim.errors import ApiError
 from chatshim.request import Request
 from chatshim.server.exchange import Exchange
 from chatshim.server.generate import answer
-from chatshim.server.passing import UNABLE, Declined, pass_through, screened, with_pings
+from chatshim.server.passing import UNABLE, Declined, pass_through, screened
+from chatshim.server.stream import Stream
 
 _COPIES = ("n", "n_cmpl")
 
@@ -45,8 +48,9 @@ async def native(exchange: Exchange) -> web.StreamResponse:
             exchange.answered(reply.headers)
             content_type = reply.headers.get("Content-Type", "application/json")
             if reply.status == 200 and "event-stream" in content_type:
-                with Lines(reply, exchange.limits) as stream:
-                    return await _pass_stream(exchange, own, stream, content_type)
+                headers = partial(exchange.headers_for, content_type)
+                with Body(reply, exchange.limits) as events, Stream(exchange, headers) as stream:
+                    return await _pass_stream(exchange, own, events, stream)
             data = await link.read(reply)
         finally:
             reply.close()
@@ -61,33 +65,30 @@ async def native(exchange: Exchange) -> web.StreamResponse:
 
 
 async def _pass_stream(
-    exchange: Exchange, own: NativeExchange, stream: Lines, content_type: str
+    exchange: Exchange, own: NativeExchange, events: Body, stream: Stream
 ) -> web.StreamResponse:
     """Both servers write each event on one line."""
-    headers = exchange.reply_headers()
-    headers["Content-Type"] = content_type
-    response: web.StreamResponse | None = None
-    goes_on = True
+    lines, goes_on = Lines(exchange.limits.event_bytes), True
     try:
-        while (lines := await with_pings(exchange, stream.read)) is not None:
-            for line in lines:
+        while part := await events.part():
+            for line in lines.feed(part):
                 field, _, data = line.partition(b":")
                 if field not in (b"data", b"error"):
                     continue
                 payload = parse(data)
                 goes_on = isinstance(payload, dict) and own.goes_on(payload)
                 event = b"%b: %b" % (field, _restored(own, data)) if own.echo_key in data else line
-                if response is None:
-                    response = await exchange.begin(200, headers)
-                await response.write(event + b"\n\n")
-        if response is None or goes_on:
+                if exchange.response is None:
+                    stream.keep_alive()
+                await stream.write(event + b"\n\n")
+        if goes_on:
             raise garbled("ended before the generation did")
     except UpstreamFault as fault:
-        if response is None:
+        if exchange.response is None:
             raise
         exchange.error = fault
-        await response.write(b"data: %b\n\n" % to_json(own.failure(fault)))
-    return response
+        return await stream.end(b"data: %b\n\n" % to_json(own.failure(fault)))
+    return await stream.end()
 
 
 def _restored(own: NativeExchange, data: bytes) -> bytes:

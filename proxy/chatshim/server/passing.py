@@ -2,18 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from aiohttp import web
 
 from chatshim.backends.base import Backend
 from chatshim.backends.failover import Target, on_some_replica
+from chatshim.backends.faults import UpstreamFault
 from chatshim.backends.replica import Replica
-from chatshim.backends.transport import UpstreamFault
 from chatshim.server.exchange import Exchange
-from chatshim.server.generate import PING
-
-T = TypeVar("T")
 
 UNABLE = frozenset({429, 502, 503, 504})
 """The statuses that tell of one server's state, and not of the request."""
@@ -52,14 +49,3 @@ async def screened(exchange: Exchange, backend: Backend, body: dict[str, Any]) -
         changes = backend.screen(body)
     exchange.changes += changes
     return bool(changes)
-
-
-async def with_pings(exchange: Exchange, read: Callable[[], Awaitable[T]]) -> T:
-    """Waits for more of a stream that stands between two events, and keeps it alive meanwhile."""
-    while exchange.response is not None:
-        try:
-            async with asyncio.timeout(exchange.limits.ping_seconds):
-                return await read()
-        except TimeoutError:
-            await exchange.response.write(PING)
-    return await read()

@@ -1,17 +1,19 @@
 """Every other path: passed on and streamed, with only `model` changed."""
 
-from functools import partial
 from typing import Any
 
 import aiohttp
 from aiohttp import web
 
+from chatshim.backends.body import Body
+from chatshim.backends.faults import UpstreamFault
 from chatshim.backends.replica import Reachable
-from chatshim.backends.transport import Link, UpstreamFault, next_part
+from chatshim.backends.transport import Link
 from chatshim.server.exchange import Exchange
 from chatshim.server.headers import HOP_BY_HOP, RELAYED_REQUEST
-from chatshim.server.passing import UNABLE, Declined, pass_through, with_pings
+from chatshim.server.passing import UNABLE, Declined, pass_through
 from chatshim.server.relayed_body import RelayedBody
+from chatshim.server.stream import Stream
 
 _AS_SENT: dict[str, Any] = {
     "auto_decompress": False,
@@ -60,16 +62,16 @@ async def _pass_on(exchange: Exchange, link: Link, reply: aiohttp.ClientResponse
     if reply.status in UNABLE:
         raise Declined(web.Response(body=await link.read(reply), status=reply.status, headers=headers))
 
-    read = partial(next_part, reply)
-    part = await read()
-    if reply.content.at_eof() and exchange.http.method != "HEAD":
-        return web.Response(body=part, status=reply.status, headers=headers)
-    takes_pings = "event-stream" in headers.get("Content-Type", "") and not (
-        "Content-Encoding" in headers or "Content-Length" in headers
-    )
-    response = await exchange.begin(reply.status, headers)
-    while part:
-        await response.write(part)
-        between_events = takes_pings and part.endswith((b"\n\n", b"\r\n\r\n"))
-        part = await (with_pings(exchange, read) if between_events else read())
-    return response
+    with Body(reply, exchange.limits) as body, Stream(exchange, lambda: headers, reply.status) as stream:
+        part = await body.part()
+        if reply.content.at_eof() and exchange.http.method != "HEAD":
+            return web.Response(body=part, status=reply.status, headers=headers)
+        if "event-stream" in headers.get("Content-Type", "") and not (
+            "Content-Encoding" in headers or "Content-Length" in headers
+        ):
+            stream.keep_alive()
+        while part:
+            stream.takes_ping = part.endswith((b"\n\n", b"\r\n\r\n"))
+            await stream.write(part)
+            part = await body.part()
+        return await stream.end()

@@ -6,8 +6,9 @@ from functools import partial
 
 from chatshim.backends.base import Backend, Call
 from chatshim.backends.chat_route import ChatReader, chat_body
+from chatshim.backends.faults import UpstreamFault
 from chatshim.backends.ids import Ids, Tokenized
-from chatshim.backends.transport import Json, UpstreamFault
+from chatshim.backends.transport import Json
 from chatshim.backends.vllm.readers import CompletionReader
 from chatshim.errors import ApiError, BadRequest
 from chatshim.markers import marker_like
