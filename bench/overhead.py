@@ -1,6 +1,7 @@
 """CPU and latency per request and per token, beside other proxies, in front of a canned vLLM."""
 
 import contextlib
+import operator
 import statistics
 from collections import defaultdict
 
@@ -10,40 +11,43 @@ from bench import cases, peers, report
 from bench.load import cpu_microseconds, latency_milliseconds, resident_mb
 from bench.upstream import canned
 
-ROUNDS = 5
+ROUNDS = 9
 TITLES = {"small": "Small chat", "130 kB": "130 kB chat", "token": "Streamed token"}
 SHARES = {"LiteLLM": 0.05}
 """It gets fewer requests, and ten streams, which is as many as it can keep at their pace."""
 
 
-async def medians(jobs, rounds=ROUNDS):
-    """Runs every job once to warm up, then in interleaved rounds. A job is (server, case, share)."""
+async def interleaved(jobs, rounds):
+    """Each job's cost in each round, after one to warm up. A job is (server, case, share)."""
     samples = defaultdict(list)
     for number in range(rounds + 1):
         for key, (server, case, share) in jobs.items():
             samples[key].append(await cpu_microseconds(server, case, share if number else share / 5))
-    return {key: statistics.median(values[1:]) for key, values in samples.items()}
+    return {key: values[1:] for key, values in samples.items()}
+
+
+def median_ratio(costs, others):
+    """Round by round, so that a change in the machine's speed cancels out."""
+    return statistics.median(map(operator.truediv, costs, others))
 
 
 async def measure(upstream, proxies):
     columns = cases.columns("chat")
-    found = await medians(
-        {
-            (name, column): (server, case, SHARES.get(name, 1))
-            for column, case in columns.items()
-            for name, server in proxies.items()
-        }
-    )
-    costs = {name: {column: found[name, column] for column in columns} for name in proxies}
-    own = costs["chatshim"]
+    found = {
+        column: await interleaved(
+            {name: (server, case, SHARES.get(name, 1)) for name, server in proxies.items()}, ROUNDS
+        )
+        for column, case in columns.items()
+    }
+    costs = {name: {column: statistics.median(found[column][name]) for column in columns} for name in proxies}
     rows = [
         [name, *(f"{cost:,.0f}" for cost in costs[name].values()), f"{resident_mb(server.pid):.0f}"]
         for name, server in proxies.items()
     ]
+    pairs = [*(("chatshim", name) for name in peers.PEERS), ("bare aiohttp", "LiteLLM")]
     rows += [
-        [f"chatshim ÷ {name}", *(ratio(own[column] / costs[name][column]) for column in columns), ""]
-        for name in proxies
-        if name != "chatshim"
+        [f"{one} ÷ {other}", *(ratio(median_ratio(of[one], of[other])) for of in found.values()), ""]
+        for one, other in pairs
     ]
     report.table(["CPU, µs", *TITLES.values(), "Resident, MB"], rows)
 

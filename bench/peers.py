@@ -31,6 +31,11 @@ def chatshim(upstream, **policies):
     )
 
 
+def bare(upstream):
+    port = free_port()
+    return running("bare", [sys.executable, "-m", "bench.bare", upstream.url, port], port)
+
+
 def rust_router(name, command, upstream):
     port = free_port()
     command += [
@@ -71,4 +76,4 @@ def litellm(upstream):
 
 
 KEY = "sk-bench-3f9a7c1e5b2d48d6a0c4"
-PEERS = {"SMG": smg, "vllm-router": vllm_router, "LiteLLM": litellm}
+PEERS = {"SMG": smg, "bare aiohttp": bare, "vllm-router": vllm_router, "LiteLLM": litellm}
