@@ -1,18 +1,17 @@
-"""What every serving process sets up: its event loop, signals, collector and limit on open files."""
+"""What every serving process sets up: its event loop, signals, threads and limit on open files."""
 
 import asyncio
 import contextlib
-import gc
 import signal
 import sys
 from collections.abc import Callable, Coroutine
 
+from chatshim.cli.threads import Threads
+
 
 def run(main: Coroutine[None, None, None]) -> None:
-    # Requests leave few cycles, and under load the default has the collector run for nearly each one.
-    gc.set_threshold(5000)
     if sys.platform == "win32":
-        asyncio.run(main)
+        asyncio.run(_with_threads(main))
     else:
         import resource
 
@@ -23,7 +22,12 @@ def run(main: Coroutine[None, None, None]) -> None:
         with contextlib.suppress(ValueError, OSError):
             most = 10240 if hard == resource.RLIM_INFINITY else hard  # macOS refuses its own "unlimited"
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
-        uvloop.run(main)
+        uvloop.run(_with_threads(main))
+
+
+async def _with_threads(main: Coroutine[None, None, None]) -> None:
+    asyncio.get_running_loop().set_default_executor(Threads())
+    await main
 
 
 def on_signal(number: signal.Signals, action: Callable[[], object]) -> None:
