@@ -41,6 +41,8 @@ MERGING = "".join(f"- &k{n + 1} {{<<: [*k{n}, *k{n}]}}\n" for n in range(40))
         ("models:\n  upstream: http://a", "c.yaml:2: models.upstream: each model needs a name"),
         ("models:\n  - upstream: http://a", "c.yaml:1: models: each model needs a name"),
         (MODEL + "    aliases: [*]", "quote a value"),
+        (MODEL + "    aliases: gpt-4, gpt-4o", "in brackets"),
+        (MODEL + "api_keys: sk-one, sk-two", "in brackets"),
         (MODEL + "    aliases: [“gpt*”]", "typographic"),
         (MODEL + "    aliases: [x]\n  n: {upstream: 'http://b', aliases: x}", "'x' already names 'm'"),
         (MODEL + "    upstream: http://b", "c.yaml:4: models.m.upstream: already set at"),

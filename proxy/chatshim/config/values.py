@@ -93,6 +93,8 @@ def _byte_count(size: object) -> int:
 
 
 def _listed(value: object) -> object:
+    if isinstance(value, str) and ", " in value:
+        raise ValueError("this is read as one value. Write several in brackets: [one, two].")
     return [value] if isinstance(value, str) else value
 
 
