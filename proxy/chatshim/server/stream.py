@@ -24,7 +24,7 @@ class Stream:
         self._exchange = exchange
         self._headers = headers
         self._status = status
-        self._write: Callable[[bytes], Awaitable[None]] = self._begin
+        self._write: Callable[[bytes], Awaitable[None]] | None = None
         self._written_at = -inf
         self._timer: asyncio.TimerHandle | None = None
         self._ping: asyncio.Task[None] | None = None
@@ -42,7 +42,7 @@ class Stream:
     def write(self, data: bytes) -> Awaitable[None]:
         """This waits for a slow reader, and so slows the server down."""
         self._written_at = monotonic()
-        return self._write(data)
+        return (self._write or self._begin)(data)
 
     async def end(self, last: bytes = b"") -> web.StreamResponse:
         self.takes_ping = False
@@ -70,7 +70,7 @@ class Stream:
 
     async def _begin(self, data: bytes) -> None:
         await self._prepare()
-        await self._write(data)
+        await self.write(data)
 
     async def _prepare(self) -> web.StreamResponse:
         exchange, headers = self._exchange, self._headers()
