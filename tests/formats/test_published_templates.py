@@ -1,16 +1,11 @@
 """What published templates write for a turn is read back as that turn."""
 
-import json
-from functools import cache
-
 import pytest
 
-from chatshim.formats import detect_format
-from chatshim.formats.derive import shared_start
-from chatshim.request import Message, ToolCall
-from chatshim.templates import ChatFormat
-from tests.formats.replies import TOOLS, read
-from tests.templates.published import ROWS, published
+from chatshim.request import Message
+from tests.formats.published import CASES, formats, turn_of, written
+from tests.formats.replies import read
+from tests.templates.published import ROWS
 
 WRITTEN = {
     "hermes": "qwen-2.5 qwq qwen-3 qwen-3-instruct-2507 granite-4.0 hermes-3-tool-use exaone-4",
@@ -52,48 +47,6 @@ CALLS_PER_TURN = {
     "deepseek-r1-distill-llama": 2,
 }
 """These templates end the turn after so many calls."""
-QUESTION = Message("user", "When is high water?")
-AWKWARD = ' "Brest", it\'s {a: [1]} & <b>é😀</b>\n\tC:\\dir ) '
-CASES = {
-    "one": [("tide", {"port": "Brest"})],
-    "several": [("tide", {"port": "Brest"}), ("tide_table", {"port": "Cork"}), ("tide", {"port": "Hull"})],
-    "no arguments": [("now", {})],
-    "nested": [
-        ("plan", {"route": {"via": [1, -2.5, True, None, {"a b": "c"}]}, "stops": ["x", "7"], "night": False})
-    ],
-    "numeric string": [("tide", {"port": "7", "days": 7})],
-    "empty string": [("tide", {"port": ""})],
-    "awkward string": [("tide", {"port": AWKWARD})],
-}
-
-
-@cache
-def formats(name):
-    chat = ChatFormat(published(name))
-    return chat, detect_format(chat)
-
-
-def render(name, *turns, generate=False, variables=None, **options):
-    chat, form = formats(name)
-    fitted = chat.fit([QUESTION, *turns], TOOLS, form.notation)
-    return chat.render(fitted, add_generation_prompt=generate, variables=variables or {}, **options)
-
-
-def written(name, turn):
-    """The model's own part of a rendered turn."""
-    form = formats(name)[1]
-    plain, text = (render(name, t).rpartition(QUESTION.content)[2] for t in (Message("assistant", "Z"), turn))
-    header = plain.partition("Z")[0].removesuffix(form.spelling.wrapper.open)
-    if form.open_thoughts:
-        header = header.partition(form.open_thoughts.strip())[0]
-    text = text.removeprefix(shared_start(header, text))
-    # Some templates go on after the turn, and one writes no end to a turn that holds calls.
-    return text.removesuffix(plain.partition("Z")[2].partition(form.stops[0])[2]).partition(form.stops[0])[0]
-
-
-def turn_of(calls, content="", reasoning=None):
-    made = tuple(ToolCall(f"call0000{i}", name, json.dumps(args)) for i, (name, args) in enumerate(calls))
-    return Message("assistant", content, reasoning=reasoning, tool_calls=made)
 
 
 @pytest.mark.parametrize("name", ROWS)

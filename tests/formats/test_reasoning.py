@@ -1,8 +1,8 @@
 import pytest
 
 from chatshim.request import Message
+from tests.formats.published import CASES, formats, render, turn_of
 from tests.formats.replies import named, read
-from tests.formats.test_published_templates import CASES, formats, render, turn_of
 from tests.templates.published import ROWS
 
 ANALYSIS = "<|channel|>analysis<|message|>Hm.<|end|>"
