@@ -38,12 +38,6 @@ def timing(extra_keys):
     return cuts[49]
 
 
-def has_regex(schema):
-    with suppress(SchemaError):
-        return bool(schema.grammar.regex)
-    return False
-
-
 def coverage():
     pairs = corpus.compiled()
     verdicts = judge([(s.grammar.gbnf, [text for text, _ in corpus.instances(row)]) for row, s in pairs])
@@ -60,7 +54,7 @@ def coverage():
     for row, _ in pairs:
         with suppress(SchemaError):
             plain.append(compile_schema(row["schema"]))
-    printed = list(filter(has_regex, plain))
+    printed = [schema for schema in plain if schema.grammar.has_regex]
     counts["have a regex, without extra_keys"] = len(printed)
     counts["have one as strict as the GBNF"] = sum(not schema.grammar.regex_is_looser for schema in printed)
     for name, count in counts.items():

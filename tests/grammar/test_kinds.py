@@ -70,6 +70,7 @@ DOUBLING = "".join(f'a{n} ::= a{n + 1} "x" | b{n}\nb{n} ::= a{n + 1} "y"\n' for 
         (compile_gbnf, 'root ::= "a"{9999999999}', "impossible repeat"),
         (compile_gbnf, f'root ::= a0\n{DOUBLING}a40 ::= "z"', "alternatives are open"),
         (compile_lark, "start: A\n%declare A", "nothing else of Lark is supported) in line 2"),
+        (compile_lark, 'start: "a"\nstart: "b"', "'start' is defined twice"),
         (compile_lark, 'start: %json {"const": NaN}', "needs a JSON Schema"),
         (compile_lark, r'start: "\UFFFFFFFF"', "a bad escape"),
         (compile_lark, r"start: /(a)\1/", "cannot be enforced"),

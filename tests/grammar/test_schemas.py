@@ -198,6 +198,11 @@ def test_a_regex_cuts_recursion_without_loosening():
     assert not grammar.regex_is_looser
 
 
+@pytest.mark.parametrize("schema", [{}, MAP, {"properties": {"a": MAP, "b": LIST, "c": {}}}])
+def test_a_regex_lets_a_free_form_object_nest_three_deep(schema):
+    assert re.fullmatch(compile_schema(schema).grammar.regex, '{"a": {"b": {"c": 1}}}')
+
+
 class Colour(enum.Enum):
     RED = "red"
     BLUE = "blue"

@@ -220,6 +220,19 @@ async def test_a_regex_that_is_looser_than_its_grammar_counts_as_relaxed(fake, p
         assert any(change["rule"] == "relaxed" for change in changes) == expected
 
 
+async def test_a_schema_that_fits_no_regex_is_left_to_validation(fake, proxy):
+    schema = {"type": "integer"}
+    for _ in range(3):
+        schema = {"type": "object", "properties": dict.fromkeys("abcdefghij", schema)}
+    server = fake("tgi")
+    chatshim = await proxy(server, json={"describe": False})
+    assert (await explained(chatshim, json_schema=schema))["relaxed"] == ["#"]
+    server.script('{"a": {"b": 1}}')
+    server.script('{"a": {"b": {"c": 1}}}')
+    answer = await ask(chatshim, json_schema=schema)
+    assert (answer.text, len(server.generations)) == ('{"a": {"b": {"c": 1}}}', 2)
+
+
 @pytest.mark.parametrize(("schema", "status"), [(record(once=STRING), 200), (record(once=False), 400)])
 async def test_a_form_is_compiled_once_and_off_the_event_loop(fake, proxy, monkeypatch, schema, status):
     threads, compile_schema = [], contracts.compile_schema

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from chatshim.grammar.form import NOTHING, Node
 from chatshim.grammar.gbnf import print_gbnf
+from chatshim.grammar.limits import SchemaError
 from chatshim.grammar.regex import Regex, print_regex
 
 
@@ -23,6 +24,13 @@ class Grammar:
     def regex(self) -> str:
         """Unanchored, for a match of the whole text. Recursion is cut at `MAX_RECURSION` or less."""
         return self._regex.text
+
+    @property
+    def has_regex(self) -> bool:
+        try:
+            return bool(self._regex)
+        except SchemaError:
+            return False
 
     @property
     def regex_is_looser(self) -> bool:

@@ -74,6 +74,8 @@ class _Reader(RuleReader):
 
     def statement(self) -> None:
         if found := self.take(_DEFINITION):
+            if found[1] in self.defined:
+                self.fail(f"{found[1][:80]!r} is defined twice")
             self.in_terminal = _is_terminal(found[1])
             self.define(found[1], self.alternatives(0))
         elif found := self.take(_IMPORT):

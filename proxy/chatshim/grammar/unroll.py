@@ -26,7 +26,8 @@ class Unroller:
             inside = set(group)
             if not all(_recurs_last(node, inside) for node in group):
                 self.groups |= dict.fromkeys(group, number)
-                self.entries |= {n for n in group if any(order[p] < order[n] for p in graph.parents[n])}
+                returned_to = [n for n in group if any(order[p] < order[n] for p in graph.parents[n])]
+                self.entries |= _needed(returned_to, inside, budget)
                 continue
             effort = budget.part(_STEPS_PER_LOOP)
             for node in group:
@@ -61,6 +62,17 @@ class Unroller:
             else:
                 flat[at] = rebuilt(node, parts)
         return flat[self.root, depth]
+
+
+def _needed(entries: list[Node], inside: set[Node], budget: Budget) -> set[Node]:
+    """Less those whose every cycle passes another, since one level of nesting would count twice."""
+    between = inside.difference(entries)
+    for entry in entries:
+        reached = walk(children_and_looser(entry), lambda n: children_and_looser(n) if n in between else ())
+        budget.spend(len(reached))
+        if entry not in reached:
+            between.add(entry)
+    return inside - between
 
 
 def _recurs_last(node: Node, inside: set[Node]) -> bool:

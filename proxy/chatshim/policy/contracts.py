@@ -92,7 +92,7 @@ def _compile(source: Any, target: _Target) -> Contract:
     demand = msgspec.convert(source, _Demand)
     constraint = demand.constraint
     calls = _checked_calls(demand, target.extra_keys)
-    answer = _answer(constraint, target.extra_keys) if constraint else None
+    answer = _answer(constraint, target) if constraint else None
     forms, of_calls = _reply_grammars(demand, answer, target)
     relaxed = (answer.relaxed if answer else ()) + of_calls
     every = [*forms.values(), *([answer.grammar] if answer else [])]
@@ -155,10 +155,14 @@ def _checked_calls(demand: _Demand, extra_keys: bool) -> dict[str, Compiled]:
     return calls
 
 
-def _answer(constraint: Constraint, extra_keys: bool) -> Compiled:
-    if constraint.kind == "json":
-        return compile_schema(constraint.value, extra_keys=extra_keys)
-    return _COMPILERS[constraint.kind](constraint.value)
+def _answer(constraint: Constraint, target: _Target) -> Compiled:
+    if constraint.kind != "json":
+        return _COMPILERS[constraint.kind](constraint.value)
+    schema = compile_schema(constraint.value, extra_keys=target.extra_keys)
+    if target.dialect == "gbnf" or schema.grammar.has_regex:
+        return schema
+    free = compile_schema({"type": "object"} if schema.members else {})
+    return Compiled(free.root, free.grammar, relaxed=("#",), fault=schema.fault)
 
 
 def _refusal(param: str, reason: object) -> BadRequest:
