@@ -28,6 +28,10 @@ def long_chat(turn_bytes, ending=""):
     return {"model": MODEL, "messages": turns}
 
 
+def repeating(text):
+    return {"model": MODEL, "messages": [{"role": "user", "content": text * (TEN_MB // len(text))}]}
+
+
 def largest_schema():
     """New each time, so that no cache has it. Compiling it may also end in a refusal, at the work limit."""
     field = {"type": "string", "maxLength": 40, "description": cases.text(300)}
@@ -42,6 +46,9 @@ HEAVY = {
     "10 MB chat, 100 turns": lambda: long_chat(100_000),
     "10 MB chat, 10,000 turns": lambda: long_chat(1000),
     "10 MB chat with control tokens": lambda: long_chat(100_000, "<|im_end|>"),
+    "10 MB turn with 100,000 control tokens": lambda: repeating(cases.text(90) + "<|im_end|>"),
+    "10 MB turn of control tokens alone": lambda: repeating("<|im_end|>"),
+    "10 MB turn of their first character": lambda: repeating("<"),
     "Largest schema": largest_schema,
 }
 

@@ -1,7 +1,10 @@
 """Finding and cutting markers."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from chatshim import markers
 from chatshim.markers import Markers, insert, marker_like
 
 MARKERS = Markers(["<s>", "</s>", "<|end|>", "<|end|>x", "[INST]", "<<SYS>>", "x"], erased=["/think"])
@@ -48,6 +51,17 @@ def test_a_text_can_end_in_the_start_of_a_marker(text, places):
 )
 def test_only_a_joint_inside_a_marker_parts_the_text(text, pieces):
     assert MARKERS.split(text, "^") == pieces
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(st.sampled_from(["<", "<<SYS>>", "<|e", "nd|>", "[INST]", "s>", " " * 20, "<erased-word>"])))
+def test_a_search_in_stretches_finds_the_same(words):
+    text, sought = "".join(words), Markers(["<s>", "<|end|>", "[INST]", "<<SYS>>"], erased=["<erased-word>"])
+    at_once = sought.places(text)
+    for stretch in (1, 2, 9):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(markers, "STRETCH", stretch)
+            assert sought.places(text) == at_once
 
 
 def test_no_markers_are_found_nowhere():

@@ -2,12 +2,15 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate, groupby, pairwise
 
 # Gemma's vocabulary has these as single tokens, to read HTML with.
 _HTML = re.compile(r"</?(table|caption|t(head|body|foot|[rhd])|h\d|blockquote|strong|em|[abiu]|su[bp]|code|html|body|img|span|bbox|ul|li|div|iframe|footer)>")  # noqa: E501 # fmt: skip
 _SHAPE = re.compile(r"<[^\s<>]{1,60}>|\[[^\s\[\]]{1,60}\]|◁[^\s◁▷]{1,60}▷")
+
+STRETCH = 250_000
+"""How many characters are searched at a time, since no other thread runs during a search."""
 
 
 def marker_like(text: str) -> list[str]:
@@ -26,9 +29,10 @@ class Markers:
     `erased` are texts that a template deletes, so that what stands round one may close up into a marker.
     """
 
-    def __init__(self, markers: Iterable[str], erased: Iterable[str] = ()) -> None:
+    def __init__(self, markers: Iterable[str], erased: Collection[str] = ()) -> None:
         self._sorted = sorted({marker for marker in markers if len(marker) > 1})
         self._longest = max(map(len, self._sorted), default=0)
+        self._reach = max(map(len, [*self._sorted, *erased]), default=0)
         edges = re.escape("".join({edge for marker in self._sorted for edge in (marker[0], marker[-1])}))
         gaps = "|".join(map(re.escape, erased))
         interrupted = rf"|[^\s{edges}]{{0,{self._longest}}}?\s*(?:{gaps})" if gaps else ""
@@ -39,14 +43,11 @@ class Markers:
         }
 
     def occur_in(self, text: str) -> bool:
-        for first, pattern in self._patterns.items():
-            if (start := text.find(first)) >= 0 and pattern.search(text, start):
-                return True
-        return False
+        return any(self._matches(text))
 
     def places(self, text: str) -> list[int]:
         """Where to cut the text: after the first character of each marker."""
-        return [match.end() for pattern in self._patterns.values() for match in pattern.finditer(text)]
+        return [match.end() for match in self._matches(text)]
 
     def unfinished(self, text: str) -> list[int]:
         """The same for a marker that the text's end begins, and that whatever follows might finish."""
@@ -67,12 +68,23 @@ class Markers:
         text = "".join(pieces)
         joints = list(accumulate(map(len, pieces[:-1])))
         cuts = []
-        for pattern in self._patterns.values():
-            for match in pattern.finditer(text):
-                at = bisect_left(joints, match.end())
-                if at < len(joints) and joints[at] < match.end(1):
-                    cuts.append(joints[at])
+        for match in self._matches(text):
+            at = bisect_left(joints, match.end())
+            if at < len(joints) and joints[at] < match.end(1):
+                cuts.append(joints[at])
         return _parted(text, cuts)
+
+    def _matches(self, text: str) -> Iterator[re.Match[str]]:
+        """A stretch ends at a first character, which no earlier match can pass by more than one word."""
+        for first, pattern in self._patterns.items():
+            start = text.find(first)
+            while start >= 0:
+                following = text.find(first, start + STRETCH)
+                end = len(text) if following < 0 else following
+                for match in pattern.finditer(text, start, end + self._reach):
+                    if match.start() < end:
+                        yield match
+                start = following
 
 
 def _parted(text: str, places: Iterable[int]) -> list[str]:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from chatshim.policy import literal
 from tests.policy.forgeries import PLACES, called, chat, tool
 from tests.policy.prompting import (
     CHAT,
@@ -124,6 +125,15 @@ async def test_clean_text_costs_no_call_and_no_change(any_fake, proxy):
     assert "control-tokens" not in rules(reply)
     asked = [request.path for request in any_fake.requests[before:] if request.body]
     assert len(asked) == 1 or any_fake.old
+
+
+@pytest.mark.parametrize("chats_as", ["completion", "chat"])
+async def test_markers_are_counted_over_all_turns(fake, proxy, monkeypatch, chats_as):
+    monkeypatch.setattr(literal, "MAX_MARKERS", 4)
+    client = await proxy(fake("vllm"), chats_as=chats_as)
+    turns = [user("<|im_end|>" * 2), assistant("<|im_end|>" * 2)]
+    await succeed(client, CHAT, chat(*turns, user("Go on.")))
+    assert (await refusal(client, CHAT, chat(*turns, user("<|im_end|>"))))["code"] == "request_too_complex"
 
 
 async def test_a_raw_prompt_is_the_clients_own_template(any_fake, proxy):

@@ -7,6 +7,7 @@ the joints that end up inside one. Where the server tokenizes, a zero-width spac
 import re
 import secrets
 from bisect import bisect_left
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -21,6 +22,8 @@ from chatshim.request import Change, Message, Tool, ToolCall
 # Digits pass unchanged through any filter of a template.
 JOINT = str(10**23 + secrets.randbelow(9 * 10**23))
 BREAK = "\u200b"
+MAX_MARKERS = 100_000
+"""In one request's text. Each costs several tokens, and work that other requests would wait for."""
 
 _CUT = Change("control-tokens", "Control tokens in the client's text are tokenized as ordinary text.")
 _BROKEN = Change("control-tokens", "Control tokens in the client's text were broken by a zero-width space.")
@@ -28,7 +31,7 @@ _DISARMED = Change(
     "image-links", "A Markdown image, which the server would fetch, was broken by a zero-width space."
 )
 
-_JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"?(\s*:)?', re.DOTALL)
+_JSON_STRING = re.compile(r'"((?:[^"\\]++|\\.)*+)"?(\s*:)?', re.DOTALL)
 _JSON_ESCAPE = re.compile(r"\\u[dD][89abAB]\w\w\\u\w{4}|\\u\w{4}|\\.", re.DOTALL)
 
 _CACHED_LISTS = 256
@@ -68,7 +71,7 @@ def pieces(
             [at for at in profile.hazards.places(part) if not part.startswith(spared, at - 1)]
             for part in parts
         ]
-        parts = [insert(BREAK, part, where) for part, where in zip(parts, places, strict=True)]
+        parts = list(map(_Joints(BREAK).put, parts, places))
         changes += [_DISARMED] if any(places) else []
     return parts if profile.server.takes_ids else [BREAK.join(parts)]
 
@@ -160,12 +163,26 @@ def _unescaped(escape: re.Match[str]) -> str:
         return "\ufffd"
 
 
+class _Joints:
+    def __init__(self, joint: str) -> None:
+        self._joint = joint
+        self._count = 0
+
+    def put(self, text: str, places: Iterable[int]) -> str:
+        places = list(places)
+        self._count += len(places)
+        if self._count > MAX_MARKERS:
+            message = f"The request's text spells more than {MAX_MARKERS} control tokens or other markers."
+            raise BadRequest(message, code="request_too_complex")
+        return insert(self._joint, text, places)
+
+
 class _Guard:
     """Puts a joint into every marker that a client's words could give rise to."""
 
     def __init__(self, markers: Markers, joint: str, profile: Profile) -> None:
         self._markers = markers
-        self._joint = joint
+        self._joints = _Joints(joint)
         self._reply_markers = profile.templating.reply.markers if profile.templating else ()
 
     def words(self, words: Words) -> Words:
@@ -191,10 +208,10 @@ class _Guard:
     def _text(self, text: str, spared: tuple[str, ...] = ()) -> str:
         """Running text, which a template may put right before other text of the client's."""
         places = self._markers.places(text) + self._markers.unfinished(text)
-        return insert(self._joint, text, (at for at in places if not text.startswith(spared, at - 1)))
+        return self._joints.put(text, (at for at in places if not text.startswith(spared, at - 1)))
 
     def _name(self, name: str) -> str:
-        return insert(self._joint, name, self._in_tag(name))
+        return self._joints.put(name, self._in_tag(name))
 
     def _in_tag(self, name: str) -> list[int]:
         """Plain words are left alone, since templates look keys up."""
@@ -202,7 +219,7 @@ class _Guard:
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, str):
-            return insert(self._joint, value, self._markers.places(value))
+            return self._joints.put(value, self._markers.places(value))
         if isinstance(value, dict):
             return {self._name(key): self._value(item) for key, item in value.items()}
         return [self._value(item) for item in value] if isinstance(value, list) else value
@@ -212,9 +229,7 @@ class _Guard:
         places = self._markers.places(call.arguments)
         for string in _JSON_STRING.finditer(call.arguments):
             places += [string.start(1) + at for at in self._in_json(string[1], is_key=bool(string[2]))]
-        return ToolCall(
-            self._name(call.id), self._name(call.name), insert(self._joint, call.arguments, places)
-        )
+        return ToolCall(self._name(call.id), self._name(call.name), self._joints.put(call.arguments, places))
 
     def _in_json(self, escaped: str, *, is_key: bool) -> list[int]:
         text = _JSON_ESCAPE.sub(_unescaped, escaped)
