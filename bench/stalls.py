@@ -45,6 +45,7 @@ def largest_schema():
 HEAVY = {
     "10 MB chat, 100 turns": lambda: long_chat(100_000),
     "10 MB chat, 10,000 turns": lambda: long_chat(1000),
+    "10 MB chat, 100,000 turns": lambda: long_chat(100),
     "10 MB chat with control tokens": lambda: long_chat(100_000, "<|im_end|>"),
     "10 MB turn with 100,000 control tokens": lambda: repeating(cases.text(90) + "<|im_end|>"),
     "10 MB turn of control tokens alone": lambda: repeating("<|im_end|>"),
