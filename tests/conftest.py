@@ -39,6 +39,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker(MARKERS[fixture])
 
 
+@pytest.fixture(scope="session", autouse=True)
+def state_folder(tmp_path_factory):
+    """No test writes to the user's own store."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 def session_server(start, *arguments, **options):
     @pytest.fixture(scope="session")
     def fixture():

@@ -1,12 +1,10 @@
 """`/v1/responses` over HTTP, and what it remembers."""
 
-import asyncio
 import json
 
 import pytest
 
 from tests.conformance.openai_api import conforms
-from tests.servers.proxy import Client, chatshim_process
 from tests.servers.script import RESET
 
 ANN, BOB = ({"Authorization": f"Bearer {key}"} for key in ("ann", "bob"))
@@ -91,8 +89,8 @@ async def test_a_chain_with_a_lost_link_is_refused(client):
 
 
 async def test_a_chain_in_use_takes_linear_space_and_outlives_newer_responses(server, proxy):
-    """Forty turns fit in half of this store only if each holds just itself."""
-    client = await proxy(server, config={"limits": {"store_bytes": 2 * 48 * 4096}})
+    """Forty turns fit in this store only if each holds just itself."""
+    client = await proxy(server, config={"limits": {"store_bytes": 48 * 4096}})
     idle = await create(client)
     last = await create(client, input="The first turn.")
     for _ in range(40):
@@ -113,6 +111,7 @@ async def test_a_response_too_large_to_store_is_delivered_and_says_so(server, pr
     client = await proxy(server, config={"limits": {"store_bytes": 1000}})
     reply = await client.post("/v1/responses", {"input": "One?"})
     assert (reply.status, "not-stored" in reply.headers["x-chatshim-changes"]) == (200, True)
+    assert reply.json["store"] is False
 
 
 async def test_a_large_response_is_stored_before_its_stream_ends(client):
@@ -134,17 +133,6 @@ async def test_other_actions_are_refused_by_name(client, method, rest):
     reply = await client.request(method, f"/v1/responses/{rest}")
     assert reply.status == 400
     assert rest.removeprefix("a")[1:].partition("=")[0] in json.dumps(reply.json["error"])
-
-
-async def test_workers_share_the_store_and_it_goes_with_them(server, tmp_path):
-    with chatshim_process(server.url, "--workers", "2", env={"TMPDIR": str(tmp_path)}) as chatshim:
-        async with Client(chatshim.url) as client:
-            place = f"/v1/responses/{(await create(client))['id']}"
-            # Each request has a connection of its own, so both workers get some.
-            replies = await asyncio.gather(*(client.get(place, ANN) for _ in range(30)))
-        assert {reply.status for reply in replies} == {200}
-        assert list(tmp_path.glob("*/responses/*"))
-    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("any_server", ["llama", "vllm", "tgi"], indirect=True)

@@ -85,7 +85,7 @@ async def chatshim_in_process(config):
     with socket.create_server(("127.0.0.1", 0)) as sock:
         url = f"http://127.0.0.1:{sock.getsockname()[1]}"
         async with (
-            serving(Config.model_validate(config), sock) as gateway,
+            serving(Config.model_validate({"store": "memory"} | config), sock) as gateway,
             Client(url, gateway=gateway) as client,
         ):
             yield client

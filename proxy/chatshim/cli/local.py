@@ -11,7 +11,7 @@ from typing import Any
 import aiohttp
 
 from chatshim.cli.logs import set_up_logging
-from chatshim.config import Config
+from chatshim.config import MEMORY, Config
 from chatshim.errors import ApiError
 from chatshim.server import Gateway, serving
 from chatshim.server.access_log import AccessLog
@@ -44,7 +44,7 @@ async def local_proxy(config: Config) -> AsyncIterator[LocalProxy]:
     set_up_logging("text")
     logging.getLogger("chatshim").setLevel(logging.ERROR)  # the command reports the rest itself
     key = secrets.token_hex()
-    private = config.model_copy(update={"api_keys": [key], "workers": 1})
+    private = config.model_copy(update={"api_keys": [key], "workers": 1, "store": MEMORY})
     with socket.create_server(("127.0.0.1", 0)) as listener:
         async with (
             serving(private, listener) as gateway,

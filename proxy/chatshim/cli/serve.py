@@ -24,7 +24,7 @@ from chatshim.errors import ConfigError
 Address = tuple[str, int]
 
 POLL_SECONDS = 0.25
-RESTART_KEYS = ("listen", "workers")
+RESTART_KEYS = ("listen", "workers", "store")
 
 log = logging.getLogger("chatshim")
 
@@ -122,7 +122,7 @@ def _keep_restart_keys(config: Config, started: Config) -> Config:
     kept = {key: getattr(started, key) for key in RESTART_KEYS}
     for key, value in kept.items():
         if getattr(config, key) != value:
-            log.warning("A change to %s needs a restart. Until then it stays %s.", key, value)
+            log.warning("A change to %s needs a restart. Until then it stays as it was.", key)
     return config.model_copy(update=kept)
 
 

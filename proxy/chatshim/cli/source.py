@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
 
-from chatshim.cli.vetting import vet
-from chatshim.config import Config, Fault, config_files, config_for_url, load_config, overridden
+from chatshim.cli.vetting import vet, vet_store
+from chatshim.config import MEMORY, Config, Fault, config_files, config_for_url, load_config, overridden
 from chatshim.errors import ConfigError
 
 Stamp = tuple[int, int, int, int] | None
@@ -46,7 +46,13 @@ class ConfigSource:
             config = load_config(self._path, self._check)
         else:
             config = config_for_url(self._url, self._template, self._check)
-        return overridden(config, self._overrides)
+        config = overridden(config, self._overrides)
+        if config.store == MEMORY and config.workers > 1:
+            raise ConfigError(
+                "store is memory, which workers cannot share. Run one worker, or set store to a path on a "
+                "disk in memory, such as /dev/shm/chatshim/store.sqlite3."
+            )
+        return config
 
     def changed(self) -> bool:
         """Whether the files differ from those last read, and have rested since the previous call."""
@@ -62,6 +68,7 @@ class ConfigSource:
         self._read.setdefault(template, _stamp(template))
 
     def _check(self, config: Config) -> Iterator[Fault]:
+        yield from vet_store(config.store)
         for name, model in config.models.items():
             for key, message in vet(model, self._watch):
                 yield Fault(("models", name, *key), message)

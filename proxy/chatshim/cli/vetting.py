@@ -18,6 +18,19 @@ def vet(model: ModelConfig, watch: Callable[[Path], None]) -> Iterator[Fault]:
     yield from _read_template(model, watch)
 
 
+def vet_store(store: str | None) -> Iterator[Fault]:
+    if not store or "://" not in store:
+        return
+    try:
+        from chatshim.store.redis import RedisDatabase
+
+        RedisDatabase(store).close()
+    except ImportError:
+        yield Fault(("store",), "Redis needs its client. In chatshim's folder, run: pip install '.[redis]'")
+    except (TypeError, ValueError):
+        yield Fault(("store",), "the URL is malformed. Write it like redis://:PASSWORD@host:6379/0.")
+
+
 def _unknown_formats(model: ModelConfig) -> Iterator[Fault]:
     if model.tool_format == model.reasoning_format == "auto":
         return

@@ -4,10 +4,11 @@ from chatshim.config.editor import editor_schema
 from chatshim.config.faults import Fault, suggestion
 from chatshim.config.loading import ANY_MODEL, config_files, config_for_url, load_config, overridden
 from chatshim.config.schema import Config, Limits, ModelConfig
-from chatshim.config.values import split_address
+from chatshim.config.values import MEMORY, split_address
 
 __all__ = [
     "ANY_MODEL",
+    "MEMORY",
     "Config",
     "Fault",
     "Limits",

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from chatshim.config.faults import Fault, describe
 from chatshim.config.schema import Config
 from chatshim.config.settings import Settings, dotted
+from chatshim.config.values import MEMORY
 from chatshim.errors import ConfigError
 
 ANY_MODEL = "*"
@@ -45,7 +46,10 @@ def load_config(path: str | Path, check: Check = lambda config: ()) -> Config:
             if place := settings.place(("models", name, "template")):
                 template = _anchored(model.template, place.file.parent)
                 models[name] = model.model_copy(update={"template": template})
-        return config.model_copy(update={"models": models})
+        store = config.store
+        if store and store != MEMORY and "://" not in store and (place := settings.place(("store",))):
+            store = str(_relative_to(place.file.parent, store))
+        return config.model_copy(update={"models": models, "store": store})
 
     try:
         config = anchored(Config.model_validate(settings.tree))
@@ -93,9 +97,13 @@ def _anchored(template: str, folder: Path) -> str:
     """A template's path, made absolute. Links are kept, since a ConfigMap is updated by swapping one."""
     if template == "auto" or template.startswith("hf:"):
         return template
-    path = folder / os.path.expanduser(template)  # noqa: PTH111 - Path's own raises for an unknown user
+    path = _relative_to(folder, template)
     is_path = path.name != template or path.suffix in (".jinja", ".json", ".gguf") or os.path.lexists(path)
-    return str(path.absolute()) if is_path else template
+    return str(path) if is_path else template
+
+
+def _relative_to(folder: Path, path: str) -> Path:
+    return folder.absolute() / os.path.expanduser(path)  # noqa: PTH111 - Path's own raises for an unknown user
 
 
 def _contested_names(config: Config) -> Iterator[Fault]:

@@ -13,6 +13,7 @@ from chatshim.config.values import (
     OneOrMore,
     Replicas,
     RequestDefaults,
+    StoreSpec,
     TemplateSpec,
 )
 
@@ -129,7 +130,7 @@ class Limits(Section):
     drain_seconds: float = Field(default=300, ge=0)
     """Time that open requests get to finish after SIGTERM."""
     store_bytes: Bytes = 256 * MIB
-    """Stored `/v1/responses` replies, in the temporary folder. The half that was used last is always kept."""
+    """All stored responses together. Past it, the key that holds the most loses its least recently used."""
     store_seconds: float = Field(default=21_600, gt=0)
     """Time for which a stored reply is kept after its last use."""
 
@@ -143,6 +144,9 @@ class Config(Section):
     """Keys, one of which clients must present on every route but health, ready and the static page."""
     log_format: Literal["text", "json"] = "text"
     """The form of the log, which goes to standard error."""
+    store: StoreSpec | None = Field(default=None, repr=False)
+    """Where responses are stored. Unset, it is SQLite in the user's state folder. Or an SQLite file's path;
+    `memory`, for one worker; or a `redis://` URL, which several machines can share."""
     limits: Limits = Limits()
     """Bounds on sizes, counts and waits."""
     models: dict[Name, ModelConfig] = Field(min_length=1)

@@ -6,9 +6,19 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, StringConstraints, TypeAdapter
 
+MEMORY = "memory"
+"""As `store`: nothing is written to disk."""
+
 _ADDRESS = re.compile(r"(?:http://)?(?:(?:\[([\w:.%]+)\]|([\w.-]*)):)?([0-9]{1,5})/?", re.ASCII)
 _HOST = re.compile(r"[\w.:%-]+")
 _API_SUFFIX = re.compile(r"(/+v1(/chat/completions|/completions|/responses|/models)?)?/*$")
+_REDIS_SCHEMES = {
+    "redis": "redis",
+    "valkey": "redis",
+    "rediss": "rediss",
+    "valkeys": "rediss",
+    "unix": "unix",
+}
 _NEVER_DEFAULTED = ("model", "messages", "prompt", "input", "stream")
 
 
@@ -66,6 +76,18 @@ def _api_key(key: str) -> str:
     return key
 
 
+def _store(place: str) -> str:
+    scheme, is_url, rest = place.partition("://")
+    if is_url and scheme.lower() in _REDIS_SCHEMES:
+        return f"{_REDIS_SCHEMES[scheme.lower()]}://{rest}"
+    if place.lower() == MEMORY:
+        return MEMORY
+    # A bare word, or a host and port, is far likelier a slip than the name of a file.
+    if is_url or not re.search(r"[/\\.]", place) or re.search(r":\d+(/\d+)?$|\0", place):
+        raise ValueError("write memory, a path such as ./store.sqlite3, or a URL such as redis://host:6379.")
+    return place
+
+
 def _template(spec: str) -> str:
     if "{{" in spec or "{%" in spec:
         raise ValueError("this is a template's text. Save it in a .jinja file and name that file here.")
@@ -106,6 +128,7 @@ Replicas = Annotated[
     OneOrMore[Annotated[str, AfterValidator(_server_url)]], Field(min_length=1), AfterValidator(_distinct)
 ]
 ApiKey = Annotated[str, AfterValidator(_api_key)]
+StoreSpec = Annotated[Name, AfterValidator(_store)]
 TemplateSpec = Annotated[Name, AfterValidator(_template)]
 FimFormat = Annotated[str, AfterValidator(_fim_format)]
 RequestDefaults = Annotated[dict[str, Any], AfterValidator(_request_defaults)]

@@ -12,7 +12,7 @@ from chatshim.server.access_log import AccessLog
 from chatshim.server.cors import Cors
 from chatshim.server.keys import Keys
 from chatshim.server.metrics import Metrics
-from chatshim.server.store import Store
+from chatshim.store import Store
 
 
 class Gateway:
@@ -21,7 +21,7 @@ class Gateway:
         self.catalog = Catalog(self.transport)
         self.metrics = Metrics(self.catalog, shared if config.workers > 1 else None)
         self.access_log = AccessLog()
-        self.store = Store(shared)
+        self.store = Store(config.store, config.limits)
         self.draining = False
         self.reload(config)
 
@@ -31,6 +31,7 @@ class Gateway:
         self.keys = Keys(config)
         self.cors = Cors(self.catalog)
         self.transport.set_limits(config.limits)
+        self.store.limits = config.limits
         self.catalog.load(config.models)
 
     async def probed(self) -> None:
@@ -41,7 +42,7 @@ class Gateway:
 
     async def close(self) -> None:
         self.catalog.close()
-        self.store.close()
+        await self.store.close()
         self.access_log.flush()
         await self.transport.close()
 

@@ -18,8 +18,8 @@ from chatshim.server.stream import Stream
 
 Decode = Callable[[dict[str, Any], dict[str, Any]], Codec]
 """Makes a codec from a body and the model's defaults."""
-Keep = Callable[[Exchange, Codec], Awaitable[None]]
-"""Runs once a reply is encoded, before the client has the end of it."""
+Keep = Callable[[Exchange, Codec, bytes], Awaitable[bytes]]
+"""Stores a finished reply. It is given the reply's last bytes before they are sent, and may amend them."""
 
 
 async def generate(decode: Decode, exchange: Exchange) -> web.StreamResponse:
@@ -72,7 +72,7 @@ class _Whole(_Client):
         exchange.usage = await pipeline.run(request, model, self)
         whole = self._codec.whole(self._replies, exchange.usage)
         if keep:
-            await keep(exchange, self._codec)
+            whole = await keep(exchange, self._codec, whole)
         return exchange.reply(whole)
 
     async def send(self, choice: int, events: list[Event]) -> None:
@@ -90,7 +90,7 @@ class _Streamed(_Client):
                 exchange.usage = await pipeline.run(codec.request, model, self)
                 last = codec.end(exchange.usage)
                 if keep:
-                    await keep(exchange, codec)
+                    last = await keep(exchange, codec, last)
             except ApiError as error:
                 if exchange.response is None:
                     raise

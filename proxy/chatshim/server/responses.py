@@ -1,6 +1,7 @@
 """`/v1/responses`: a generation that can refer to earlier ones, and the routes of those."""
 
-import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -8,20 +9,22 @@ from aiohttp import web
 
 from chatshim.api.codec import Codec, to_json
 from chatshim.api.responses import Past, ResponsesCodec, recall, refers_back, stored_response
-from chatshim.errors import BadRequest
+from chatshim.errors import ApiError, BadRequest
 from chatshim.request import Change
 from chatshim.server.exchange import LARGE_BODY, Exchange, Route
 from chatshim.server.generate import Decode, answer
 from chatshim.server.keys import presented_key
-
-_NOT_STORED = Change("not-stored", "The response could not be stored; the log says why.")
+from chatshim.store import StoreError
 
 
 async def decoder(exchange: Exchange, body: dict[str, Any]) -> Decode:
     """Brings back the stored turns that the body refers to."""
     past = Past()
     if refers_back(body):
-        past = await asyncio.to_thread(recall, body, partial(_load, exchange), exchange.limits.body_bytes)
+        with _store_failure_as_503():
+            past = await exchange.gateway.store.read(
+                _key(exchange), partial(recall, body, limit=exchange.limits.body_bytes)
+            )
         exchange.is_large |= past.size > LARGE_BODY
     return partial(ResponsesCodec, past)
 
@@ -32,12 +35,15 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
     return await answer(await decoder(exchange, body), exchange, body, model, _keep)
 
 
-async def _keep(exchange: Exchange, codec: Codec) -> None:
+async def _keep(exchange: Exchange, codec: Codec, ending: bytes) -> bytes:
     assert isinstance(codec, ResponsesCodec)
-    if record := await exchange.work(codec.record):
-        key = presented_key(exchange.http.headers)
-        if not await exchange.gateway.store.put(key, codec.id, record, exchange.limits):
-            exchange.changes.append(_NOT_STORED)
+    try:
+        if record := await exchange.work(codec.record):
+            await exchange.gateway.store.put(_key(exchange), codec.id, record)
+    except StoreError as error:
+        exchange.changes.append(Change("not-stored", f"The response was not stored: {error}."))
+        return await exchange.work(codec.as_not_stored, ending)
+    return ending
 
 
 async def _retrieve(exchange: Exchange) -> web.StreamResponse:
@@ -49,7 +55,8 @@ async def _retrieve(exchange: Exchange) -> web.StreamResponse:
 async def _delete(exchange: Exchange) -> web.StreamResponse:
     await _stored(exchange)
     name = _named_id(exchange)
-    await asyncio.to_thread(exchange.gateway.store.delete, presented_key(exchange.http.headers), name)
+    with _store_failure_as_503():
+        await exchange.gateway.store.delete(_key(exchange), name)
     return exchange.reply(to_json({"id": name, "object": "response", "deleted": True}))
 
 
@@ -72,11 +79,24 @@ def _named_id(exchange: Exchange) -> str:
 
 
 async def _stored(exchange: Exchange) -> bytes:
-    return await asyncio.to_thread(stored_response, partial(_load, exchange), _named_id(exchange))
+    with _store_failure_as_503():
+        return await exchange.gateway.store.read(
+            _key(exchange), partial(stored_response, response_id=_named_id(exchange))
+        )
 
 
-def _load(exchange: Exchange, name: str) -> bytes | None:
-    return exchange.gateway.store.get(presented_key(exchange.http.headers), name, exchange.limits)
+def _key(exchange: Exchange) -> str:
+    return presented_key(exchange.http.headers)
+
+
+@contextmanager
+def _store_failure_as_503() -> Iterator[None]:
+    """A client that was told "not found" would give up a conversation that is only out of reach."""
+    try:
+        yield
+    except StoreError as error:
+        message = f"Stored responses cannot be reached: {error}."
+        raise ApiError(503, message, code="store_unavailable", headers={"Retry-After": "1"}) from None
 
 
 ROUTES = [

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+import msgspec
 from msgspec import Raw
 
 from chatshim.api.chat import scored_tokens
@@ -48,6 +49,10 @@ class ResponsesCodec(Codec):
         """What to keep, once the reply has been encoded to its end."""
         items = self._asked.to_store
         return None if items is None else history.record(items, self._final)
+
+    def as_not_stored(self, encoded: bytes) -> bytes:
+        """The encoded end of the reply, amended to say `store: false`."""
+        return encoded.replace(self._final, to_json(msgspec.json.decode(self._final) | {"store": False}))
 
     def whole(self, replies: list[Reply], usage: Usage) -> bytes:
         (reply,) = replies

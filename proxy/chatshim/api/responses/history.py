@@ -1,6 +1,7 @@
 """What is kept of a response, and how `previous_response_id` and item references bring it back.
 
 A record holds only its own request's items, references unresolved, so a chain's size is linear.
+Records outlive releases: to change their form is to change the store's `FORMAT_VERSION`.
 """
 
 from collections.abc import Callable
@@ -19,8 +20,8 @@ Load = Callable[[str], bytes | None]
 """The record of the response with this id, if the client has one."""
 
 _WHY = (
-    "It has expired or was deleted, or it was made with 'store': false, with another key or by another "
-    "instance. Send the earlier turns in full in 'input'; with 'store': false, SDKs do so by themselves."
+    "It has expired or was deleted, or it was made with 'store': false, with another key or in another "
+    "store. Send the earlier turns in full in 'input'; with 'store': false, SDKs do so by themselves."
 )
 
 
@@ -76,10 +77,8 @@ def _is_reference(item: Any) -> bool:
 
 
 def _open(load: Load, response_id: str) -> _Record | None:
-    try:
-        return msgspec.json.decode(load(response_id) or b"", type=_Record)
-    except msgspec.DecodeError:  # There is none, or it is still being written.
-        return None
+    data = load(response_id)
+    return msgspec.json.decode(data, type=_Record) if data else None
 
 
 class _Memory:
