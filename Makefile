@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
-SLOW := llama_old or vllm or clients or deploy
+SLOW := llama_latest or llama_old or vllm or clients or deploy
 
 .PHONY: help install clients demo test test-slow test-all lint bench
 
@@ -27,7 +27,8 @@ demo: $(INSTALLED) ## Run a small real model behind chatshim, until Ctrl-C
 test: $(INSTALLED) ## Run the offline tests, and those on the current llama.cpp
 	$(BIN)/python -m pytest -m 'not ($(SLOW))' $(ARGS)
 
-test-slow: $(INSTALLED) ## Run the rest: the old llama.cpp, vLLM, third-party clients and deploy/
+test-slow: $(INSTALLED) ## Run the rest: the latest and the old llama.cpp, vLLM, third-party clients and deploy/
+	$(BIN)/python -m tests.servers.llama_source
 	$(BIN)/python -m pytest -m '$(SLOW)' $(ARGS)
 
 test-all: test test-slow ## Run every test

@@ -5,11 +5,16 @@ import signal
 from functools import partial
 from pathlib import Path
 
-from tests.servers.llama import OLD, llama_server
+from tests.servers.llama import LATEST, OLD, llama_server
 from tests.servers.process import exit_on_signals
 from tests.servers.vllm import vllm_server
 
-SERVERS = {"llama": llama_server, "llama_old": partial(llama_server, OLD), "vllm": vllm_server}
+SERVERS = {
+    "llama": llama_server,
+    "llama_latest": partial(llama_server, LATEST),
+    "llama_old": partial(llama_server, OLD),
+    "vllm": vllm_server,
+}
 
 parser = argparse.ArgumentParser(
     "python -m tests.servers", description=__doc__, argument_default=argparse.SUPPRESS, allow_abbrev=False

@@ -1,4 +1,4 @@
-"""Real llama.cpp, from conda-forge."""
+"""Real llama.cpp: numbered builds from conda-forge, and the latest release from its source."""
 
 import asyncio
 import contextlib
@@ -8,18 +8,24 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 import rattler
 
 from tests.servers.cache import CACHE, cached
 from tests.servers.gguf_file import gguf_file
+from tests.servers.llama_source import RELEASE, compiled_server
 from tests.servers.model import OWN
 from tests.servers.process import free_port, running
 
-CURRENT, OLD = 9222, 5649
+LATEST, CURRENT, OLD = RELEASE, 9222, 5649
+BUILDS = [CURRENT, pytest.param(LATEST, marks=pytest.mark.llama_latest)]
+"""The builds to parametrize a test on a puppet with."""
 
 
 def llama_program(build=CURRENT):
     """The path of `llama-server`. For the current build, the user's own goes first."""
+    if build == LATEST:
+        return compiled_server()
     if build == CURRENT and (own := os.environ.get("CHATSHIM_LLAMA_SERVER") or shutil.which("llama-server")):
         return own
 
@@ -45,6 +51,7 @@ async def install_package(spec, prefix):
 def llama_server(
     build=CURRENT,
     *,
+    model=None,
     add_bos=False,
     template=OWN,
     api_key=None,
@@ -56,7 +63,7 @@ def llama_server(
 ):
     """Run llama.cpp on one thread. `context` is per slot; `router` names the models of a router."""
     port = port or free_port()
-    model = gguf_file(with_template=template is not None)
+    model = model or gguf_file(with_template=template is not None)
     command = [llama_program(build), "--host", "127.0.0.1", "--port", port, "--jinja"]
     command += ["--threads", 1, "--poll", 0, "--ctx-size", context * slots, "--parallel", slots]
     with tempfile.TemporaryDirectory() as name:
