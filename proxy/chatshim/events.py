@@ -21,14 +21,19 @@ class Usage(Struct):
     prompt: int = 0
     completion: int = 0
     cached: int = 0
+    reasoning: int = 0
+    """How many of the completion's tokens are reasoning."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
-            self.prompt + other.prompt, self.completion + other.completion, self.cached + other.cached
+            self.prompt + other.prompt,
+            self.completion + other.completion,
+            self.cached + other.cached,
+            self.reasoning + other.reasoning,
         )
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return self + Usage(-other.prompt, -other.completion, -other.cached)
+        return self + Usage(-other.prompt, -other.completion, -other.cached, -other.reasoning)
 
 
 class Text(Struct):
@@ -100,6 +105,7 @@ class Reply:
         "has_answer",
         "logprobs",
         "met_stop",
+        "over_budget",
         "reason",
     )
 
@@ -112,6 +118,8 @@ class Reply:
         self.echo = ""
         self.met_stop = False
         """One of the client's stop strings ended it."""
+        self.over_budget = False
+        """It was cut off because its reasoning had used up the budget."""
         self.logprobs: list[Logprob] = []
         self.extra = Extra({}, {})
         self.reason: FinishReason | None = None

@@ -7,11 +7,18 @@ from msgspec import Struct
 Role = Literal["system", "developer", "user", "assistant", "tool"]
 
 
-class Change(Struct, frozen=True):
+class Change(Struct, frozen=True, omit_defaults=True):
     """One thing that a rule did to a request. `detail` never holds the client's message text."""
 
     rule: str
     detail: str
+    ignored: str | None = None
+    """The name of the field or tool that the rule ignored, for the log."""
+
+    @classmethod
+    def no_effect(cls, field: str, reason: str) -> "Change":
+        """Records that a request field was accepted but ignored."""
+        return cls("no-effect", f"'{field}' has no effect: {reason}.", field)
 
 
 class ToolCall(Struct):
@@ -94,6 +101,11 @@ class Request(Struct):
     add_generation_prompt: bool | None = None
     template_vars: dict[str, Any] = {}
     reasoning_effort: str | None = None
+    enable_thinking: bool | None = None
+    reasoning_budget: int | None = None
+    """The most tokens of reasoning."""
+    reasoning_budget_message: str = ""
+    """Text that ends reasoning which has used up its budget."""
     include_reasoning: bool = True
 
     n: int = 1

@@ -21,6 +21,8 @@ def chat(defaults=None, **fields):
         ({"max_tokens": "1"}, "max_tokens"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"n": 0}, "n"),
+        ({"thinking_budget_tokens": -2}, "thinking_budget_tokens"),
+        ({"thinking": {"budget_tokens": "9"}}, "thinking.budget_tokens"),
         ({"temperature": True}, "temperature"),
         ({"stop": ["a", 1]}, "stop[1]"),
         ({"logit_bias": {"word": 1}}, "logit_bias"),
@@ -41,8 +43,36 @@ def test_a_wrong_field_is_named(fields, param):
 
 
 def test_null_empty_and_neutral_values_are_not_set():
-    unset = {"tools": [], "audio": None, "logit_bias": {}, "grammar": "", "seed": -1, "best_of": 1, "n": None}
-    assert chat(**unset, presence_penalty=0, stop=[""], response_format={"type": "text"}) == chat()
+    unset = {"tools": [], "audio": None, "logit_bias": {}, "grammar": "", "best_of": 1, "n": None}
+    assert chat(**unset, stop=[""], response_format={"type": "text"}) == chat()
+
+
+@pytest.mark.parametrize("field", [{"presence_penalty": 0}, {"frequency_penalty": 0.0}, {"seed": -1}])
+def test_a_number_is_set_even_if_it_means_off(field):
+    assert chat(**field).sampling == chat(field).sampling == field
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        lambda tokens: {"thinking_budget_tokens": tokens},
+        lambda tokens: {"reasoning_budget_tokens": tokens},
+        lambda tokens: {"thinking_token_budget": tokens},
+        lambda tokens: {"thinking": {"type": "enabled", "budget_tokens": tokens}},
+    ],
+)
+def test_a_reasoning_budget_wins_over_the_default_in_any_spelling(spelling):
+    assert (chat(**spelling(9)).reasoning_budget, chat(**spelling(9)).extra) == (9, {})
+    assert chat(spelling(9)).reasoning_budget == 9
+    assert chat(spelling(9), thinking_token_budget=20).reasoning_budget == 20
+    assert chat({"reasoning_budget_tokens": 9}, **spelling(0)).reasoning_budget == 0
+    assert chat({"reasoning_budget_tokens": 9}, **spelling(-1)).reasoning_budget is None
+
+
+def test_the_clients_thinking_switch_wins_over_a_default_one():
+    assert chat({"enable_thinking": False}, reasoning_effort="high").enable_thinking is None
+    request = chat({"chat_template_kwargs": {"enable_thinking": True, "a": 1}}, thinking={"type": "disabled"})
+    assert (request.enable_thinking, request.template_vars) == (False, {"a": 1})
 
 
 def test_a_reply_sent_back_as_history_is_read():

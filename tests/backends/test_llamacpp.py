@@ -28,7 +28,7 @@ async def test_streams_back_to_back(proxy, llama):
 
 
 async def test_unset_fields_and_stops_are_not_sent(proxy, server):
-    request = await sent(proxy, server, grammar=None, json_schema=None, stop="x", seed=-1, n_probs=None)
+    request = await sent(proxy, server, grammar=None, json_schema=None, stop="x", seed=None, n_probs=None)
     assert not request.body.keys() & {"grammar", "json_schema", "stop", "seed", "n_probs"}
 
 

@@ -16,11 +16,13 @@ MAX_STOP_TEXT = 65_536
 MAX_LOGPROBS = 20
 
 LIMIT_FIELDS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict")
+BUDGET_FIELDS = ("reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget")
 SAMPLING_FIELDS = frozenset(
     "temperature top_p top_k min_p typical_p seed logit_bias "  # noqa: SIM905
     "presence_penalty frequency_penalty repetition_penalty".split()
 )
-_NEUTRAL = {"seed": -1, "best_of": 1, "presence_penalty": 0, "frequency_penalty": 0, "modalities": ["text"]}
+_NEUTRAL = {"best_of": 1, "modalities": ["text"]}
+"""Values that ask for what every server does, whatever its flags."""
 _SET_WHEN_EMPTY = frozenset({"prompt", "messages", "input", "json_schema", "guided_json"})
 
 Alternatives = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
@@ -33,6 +35,13 @@ _TokenKey = Annotated[str, Meta(pattern=r"^[0-9]{1,9}$")]
 
 class StreamOptions(Struct, frozen=True):
     include_usage: bool | None = None
+
+
+class _Thinking(Struct):
+    """Anthropic's `thinking` object, which other vendors' chat APIs have adopted."""
+
+    type: str | None = None
+    budget_tokens: _Limit | None = None
 
 
 class SharedFields(Struct):
@@ -52,6 +61,11 @@ class SharedFields(Struct):
     skip_special_tokens: bool = True
     chat_template_kwargs: dict[str, Any] = {}
     reasoning_effort: str | None = None
+    enable_thinking: bool | None = None
+    reasoning_budget_tokens: _Limit | None = None
+    thinking_budget_tokens: _Limit | None = None
+    thinking_token_budget: _Limit | None = None
+    reasoning_budget_message: str = ""
     include_reasoning: bool = True
 
     temperature: Annotated[float, Meta(ge=0, le=2)] = 1
@@ -79,8 +93,9 @@ def read_fields(
         for name, value in body.items()
         if is_set(value) or (value is not None and name in _SET_WHEN_EMPTY)
     }
+    given = _flatten_thinking(given)
     if defaults:
-        given = _with_defaults(given, defaults)
+        given = _with_defaults(given, _flatten_thinking(defaults))
     fields = checked(given, kind)
     request = Request(
         model=fields.model,
@@ -92,6 +107,8 @@ def read_fields(
         skip_special_tokens=fields.skip_special_tokens,
         template_vars=fields.chat_template_kwargs,
         reasoning_effort=fields.reasoning_effort,
+        enable_thinking=fields.enable_thinking,
+        reasoning_budget_message=fields.reasoning_budget_message,
         include_reasoning=fields.include_reasoning,
     )
     if fields.stop:
@@ -106,6 +123,10 @@ def read_fields(
             if given[name] == 0 and default_limit is None:
                 raise BadRequest(f"'{name}' must be at least 1.", name, "invalid_value")
             request.max_tokens = None if given[name] == -1 else given[name]
+            break
+    for name in BUDGET_FIELDS:
+        if given.get(name, -1) != -1:
+            request.reasoning_budget = given[name]
             break
     if not CONSTRAINT_FIELDS.isdisjoint(given):
         request.constraint = read_constraint(given)
@@ -122,11 +143,30 @@ def _owned_by(kind: type[SharedFields]) -> frozenset[str]:
     return CONSTRAINT_FIELDS.union(kind.__struct_fields__) - SAMPLING_FIELDS - {"stop_token_ids"}
 
 
+def _flatten_thinking(given: dict[str, Any]) -> dict[str, Any]:
+    """Replaces `thinking` with the top-level fields that mean the same."""
+    if "thinking" not in given:
+        return given
+    rest = dict(given)
+    value = rest.pop("thinking")
+    if isinstance(value, bool):
+        return {"enable_thinking": value} | rest
+    thinking = checked(value, _Thinking, "thinking")
+    flat: dict[str, Any] = {"enable_thinking": thinking.type != "disabled"} if thinking.type else {}
+    if thinking.budget_tokens is not None:
+        flat["thinking_token_budget"] = thinking.budget_tokens
+    return flat | rest
+
+
 def _with_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     """A default gives way to the client's field under any of its spellings."""
-    overruled = {
-        name for names in (LIMIT_FIELDS, CONSTRAINT_FIELDS) if given.keys() & names for name in names
-    }
+    spellings = (LIMIT_FIELDS, BUDGET_FIELDS, CONSTRAINT_FIELDS)
+    overruled = {name for names in spellings if given.keys() & names for name in names}
+    if "reasoning_effort" in given or "reasoning" in given:
+        overruled.add("enable_thinking")
+    if "enable_thinking" in given and isinstance(variables := defaults.get("chat_template_kwargs"), dict):
+        others = {name: value for name, value in variables.items() if name != "enable_thinking"}
+        defaults = defaults | {"chat_template_kwargs": others}
     return {
         name: value for name, value in defaults.items() if name not in overruled and is_set(value)
     } | given

@@ -26,7 +26,7 @@ def nth_choice(plan: Plan, number: int) -> Plan:
 
 
 def _reseeded(request: Request, step: int) -> Request:
-    if "seed" not in request.sampling:
+    if request.sampling.get("seed", -1) == -1:
         return request
     return replace(request, sampling={**request.sampling, "seed": (request.sampling["seed"] + step) % 2**63})
 

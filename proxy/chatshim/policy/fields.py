@@ -33,7 +33,7 @@ def sift(request: Request, honoured: frozenset[str], server: str, changes: list[
     idle = [name for name in given if name in _LISTED and name not in honoured]
     for name in idle:
         if name in HINTS:
-            changes.append(Change("no-effect", f"'{name}' has no effect on {server}."))
+            changes.append(Change.no_effect(name, f"{server} does not read it on this route"))
         elif given[name] or name == "prompt_logprobs":
             raise BadRequest(
                 f"'{name}' is not supported on this route to {server}.", name, "unsupported_parameter"

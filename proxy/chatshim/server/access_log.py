@@ -1,4 +1,4 @@
-"""One line for each request. It holds no key, no query and no text of the client's or the model's."""
+"""One line for each request. It holds no key, no query and no text of a prompt or a reply."""
 
 import asyncio
 import sys
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 FLUSH_SECONDS = 0.05
 """Lines wait this long, so that under load many share one write."""
+MAX_IGNORED = 64
+"""How many ignored fields and tools one line names."""
 _POLLED = frozenset({"/chatshim/health", "/chatshim/ready", "/chatshim/metrics"})
 
 
@@ -39,6 +41,8 @@ class AccessLog:
             fields["completion_tokens"] = exchange.usage.completion
         if exchange.changes:
             fields["changes"] = ",".join(exchange.rules)
+            if ignored := dict.fromkeys([change.ignored for change in exchange.changes if change.ignored]):
+                fields["ignored"] = ",".join([_printable(name[:100]) for name in ignored][:MAX_IGNORED])
         if exchange.error:
             fields["error"] = exchange.error.code or exchange.error.status
         now = _timestamp(int(time.time()))

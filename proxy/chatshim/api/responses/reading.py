@@ -106,14 +106,14 @@ def _read_options(fields: _Fields, request: Request) -> None:
 
     for name in _REFUSED:
         request.extra.pop(name, None)
-    idle = [name for name in _IDLE if request.extra.pop(name, None)]
+    idle = [name for name in _IDLE if request.extra.pop(name, None) is not None]
     if fields.text and fields.text.verbosity:
         idle.append("text.verbosity")
     if fields.truncation != "disabled":
         idle.append("truncation")
     if any(name not in (_SCORES, _PACKED_THOUGHTS) for name in fields.include):
         idle.append("include")
-    request.changes += [Change("no-effect", f"'{name}' has no effect.") for name in idle]
+    request.changes += [Change.no_effect(name, "chatshim does not implement it") for name in idle]
 
 
 def _settings(fields: _Fields, request: Request, tools: list[dict[str, Any]]) -> dict[str, Any]:

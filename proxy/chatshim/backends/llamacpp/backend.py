@@ -182,7 +182,7 @@ class LlamaCpp(Backend):
     def _shared_fields(self, plan: Plan) -> Json:
         """Stops are left out: while streaming, the server loses text that might have begun one."""
         body = {**plan.request.extra, **plan.request.sampling, "model": self.model}
-        if "seed" in body:
+        if body.get("seed", -1) != -1:
             body["seed"] %= RANDOM_SEED
         if "repetition_penalty" in body:
             body["repeat_penalty"] = body.pop("repetition_penalty")

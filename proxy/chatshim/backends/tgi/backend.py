@@ -132,9 +132,7 @@ class Tgi(Backend):
         if isinstance(prompt, ServerChat):
             call = Call("/v1/chat/completions", self.chat_body(plan, prompt), TgiChatReader)
             unread = [name for name in _UNREAD_ON_CHAT_ROUTE if call.body.pop(name, None)]
-            call.changes = [
-                Change("no-effect", f"'{name}' has no effect on TGI's chat route.") for name in unread
-            ]
+            call.changes = [Change.no_effect(name, "TGI's chat route does not read it") for name in unread]
             call.changes += screen(call.body)
             return call
         inputs, trim = self.wire_prompt(await self._as_text(prompt))
@@ -218,8 +216,8 @@ def _sampling(given: Json) -> Json:
         return {"temperature": 0} | {
             name: value for name, value in fields.items() if name.endswith("_penalty")
         }
-    if "seed" in fields:
-        fields["seed"] %= 2**64
+    if (seed := fields.pop("seed", -1)) != -1:
+        fields["seed"] = seed % 2**64
     if fields.get("top_k", 1) < 1:
         del fields["top_k"]
     return {name: value for name, value in fields.items() if not (name.endswith("_p") and value in (0, 1))}
