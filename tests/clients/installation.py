@@ -13,6 +13,7 @@ from tests.servers.cache import cached
 from tests.servers.llama import install_package
 
 HERE = Path(__file__).parent
+AGENTS = HERE / "agents/package.json"
 OLDEST_NODE = 18
 
 
@@ -42,9 +43,7 @@ def node():
     return folder / "env/bin/node"
 
 
-def node_modules():
-    manifest = HERE / "package.json"
-
+def node_modules(manifest=HERE / "package.json"):
     def install(folder):
         shutil.copy(manifest, folder)
         env = os.environ | {"PATH": f"{node().parent}{os.pathsep}{os.environ['PATH']}"}
@@ -57,3 +56,4 @@ def node_modules():
 if __name__ == "__main__":
     python()
     node_modules()
+    node_modules(AGENTS)
