@@ -10,6 +10,8 @@ services:
     volumes:
       # A folder, since a container would not see a mounted file that an editor had replaced.
       - ./config:/etc/chatshim:ro
+      # Stored responses.
+      - state:/var/lib/chatshim
     environment:
       HF_TOKEN:
       CHATSHIM_KEY:

@@ -16,3 +16,6 @@ services:
         target: /model.gguf
         read_only: true
     restart: unless-stopped
+
+volumes:
+  state:

@@ -29,3 +29,4 @@ services:
 
 volumes:
   models:
+  state:

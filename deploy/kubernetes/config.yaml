@@ -7,6 +7,7 @@ data:
   chatshim.yaml: |
     api_keys: ["${CHATSHIM_KEY}"]
     log_format: json
+    store: redis://:${STORE_PASSWORD}@chatshim-store:6379
     models:
       default:
         # Each replica by its own name, as a StatefulSet gives it. Behind one Service address,

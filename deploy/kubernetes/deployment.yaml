@@ -45,6 +45,11 @@ spec:
                 secretKeyRef:
                   name: chatshim
                   key: api-key
+            - name: STORE_PASSWORD
+              valueFrom:
+                secretKeyRef:
+                  name: chatshim
+                  key: store-password
             - name: HF_TOKEN
               valueFrom:
                 secretKeyRef:

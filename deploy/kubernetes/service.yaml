@@ -9,5 +9,3 @@ spec:
     - name: http
       port: 8090
       targetPort: http
-  # Stored responses live in one pod. If clients send previous_response_id, add:
-  #   sessionAffinity: ClientIP

@@ -1,6 +1,5 @@
 """The client libraries, in environments of their own. `make clients` installs them ahead of the tests."""
 
-import asyncio
 import hashlib
 import os
 import shutil
@@ -10,7 +9,7 @@ import venv
 from pathlib import Path
 
 from tests.servers.cache import cached
-from tests.servers.llama import install_package
+from tests.servers.conda import conda_program
 
 HERE = Path(__file__).parent
 AGENTS = HERE / "agents/package.json"
@@ -39,8 +38,7 @@ def node():
         version = subprocess.check_output([own, "--version"], text=True)
         if int(version.removeprefix("v").partition(".")[0]) >= OLDEST_NODE:
             return Path(own)
-    folder = cached("node", lambda folder: asyncio.run(install_package("nodejs >=20", folder / "env")))
-    return folder / "env/bin/node"
+    return conda_program("node", "nodejs >=20")
 
 
 def node_modules(manifest=HERE / "package.json"):

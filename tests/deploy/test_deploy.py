@@ -1,6 +1,5 @@
 """The deployment files pass their validators, and their commands and configs run here without a container."""
 
-import asyncio
 import json
 import os
 import re
@@ -15,10 +14,11 @@ import yaml
 
 from chatshim.config import Limits
 from tests.cli.instance import CHAT, serving, until
-from tests.servers.cache import cached
+from tests.servers.conda import conda_program
 from tests.servers.gguf_file import gguf_file
-from tests.servers.llama import install_package, llama_program
+from tests.servers.llama import llama_program
 from tests.servers.process import free_port, running
+from tests.servers.valkey import valkey_server
 
 pytestmark = pytest.mark.deploy
 
@@ -28,7 +28,11 @@ BIN = Path(sys.executable).parent
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "")
 UNIT = (DEPLOY / "systemd/chatshim.service").read_text()
 MANIFESTS = sorted((DEPLOY / "kubernetes").iterdir())
-RESOURCES = {each["kind"]: each for path in MANIFESTS for each in yaml.safe_load_all(path.read_text())}
+DOCUMENTS = [each for path in MANIFESTS for each in yaml.safe_load_all(path.read_text())]
+RESOURCES, STORE = (
+    {each["kind"]: each for each in DOCUMENTS if each["metadata"]["name"] == name}
+    for name in ("chatshim", "chatshim-store")
+)
 POD = RESOURCES["Deployment"]["spec"]["template"]
 
 
@@ -62,11 +66,8 @@ def config_folder(folder, text):
 
 
 def composed(name, model):
-    tools = cached(
-        "docker-compose", lambda folder: asyncio.run(install_package("docker-compose", folder / "env"))
-    )
     command = [
-        tools / "env/bin/docker-compose",
+        conda_program("docker-compose"),
         "-f",
         DEPLOY / f"compose/{name}.yaml",
         "config",
@@ -113,7 +114,7 @@ def test_compose_files_are_valid_and_publish_only_chatshim(name):
 @pytest.mark.llama
 def test_the_llama_cpp_stack_answers(tmp_path):
     services, port = composed("llama-cpp", gguf_file()), free_port()
-    [model], [mount] = services["server"]["volumes"], services["chatshim"]["volumes"]
+    [model], [mount, _] = services["server"]["volumes"], services["chatshim"]["volumes"]
     local = {model["target"]: model["source"], "0.0.0.0": "127.0.0.1", "8080": port}
     command = [llama_program(), *(local.get(word, word) for word in services["server"]["command"]), "-t", 1]
     text = Path(mount["source"], "chatshim.yaml").read_text().replace("server:8080", f"127.0.0.1:{port}")
@@ -139,7 +140,10 @@ def test_the_units_commands_start_and_reload(tmp_path, fake):
 
 def test_the_manifests_are_valid_and_agree():
     report = run(BIN / "kubernetes-validate", "--strict", *MANIFESTS).stdout
-    assert report.count("passed") == len(RESOURCES)
+    assert report.count("passed") == len(DOCUMENTS)
+    assert (
+        STORE["Service"]["spec"]["selector"] == STORE["StatefulSet"]["spec"]["template"]["metadata"]["labels"]
+    )
     assert RESOURCES["Service"]["spec"]["selector"] == POD["metadata"]["labels"]
     assert (
         RESOURCES["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]["name"]
@@ -151,6 +155,7 @@ def test_the_pod_is_locked_and_its_probes_follow_the_servers(tmp_path, fake):
     [container], replicas = POD["spec"]["containers"], [fake("vllm"), fake("vllm")]
     urls = (replica.url for replica in replicas)
     text = re.sub(r"http://\S+", lambda _: next(urls), RESOURCES["ConfigMap"]["data"]["chatshim.yaml"])
+    text = text.replace("chatshim-store:6379", f"127.0.0.1:{free_port()}")
     program = here(instruction("ENTRYPOINT") + container["args"], config_folder(tmp_path, text))
     secrets = {each["name"]: "secret" for each in container["env"]}
 
@@ -166,6 +171,35 @@ def test_the_pod_is_locked_and_its_probes_follow_the_servers(tmp_path, fake):
         for replica in replicas:
             replica.stop()
         until(lambda: probes() == [200, 200, 503])
+
+
+def test_the_pods_share_the_store_which_outlives_its_own_pod(tmp_path, fake):
+    [container], port = STORE["StatefulSet"]["spec"]["template"]["spec"]["containers"], free_port()
+    local = {"/data": tmp_path, "$(STORE_PASSWORD)": "secret"}
+    flags = [local.get(word, word) for word in container["args"]]
+    text = RESOURCES["ConfigMap"]["data"]["chatshim.yaml"].replace("chatshim-store:6379", f"127.0.0.1:{port}")
+    text = re.sub(r"http://\S+", lambda _: fake("vllm").url, text).replace("api_keys", "# api_keys")
+    arguments = ["--config", config_folder(tmp_path, text), "--listen", 0]
+
+    with (
+        valkey_server(*flags, port=port),
+        serving(tmp_path, *arguments, env={"STORE_PASSWORD": "secret"}) as pod,
+    ):
+        response = json.load(pod.request("/v1/responses", {"input": "Hi"}))
+    with (
+        valkey_server(*flags, port=port),
+        serving(tmp_path, *arguments, env={"STORE_PASSWORD": "secret"}) as pod,
+    ):
+        assert json.load(pod.request(f"/v1/responses/{response['id']}")) == response
+
+
+def test_the_image_the_stack_and_the_unit_keep_the_state_folder():
+    [_, volume] = composed("llama-cpp", "/model")["chatshim"]["volumes"]
+    homes = [re.search(r"XDG_STATE_HOME=(\S+)", text)[1] for text in (DOCKERFILE, UNIT)]
+    assert {f"{home}/chatshim" for home in homes} == {
+        volume["target"],
+        f"/var/lib/{setting('StateDirectory')}",
+    }
 
 
 def test_each_platform_waits_for_the_drain():

@@ -1,17 +1,14 @@
 """Real llama.cpp: numbered builds from conda-forge, and the latest release from its source."""
 
-import asyncio
 import contextlib
 import os
 import shutil
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import rattler
 
-from tests.servers.cache import CACHE, cached
+from tests.servers.conda import conda_program
 from tests.servers.gguf_file import gguf_file
 from tests.servers.llama_source import RELEASE, compiled_server
 from tests.servers.model import OWN
@@ -28,23 +25,7 @@ def llama_program(build=CURRENT):
         return compiled_server()
     if build == CURRENT and (own := os.environ.get("CHATSHIM_LLAMA_SERVER") or shutil.which("llama-server")):
         return own
-
-    def install(folder):
-        # In a thread, since an async test may be the first to ask.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, install_package(f"llama.cpp =={build} cpu*", folder / "env")).result()
-
-    return cached(f"llama.cpp-{build}", install) / "env/bin/llama-server"
-
-
-async def install_package(spec, prefix):
-    records = await rattler.solve(
-        ["conda-forge"],
-        [spec],
-        gateway=rattler.Gateway(cache_dir=CACHE / "conda/index"),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, prefix, cache_dir=CACHE / "conda/packages", show_progress=False)
+    return conda_program("llama-server", f"llama.cpp =={build} cpu*", f"llama.cpp-{build}")
 
 
 @contextlib.contextmanager

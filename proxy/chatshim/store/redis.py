@@ -25,6 +25,8 @@ class RedisDatabase:
             # A restart of the server breaks the pooled connections.
             retry=Retry(NoBackoff(), 1, (redis.ConnectionError,)),
         )
+        # This connects to nothing, but raises now for an unknown option in the URL.
+        self._client.connection_pool.connection_class(**self._client.connection_pool.connection_kwargs)
         self._script = self._client.register_script(
             files(__package__).joinpath("redis.lua").read_text("utf-8")
         )
