@@ -5,8 +5,12 @@ from typing import TypeVar
 
 from chatshim.backends.faults import UpstreamFault
 from chatshim.backends.replica import Reachable, Ready, Replica
+from chatshim.backends.transport import StaleConnection
 from chatshim.errors import ApiError
 from chatshim.request import Change
+
+MAX_DELIVERIES = 2
+"""How often servers may receive one request. It may be what kills them, so it must not go round them all."""
 
 T = TypeVar("T")
 Target = TypeVar("Target", Ready, Reachable)
@@ -18,8 +22,13 @@ async def on_some_replica(
     another: Callable[[list[Replica]], Awaitable[Target]],
     is_committed: Callable[[], bool],
     changes: list[Change],
+    deliveries: int = MAX_DELIVERIES,
 ) -> T:
-    """`another` gives a replica other than those tried. If there is none, the last fault is raised."""
+    """Runs `job` on `target`, and after a fault on a replica that `another` picks from those not yet tried.
+
+    The last fault is raised once no replica is left, or servers have had the request `deliveries` times.
+    A failure to connect is not a delivery.
+    """
     tried: list[Replica] = []
     while True:
         replica = target.replica
@@ -32,10 +41,13 @@ async def on_some_replica(
         except UpstreamFault as fault:
             replica.failed(fault)
             tried.append(replica)
-            if is_committed():
+            deliveries -= fault.code != "upstream_unavailable"
+            if not deliveries or is_committed():
                 raise
             try:
                 target = await another(tried)
             except ApiError:
-                raise fault from None
-            changes.append(Change("failover", "A replica failed, and another took the request."))
+                if not isinstance(fault, StaleConnection):
+                    raise fault from None
+            else:
+                changes.append(Change("failover", "A replica failed, and another took the request."))

@@ -48,7 +48,7 @@ async def generate(
         return "length", Usage(len(await backend.prompt_tokens(plan)))
 
     reader = call.reader(plan, sink.add)
-    response = await backend.link.post(call.path, call.body, caller.upstream_headers())
+    response = await backend.link.post(call.path, call.body, caller.upstream_headers(), once=True)
     try:
         if response.status != 200:
             raise await backend.refusal(response)

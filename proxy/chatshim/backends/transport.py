@@ -1,5 +1,6 @@
 """HTTP to the servers. Every network failure becomes an ApiError here."""
 
+import time
 from collections.abc import Awaitable
 from typing import Any
 
@@ -9,7 +10,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from chatshim.backends.body import Body
-from chatshim.backends.faults import NETWORK_ERRORS, garbled, network_fault
+from chatshim.backends.faults import NETWORK_ERRORS, UpstreamFault, garbled, network_fault
 from chatshim.config import Limits
 
 KEEP_ALIVE_SECONDS = 3
@@ -22,6 +23,10 @@ Json = dict[str, Any]
 _OWN_HEADERS = CIMultiDict({"Content-Type": "application/json", "Accept-Encoding": "identity"})
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder().decode
+
+
+class StaleConnection(UpstreamFault):
+    """A pooled connection broke before any reply. The server may have closed it just as it was reused."""
 
 
 class Transport:
@@ -45,7 +50,24 @@ class Transport:
 
 
 def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+    jar = aiohttp.DummyCookieJar()
+    return aiohttp.ClientSession(connector=connector, cookie_jar=jar, middlewares=[_without_retry])
+
+
+async def _without_retry(
+    request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """Hides a dropped connection from aiohttp, which would send any idempotent method again unasked."""
+    try:
+        return await handler(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
+        raise _Dropped from error
+
+
+class _Dropped(aiohttp.ClientError):
+    """The connection was closed or reset before any reply."""
 
 
 class Link:
@@ -57,6 +79,7 @@ class Link:
         self.keep_alive = False
         self.label = url
         self._urls: dict[str, URL] = {}
+        self._pool_is_stale_until = 0.0
 
     @property
     def key_advice(self) -> str:
@@ -82,29 +105,44 @@ class Link:
         data: Any,
         *,
         own_key: bool = True,
+        once: bool = False,
+        reuse: bool = True,
         **options: Any,
     ) -> aiohttp.ClientResponse:
+        """Sends a request, on a pooled connection unless `reuse` is off.
+
+        If that connection is stale, the request is sent again on a new one. With `once`, StaleConnection is
+        raised instead, for callers that count deliveries.
+        """
         if self.key and own_key:
             headers["Authorization"] = f"Bearer {self.key}"
         transport = self.transport
         options = {"timeout": transport.timeout, "allow_redirects": False, **options}
         try:
-            if self.keep_alive and (data is None or type(data) is bytes):
+            if reuse and self._can_pool(data):
                 try:
                     return await transport.pooled.request(method, url, headers=headers, data=data, **options)
-                except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError):
-                    pass  # The server may have closed a pooled connection just as it was reused.
+                except (_Dropped, ConnectionResetError) as error:
+                    # The pool's other connections are likely to be stale too, until they expire.
+                    self._pool_is_stale_until = time.monotonic() + KEEP_ALIVE_SECONDS
+                    if once:
+                        fault = network_fault(error)
+                        raise StaleConnection(fault.status, fault.message, code=fault.code) from error
             return await transport.single_use.request(method, url, headers=headers, data=data, **options)
         except NETWORK_ERRORS as error:
             raise network_fault(error) from error
 
+    def _can_pool(self, data: Any) -> bool:
+        is_whole = data is None or type(data) is bytes
+        return self.keep_alive and is_whole and time.monotonic() > self._pool_is_stale_until
+
     def post(
-        self, path: str, body: Any, headers: CIMultiDict[str] | None = None
+        self, path: str, body: Any, headers: CIMultiDict[str] | None = None, *, once: bool = False
     ) -> Awaitable[aiohttp.ClientResponse]:
         url = self._urls.get(path) or self._urls.setdefault(path, self.url(path))
         headers = CIMultiDict() if headers is None else headers
         headers.update(_OWN_HEADERS)
-        return self.send("POST", url, headers, _encode(body))
+        return self.send("POST", url, headers, _encode(body), once=once)
 
     async def get(self, raw_path: str, *, patient: bool = False) -> aiohttp.ClientResponse:
         timeout = self.transport.timeout if patient else self.transport.check_timeout

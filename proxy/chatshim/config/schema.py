@@ -117,6 +117,8 @@ class Limits(Section):
     """Requests open at once, per worker. More get a 429."""
     request_seconds: float = Field(default=60, gt=0)
     """Time for a client to send its request."""
+    send_seconds: float = Field(default=60, gt=0)
+    """Time for which a client may read nothing of a reply that is waiting. It is then disconnected."""
     connect_seconds: float = Field(default=5, gt=0)
     """Time to connect to a server."""
     idle_seconds: float = Field(default=3600, gt=0)

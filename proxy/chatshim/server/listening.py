@@ -12,6 +12,7 @@ from aiohttp import web
 from chatshim.config import Config
 from chatshim.server.dispatch import Dispatcher
 from chatshim.server.gateway import Gateway
+from chatshim.server.slow_readers import WatchedServer
 
 BACKLOG = 8192
 
@@ -26,7 +27,7 @@ async def serving(
     """Serves until the block ends, then drains. `shared` is a folder that one instance's workers all have."""
     gateway = Gateway(config, shared)
     dispatcher = Dispatcher(gateway)
-    server = web.Server(
+    server = WatchedServer(
         dispatcher.handle,
         handler_cancellation=True,  # A client that leaves stops the generation.
         keepalive_timeout=config.limits.request_seconds,  # It bounds the time to send headers, too.
@@ -34,6 +35,7 @@ async def serving(
         logger=_protocol_log,
     )
     runner = web.ServerRunner(server, shutdown_timeout=0.1)
+    watch = asyncio.create_task(server.drop_stalled_readers(lambda: gateway.config.limits.send_seconds))
     try:
         await runner.setup()
         site = web.SockSite(runner, sock, backlog=BACKLOG)
@@ -48,5 +50,6 @@ async def serving(
             while dispatcher.in_flight and loop.time() < deadline:
                 await asyncio.sleep(0.02)
     finally:
+        watch.cancel()
         await runner.cleanup()
         await gateway.close()

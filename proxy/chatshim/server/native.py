@@ -43,7 +43,7 @@ async def native(exchange: Exchange) -> web.StreamResponse:
 
     async def send(target: Ready) -> web.StreamResponse:
         link, own = target.replica.link, target.backend.native(exchange.path, body)
-        reply = await link.post(exchange.path, await own.lower(plans), exchange.upstream_headers())
+        reply = await link.post(exchange.path, await own.lower(plans), exchange.upstream_headers(), once=True)
         try:
             exchange.answered(reply.headers)
             content_type = reply.headers.get("Content-Type", "application/json")

@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from chatshim.backends.base import Backend
-from chatshim.backends.failover import Target, on_some_replica
+from chatshim.backends.failover import MAX_DELIVERIES, Target, on_some_replica
 from chatshim.backends.faults import UpstreamFault
 from chatshim.backends.replica import Replica
 from chatshim.server.exchange import Exchange
@@ -31,12 +31,16 @@ async def pass_through(
     another: Callable[[list[Replica]], Awaitable[Target]],
     *,
     can_resend: bool = True,
+    changes_state: bool = False,
 ) -> web.StreamResponse:
+    """Fails over like a generation, but a request that changes state is never delivered twice."""
+
     def is_committed() -> bool:
         return exchange.response is not None or not can_resend
 
+    deliveries = 1 if changes_state else MAX_DELIVERIES
     try:
-        return await on_some_replica(target, send, another, is_committed, exchange.changes)
+        return await on_some_replica(target, send, another, is_committed, exchange.changes, deliveries)
     except Declined as declined:
         return declined.response
 

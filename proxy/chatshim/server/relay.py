@@ -20,11 +20,27 @@ _AS_SENT: dict[str, Any] = {
     "skip_auto_headers": ("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
 }
 
+_STATELESS_POSTS = (
+    *("/embedding", "/embeddings", "/embed", "/pooling", "/classify", "/score", "/rerank", "/reranking"),
+    *("/tokenize", "/detokenize", "/chat_tokenize", "/apply-template", "/count_tokens", "/render"),
+    *("/infill", "/invocations", "/v1/messages", "/audio/transcriptions", "/audio/translations"),
+)
+"""The ends of the paths on which servers only compute an answer."""
+
+
+def _may_change_state(exchange: Exchange) -> bool:
+    if exchange.http.method == "POST":
+        return not exchange.path.endswith(_STATELESS_POSTS)
+    return exchange.http.method not in ("GET", "HEAD", "OPTIONS")
+
 
 async def relay(exchange: Exchange) -> web.StreamResponse:
     body, http = RelayedBody(exchange), exchange.http
     in_query = next(filter(None, http.query.getall("model", ())), None)
     model = await exchange.find_model(await body.read() or in_query)
+    changes_state = _may_change_state(exchange)
+    # What cannot be sent again must not risk a stale connection.
+    options = {**_AS_SENT, "once": True, "reuse": not changes_state}
 
     async def send(target: Reachable) -> web.StreamResponse:
         link, backend = target.replica.link, target.backend
@@ -32,7 +48,7 @@ async def relay(exchange: Exchange) -> web.StreamResponse:
         headers = exchange.upstream_headers(RELAYED_REQUEST)
         data = await body.for_server(backend, headers)
         try:
-            reply = await link.send(http.method, link.url(url.raw_path_qs), headers, data, **_AS_SENT)
+            reply = await link.send(http.method, link.url(url.raw_path_qs), headers, data, **options)
         except UpstreamFault as fault:
             raise body.fault or fault from None
         try:
@@ -41,7 +57,9 @@ async def relay(exchange: Exchange) -> web.StreamResponse:
             reply.close()
 
     first = await model.reachable()
-    return await pass_through(exchange, first, send, model.reachable, can_resend=body.is_whole)
+    return await pass_through(
+        exchange, first, send, model.reachable, can_resend=body.is_whole, changes_state=changes_state
+    )
 
 
 async def preflight(exchange: Exchange) -> web.StreamResponse:
