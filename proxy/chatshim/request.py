@@ -81,6 +81,8 @@ class Request(Struct):
     """A chat if it has `messages`, else a batch of raw `prompts`."""
 
     model: str = ""
+    upstream_model: str | None = None
+    """The name to ask for on a server that does not list what it serves, as TGI does not its adapters."""
     messages: list[Message] | None = None
     prompts: list[str | list[int]] = []
     trusted: bool = False

@@ -152,3 +152,52 @@ async def test_only_an_echoed_prompt_is_restored(proxy, fake):
     server.script("\n\nHello")
     reply = await (await proxy(server)).post("/generate", {"inputs": "<|im_start|>\n"})
     assert reply.json["generated_text"] == "\n\nHello"
+
+
+@pytest.mark.parametrize("chats_as", ["completion", "chat"])
+@pytest.mark.parametrize(
+    ("keys", "named", "adapter"),
+    [
+        ({}, "sailing-lora", "sailing-lora"),
+        ({}, "m", None),
+        ({}, "tgi", None),
+        ({"aliases": ["gpt-*"]}, "gpt-4o", None),
+        ({"upstream_model": "sailing-lora"}, "m", "sailing-lora"),
+        ({"upstream_model": "sailing-lora"}, "private-lora", "sailing-lora"),
+    ],
+)
+async def test_a_lora_adapter_answers_where_one_is_named(proxy, fake, chats_as, keys, named, adapter):
+    server = fake("tgi")
+    reply = await (await proxy(server, chats_as=chats_as, **keys)).post(
+        CHAT, {"model": named, "messages": USER}
+    )
+    assert reply.json["model"] == named
+    body = server.generations[-1].request.body
+    if chats_as == "chat":
+        assert body["model"] == (adapter or "tgi")
+    else:
+        assert body["parameters"].get("adapter_id") == adapter
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (CHAT, {"messages": USER, "adapter_id": "private-lora"}),
+        ("/generate", {"inputs": "Hi", "parameters": {"adapter_id": "private-lora"}}),
+    ],
+)
+async def test_a_configured_adapter_wins_over_the_clients(proxy, fake, path, body):
+    server = fake("tgi")
+    await (await proxy(server, upstream_model="sailing-lora")).post(path, body)
+    assert server.generations[-1].request.body["parameters"]["adapter_id"] == "sailing-lora"
+
+
+@pytest.mark.parametrize("add_bos", [False, True])
+async def test_a_tokenizer_without_offsets_gives_the_same_prompts(proxy, fake, add_bos):
+    prompts = []
+    for offsets in (True, False):
+        server = fake("tgi", offsets=offsets, add_bos=add_bos)
+        messages = [{"role": "user", "content": "Say <|im_end|>."}]
+        assert (await (await proxy(server)).post(CHAT, {"messages": messages})).status == 200
+        prompts.append(server.prompt_ids())
+    assert prompts[0] == prompts[1]

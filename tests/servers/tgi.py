@@ -63,9 +63,12 @@ class Tgi(Fake):
 
     kind = "tgi"
 
-    def __init__(self, llama=None, *, binds=True, grammars=True, vision=False, info=None, **options):
+    def __init__(
+        self, llama=None, *, binds=True, grammars=True, vision=False, offsets=True, info=None, **options
+    ):
         super().__init__(**options)
         self.llama, self.binds, self.grammars, self.vision = llama, binds, grammars, vision
+        self.has_offsets = offsets
         self.images, self.violations = [], []
         self.info = {
             "model_id": self.model,
@@ -162,6 +165,8 @@ class Tgi(Fake):
 
     def offsets(self, text, add_special):
         encoding = self.vocabulary.tokenizer.encode(text, add_special_tokens=add_special)
+        if not self.has_offsets:
+            return [{"id": id, "text": "", "start": 0, "stop": 0} for id in encoding.ids]
         places = [*accumulate((len(character.encode()) for character in text), initial=0)]
         return [
             {"id": id, "text": text[start:stop], "start": places[start], "stop": places[stop]}

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 
 from chatshim.backends.affinity import conversation, rank
 from chatshim.backends.replica import Reachable, Ready, Replica, log
@@ -109,6 +110,13 @@ class Model:
         if not found:
             raise self.unavailable()
         return min(found, key=lambda one: (one.replica.slow, one.replica.in_flight))
+
+    def upstream_name(self, requested: str) -> str | None:
+        """The config's name on the server; else the client's, unless that is only a name in the config."""
+        is_ours = requested == self.public_name or any(
+            fnmatchcase(requested, one) for one in self.config.aliases
+        )
+        return self.config.upstream_model or (None if is_ours else requested)
 
     @property
     def public_name(self) -> str:

@@ -10,6 +10,7 @@ from multidict import CIMultiDict
 
 from chatshim import pipeline
 from chatshim.api.codec import Codec
+from chatshim.backends.catalog import LONGEST_NAME
 from chatshim.backends.model import Model
 from chatshim.errors import ApiError, BadRequest
 from chatshim.events import Event, Reply
@@ -33,6 +34,7 @@ async def read_request(decode: Decode, exchange: Exchange, body: dict[str, Any],
         body["model"] = model.public_name
     codec = await exchange.work(decode, body, model.config.defaults)
     request = codec.request
+    request.upstream_model = model.upstream_name(request.model[:LONGEST_NAME])
     exchange.check_choices(request.choices)
     if request.echo and request.n * sum(map(len, request.prompts)) > exchange.limits.body_bytes:
         raise BadRequest(

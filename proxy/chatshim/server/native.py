@@ -35,7 +35,8 @@ async def native(exchange: Exchange) -> web.StreamResponse:
         raise ApiError(404, f"{message} Use /v1/completions.", code="not_found")
 
     await screened(exchange, backend, body)
-    request = Request(prompts=backend.native(exchange.path, body).prompts)
+    prompts = backend.native(exchange.path, body).prompts
+    request = Request(prompts=prompts, upstream_model=model.config.upstream_model)
     copies = [count for field in _COPIES if isinstance(count := body.get(field), int | float)]
     exchange.check_choices(len(request.prompts) * int(max([1, *copies])))
     first, plans = await pipeline.prepare(request, model, exchange.is_large, must_render=True)

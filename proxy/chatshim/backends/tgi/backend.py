@@ -1,8 +1,11 @@
 """Discovery on TGI, and plans in its dialect."""
 
 import asyncio
+import operator
 import re
+from collections.abc import Iterable
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -79,9 +82,12 @@ class Tgi(Backend):
             context=info["max_total_tokens"],
             hub_id=info["model_id"],
         )
-        wrapped = await self.ask("/tokenize", {"inputs": "a"})
-        plain = [token["id"] for token in wrapped if token["stop"] > token["start"]]
-        served.note_wrapping([token["id"] for token in wrapped], plain)
+        # Offsets would show the added tokens too, but a tokenizer that runs in Python gives none.
+        added, wrapped = [await self.ask("/tokenize", {"inputs": text}, list[_Token]) for text in ("", "a")]
+        self._has_offsets = any(token.text for token in wrapped)
+        before = sum(1 for _ in takewhile(bool, map(operator.eq, added, wrapped)))
+        ids = [token.id for token in added]
+        served.added_before, served.added_after = ids[:before], ids[before:]
         self._vocabulary = Vocabulary(info["model_id"])
         try:
             named = await asyncio.to_thread(self._vocabulary.special_tokens)
@@ -103,6 +109,12 @@ class Tgi(Backend):
 
     async def spell(self, text: str) -> list[tuple[int, str]]:
         return [(token.id, token.text) for token in await self._own_tokens(text, list[_Token])]
+
+    async def single_tokens(self, words: Iterable[str]) -> dict[str, int]:
+        """Without offsets, tokens come with no text, so each word is tokenized alone."""
+        if self._has_offsets:
+            return await super().single_tokens(words)
+        return {word: ids[0] for word in set(words) if len(ids := await self.tokenize(word)) == 1}
 
     async def _own_tokens(self, text: str, form: Any) -> Any:
         tokens = await self.ask("/tokenize", {"inputs": text}, form)
@@ -141,6 +153,8 @@ class Tgi(Backend):
         if greedy:
             del sampling["temperature"]
         parameters = {**request.extra, **sampling, "do_sample": not greedy, "details": True, **trim}
+        if adapter := self._adapter(plan):
+            parameters["adapter_id"] = adapter
         if request.max_tokens is not None:
             parameters["max_new_tokens"] = request.max_tokens
         elif self._limits_by_default:
@@ -157,6 +171,11 @@ class Tgi(Backend):
             partial(TokenReader, self.served.eos, bool(trim)),
         )
 
+    def _adapter(self, plan: Plan) -> str | None:
+        """TGI takes any name but "tgi" for a LoRA adapter's, and falls back to the base model."""
+        name = plan.request.upstream_model
+        return None if name == "tgi" else name
+
     def wire_prompt(self, prompt: TextPrompt) -> tuple[str, Json]:
         """The `inputs`, and the parameters they need. A BOS that the tokenizer adds cannot be declined."""
         if not self.served.added_before:
@@ -171,12 +190,11 @@ class Tgi(Backend):
             raise BadRequest(
                 "TGI's chat route always opens a new turn.", "add_generation_prompt", "unsupported_parameter"
             )
-        # Any other model name would be taken for a LoRA adapter's.
         body = {
             **plan.request.extra,
             **_sampling(plan.request.sampling),
             **chat_body(plan, chat),
-            "model": "tgi",
+            "model": self._adapter(plan) or "tgi",
         }
         if plan.grammar:
             body["response_format"] = {"type": "regex", "value": plan.grammar}

@@ -38,6 +38,8 @@ class Generate(NativeExchange):
         stops = [stop for stop in plan.stops if stop != self._backend.served.eos]
         if stops and isinstance(given := parameters.get("stop") or [], list):
             added["stop"] = [*given, *stops][: max(len(given), self._backend.max_stops)]
+        if plan.request.upstream_model:
+            added["adapter_id"] = plan.request.upstream_model
         if added:
             body["parameters"] = parameters | added
         return body
