@@ -1,0 +1,1 @@
+"""Runs llama.cpp's own server tests on the server alone, then those that pass through chatshim."""
