@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tests.servers.llama_source import llama_source
+from tests.servers.llama_source import llama_source, published_template
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class Family:
 
     @property
     def template(self):
-        return (llama_source() / f"models/templates/{self.template_name}.jinja").read_text("utf-8")
+        return published_template(self.template_name)
 
     def script(self, *, reasoning=(), text=(), call=None):
         """The pieces of one reply. `call` is a name and arguments. A family that cannot reason does not."""

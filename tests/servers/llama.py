@@ -41,6 +41,7 @@ def llama_server(
     router=(),
     port=None,
     flags=(),
+    env=None,
 ):
     """Run llama.cpp on one thread. `context` is per slot; `router` names the models of a router."""
     port = port or free_port()
@@ -60,5 +61,6 @@ def llama_server(
         if api_key:
             command += ["--api-key", api_key]
         # A router also lists whatever models the user's own cache holds.
-        with running("llama.cpp", [*command, *flags], port, env={"LLAMA_CACHE": f"{name}/cache"}) as server:
+        env = {"LLAMA_CACHE": f"{name}/cache", **(env or {})}
+        with running("llama.cpp", [*command, *flags], port, env=env) as server:
             yield server

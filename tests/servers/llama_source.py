@@ -32,6 +32,10 @@ def llama_source():
     return cached(f"llama.cpp-{RELEASE}-source", download) / "source"
 
 
+def published_template(name):
+    return (llama_source() / f"models/templates/{name}.jinja").read_text("utf-8")
+
+
 def compiled_server():
     """The path of `llama-server`. The first call needs cmake and a C++ compiler, and takes minutes."""
     return cached(f"llama.cpp-{RELEASE}", compile_server) / "llama-server"

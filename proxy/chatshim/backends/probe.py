@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from chatshim.backends.base import Backend
 from chatshim.backends.infill import find_infill
-from chatshim.backends.templating import SAMPLE_CHAT, Choice, choose_template
+from chatshim.backends.server_variables import SAMPLE_CHAT
+from chatshim.backends.templating import Choice, choose_template
 from chatshim.config import ModelConfig
 from chatshim.errors import BadRequest, ConfigError
 from chatshim.markers import Markers, marker_like

@@ -4,25 +4,15 @@ import asyncio
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from chatshim.backends.base import Backend
-from chatshim.backends.transport import Json
+from chatshim.backends.server_variables import find_server_variables
 from chatshim.config import ModelConfig
-from chatshim.errors import BadRequest, ConfigError
+from chatshim.errors import ConfigError
 from chatshim.formats import detect_format
 from chatshim.profile import Templating
-from chatshim.request import Message, Tool
 from chatshim.templates import ChatFormat, NoTemplate, Template, TemplateFiles, load_template
 
-SAMPLE_CHAT = [
-    Message("system", "Be brief."),
-    Message("user", "One?"),
-    Message("assistant", "Nile."),
-    Message("user", "Two?"),
-]
-_PARAMETERS = {"type": "object", "properties": {"port": {"type": "string", "description": "A port."}}}
-_SAMPLE_TOOL = Tool({"name": "tide", "description": "The tide.", "parameters": _PARAMETERS})
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _COMMON_ENDS = ("<|end_of_text|>", "<|endoftext|>", "</s>", "<eos>", "<｜end▁of▁sentence｜>")
 _RENDERS_OTHERWISE = (
@@ -74,11 +64,12 @@ async def choose_template(backend: Backend, config: ModelConfig) -> Choice:
         return Choice(templating, "", bos, eos)
     # Operators often replace a published template for the sake of tools alone.
     with_tools = own is None and backend.abilities.templates_tools
-    if confirmed := await _as_on_server(backend, templating, bos, with_tools):
-        return Choice(confirmed, "", bos, eos)
-    if own is None:
+    variables = await find_server_variables(backend, templating, bos, tools_must_match=with_tools)
+    if own is None and not variables.is_confirmed:
         return Choice(None, f"the server's template differs from {known[0].name}", bos, eos)
-    return Choice(templating, "", bos, eos, () if config.template_vars else (_RENDERS_OTHERWISE,))
+    templating = replace(templating, chat=templating.chat.with_server_variables(variables.values))
+    is_explained = variables.is_confirmed or config.template_vars
+    return Choice(templating, "", bos, eos, () if is_explained else (_RENDERS_OTHERWISE,))
 
 
 async def _at_hand(backend: Backend, config: ModelConfig) -> TemplateFiles | None:
@@ -118,46 +109,3 @@ def _compile(files: TemplateFiles, config: ModelConfig, bos: str | None, eos: st
     chat = ChatFormat(template, config.template_vars)
     reply = detect_format(chat, tool_format=config.tool_format, reasoning_format=config.reasoning_format)
     return Templating(chat, reply, config.template_vars, files.paths)
-
-
-async def _as_on_server(
-    backend: Backend, templating: Templating, bos: str | None, with_tools: bool
-) -> Templating | None:
-    """The template, set to render as the server does, whose operator may have chosen how much it thinks."""
-    samples: list[tuple[list[Message], list[Tool]]] = [(SAMPLE_CHAT[1:2], []), (SAMPLE_CHAT, [])]
-    if with_tools:
-        samples.append((SAMPLE_CHAT, [_SAMPLE_TOOL]))
-    start = backend.served.added_before or (await backend.tokenize(bos) if bos else [])
-    try:
-        theirs = [_after(start, await backend.chat_tokens(_body(templating, *one))) for one in samples]
-        for switches in ({}, *templating.reply.efforts.values()):
-            texts = [_rendered(templating, *one, dict(switches)) for one in samples]
-            if [_after(start, await backend.tokenize(text)) for text in texts] == theirs:
-                return replace(templating, variables={**switches, **templating.variables})
-    except BadRequest:
-        pass
-    return None
-
-
-def _rendered(
-    templating: Templating, chat: list[Message], tools: list[Tool], switches: dict[str, Any]
-) -> str:
-    """Without `template_vars`, which the server lacks, and with tools only as the template lists them."""
-    fitted = templating.chat.fit(
-        chat, tools if templating.chat.lists_tools else [], templating.reply.notation
-    )
-    return templating.chat.template.render(
-        fitted.messages, tools=fitted.tools, variables=fitted.variables | switches
-    )
-
-
-def _body(templating: Templating, chat: list[Message], tools: list[Tool]) -> Json:
-    turns, _, _ = templating.chat.fit_for_server(chat, [], templating.reply.notation)
-    body: Json = {"messages": [{"role": turn.role, "content": turn.content} for turn in turns]}
-    if tools:
-        body["tools"] = [{"type": "function", "function": tool.function} for tool in tools]
-    return body
-
-
-def _after(start: list[int], tokens: list[int]) -> list[int]:
-    return tokens[len(start) :] if tokens[: len(start)] == start else tokens

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 _TOGGLES = ("enable_thinking", "thinking", "reasoning")
+_LEVEL_NAMES = ("reasoning_effort", "reasoning_strength")
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _USUAL_EFFORTS = ("low", "medium", "high")
 _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 4096}
@@ -22,10 +23,10 @@ def find_switches(
     switches: dict[str, dict[str, Any]] = {
         effort: dict.fromkeys(toggles, effort != "none") for effort in _EFFORTS
     }
-    if "reasoning_effort" in variables:
+    for name in filter(variables.__contains__, _LEVEL_NAMES):
         known = [e for e in _EFFORTS if e in _USUAL_EFFORTS or re.search(f"[\"']{e}[\"']", source)]
         for effort, values in switches.items():
-            values["reasoning_effort"] = _nearest(effort, known)
+            values[name] = _nearest(effort, known)
     if matters("thinking_budget", 0, 512):
         for effort, budget in _BUDGETS.items():
             switches[effort]["thinking_budget"] = budget

@@ -1,8 +1,9 @@
 """A template together with all that probing it shows."""
 
 from collections.abc import Mapping
+from copy import copy
 from datetime import date
-from typing import Any
+from typing import Any, Self
 
 from chatshim.errors import ApiError
 from chatshim.request import Change, Message, Tool
@@ -16,6 +17,7 @@ from chatshim.templates.template import EMPTY, OVER_BUDGET, Template
 from chatshim.templates.tools import ToolFitter
 from chatshim.templates.traits import ToolNotation
 from chatshim.templates.trials import PlainNotation, Trials, chat, marked_tool
+from chatshim.templates.variables import Today, merge_variables
 
 
 class ChatFormat:
@@ -24,6 +26,8 @@ class ChatFormat:
     def __init__(self, template: Template, variables: Mapping[str, Any] = EMPTY) -> None:
         self.template = template
         self._variables = variables
+        self.server_variables = EMPTY
+        """What the server gives the template. All other variables override these."""
 
         # Tools can switch a template to other rules, or to another template altogether.
         plain = Trials(template, variables, [])
@@ -47,6 +51,12 @@ class ChatFormat:
         self._tool_fitter = ToolFitter(self._renders_tools, lists_tools=self.lists_tools)
         self._is_dated = "strftime_now" in self.variables_read or bool(self._plain.supplied)
         self._splitter: tuple[date | None, Splitter] | None = None
+
+    def with_server_variables(self, variables: Mapping[str, Any]) -> Self:
+        chat_format = copy(self)
+        chat_format.server_variables, chat_format._splitter = variables, None
+        chat_format._is_dated |= any(isinstance(value, Today) for value in variables.values())
+        return chat_format
 
     def fit(self, messages: list[Message], tools: list[Tool], notation: ToolNotation) -> Fitted:
         if not tools:
@@ -74,8 +84,8 @@ class ChatFormat:
         continue_final: bool = False,
     ) -> str:
         """With `continue_final` the last turn stays open, unless it holds tool calls."""
-        if self._variables or fitted.variables:
-            variables = {**fitted.variables, **self._variables, **variables}
+        if self.server_variables or fitted.variables or self._variables or variables:
+            variables = merge_variables(self.server_variables, fitted.variables, self._variables, variables)
 
         def render(messages: list[dict[str, Any]], generate: bool) -> str:
             return self.template.render(

@@ -1,0 +1,94 @@
+"""Flags that shape the server's chat route shape chatshim's prompts too."""
+
+import json
+from datetime import date, timedelta
+
+import pytest
+
+from tests.parity.comparison import CHAT, assert_same, observed_puppet, outcome
+from tests.servers.families import FAMILIES
+from tests.servers.llama import BUILDS, LATEST
+from tests.servers.llama_source import published_template
+
+pytestmark = pytest.mark.llama
+
+HISTORY = [
+    {"role": "user", "content": "When is high tide?"},
+    {"role": "assistant", "content": "At noon.", "reasoning_content": "It was at eleven yesterday."},
+    {"role": "user", "content": "And tomorrow?"},
+]
+REASONING = HISTORY[1]["reasoning_content"]
+OFF = ["--reasoning", "off"]
+
+
+def kwargs(**variables):
+    return ["--chat-template-kwargs", json.dumps(variables)]
+
+
+def puppet(name, build, **options):
+    """A puppet that ends its reply at once."""
+    family = FAMILIES[name]
+    return observed_puppet(family, [[family.eos]], build, **options)
+
+
+@pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.parametrize(
+    ("family", "flags", "shown"),
+    [
+        ("qwen", OFF, ["<think>\n\n</think>"]),
+        ("glm", OFF + kwargs(clear_thinking=False), [REASONING, "And tomorrow?<|assistant|></think>"]),
+        ("gpt-oss", kwargs(reasoning_effort="high", model_identity="You are Ann."), ["high", "You are Ann."]),
+        (
+            "gpt-oss",
+            kwargs(reasoning_effort="low", builtin_tools=["browser", "python"]),
+            ["low", "## python"],
+        ),
+        ("llama", kwargs(date_string="01 May 2020"), ["01 May 2020"]),
+    ],
+)
+async def test_template_variables(proxy, build, family, flags, shown):
+    with puppet(family, build, flags=flags) as server:
+        same = await assert_same(server, await proxy(server), {"messages": HISTORY, "temperature": 0})
+    assert all(text in same.prompt for text in shown)
+
+
+@pytest.mark.llama_latest
+@pytest.mark.parametrize(
+    "template",
+    ["GLM-4.7-Flash", "LFM3", "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"],
+)
+@pytest.mark.parametrize("preserves", [True, False])
+async def test_earlier_reasoning_is_kept_as_the_server_or_the_client_says(proxy, template, preserves):
+    flags = [] if preserves else ["--no-reasoning-preserve"]
+    with puppet("mistral", LATEST, template=published_template(template), flags=flags) as server:
+        client, body = await proxy(server, bos="always"), {"messages": HISTORY, "temperature": 0}
+        by_default = await assert_same(server, client, body)
+        body["chat_template_kwargs"] = {"preserve_reasoning": not preserves}
+        on_request = await assert_same(server, client, body)
+    assert (REASONING in by_default.prompt, REASONING in on_request.prompt) == (preserves, not preserves)
+
+
+@pytest.mark.parametrize("build", BUILDS)
+async def test_the_servers_date_does_not_go_stale(proxy, monkeypatch, build):
+    class NextWeek(date):
+        @classmethod
+        def today(cls):
+            return date.today() + timedelta(7)
+
+    with puppet("llama", build) as server:
+        client, body = await proxy(server), {"model": "m", "messages": HISTORY, "temperature": 0}
+        await client.post(CHAT, body)
+        monkeypatch.setattr("chatshim.templates.variables.date", NextWeek)
+        later = await outcome(server, client.url, body)
+    assert f"Today Date: {NextWeek.today():%d %b %Y}" in later.prompt
+
+
+@pytest.mark.parametrize("build", BUILDS)
+async def test_the_config_and_the_client_override_the_servers_variables(proxy, build):
+    flags = kwargs(reasoning_effort="high", model_identity="You are Ann.")
+    with puppet("gpt-oss", build, flags=flags) as server:
+        client = await proxy(server, template_vars={"model_identity": "You are Bo."})
+        body = {"model": "m", "messages": HISTORY, "temperature": 0, "reasoning_effort": "low"}
+        prompt = (await outcome(server, client.url, body)).prompt
+    assert "You are Bo." in prompt
+    assert "Reasoning: low" in prompt
