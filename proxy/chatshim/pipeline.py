@@ -5,6 +5,8 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from chatshim import policy
 from chatshim.backends.failover import on_some_replica
 from chatshim.backends.generation import Caller, generate
@@ -12,7 +14,7 @@ from chatshim.backends.model import Model
 from chatshim.backends.replica import Ready
 from chatshim.errors import ApiError
 from chatshim.events import Event, Finish, Reply, Usage
-from chatshim.output import Output, find_fault
+from chatshim.output import InlineReasoning, Output, find_fault
 from chatshim.plan import Plan
 from chatshim.request import Change, Request
 
@@ -73,11 +75,14 @@ class _Choice:
         self._target = target
         self._client = client
         self._sent = False
+        self._inline: InlineReasoning | None = None
         self._usage = Usage()
         self.prompt_usage = Usage()
 
     async def answer(self, first: Plan) -> Usage:
         profile = self._target.profile
+        if profile.templating and first.request.extra.get("reasoning_format") == "none":
+            self._inline = InlineReasoning(profile.templating.reply)
         unsent, reply = await self._attempt(first)
         fault = find_fault(first.contract, reply) if first.contract else None
         retries = 0
@@ -94,12 +99,13 @@ class _Choice:
             fault = find_fault(first.contract, reply)
         if fault and not fault.tolerated:
             raise fault.error()
-        await self._client.send(self._index, [*unsent, Finish(reply.reason or "stop")])
+        await self._send([*unsent, Finish(reply.reason or "stop")])
         return self._usage
 
     async def _attempt(self, plan: Plan) -> tuple[list[Event], Reply]:
         """One reply, and what the client has yet to get of it."""
         unsent: list[Event] = []
+        first = plan
         while True:
             events, reply, spent = await on_some_replica(
                 self._target,
@@ -110,7 +116,8 @@ class _Choice:
             )
             if not self.prompt_usage.prompt:
                 self.prompt_usage = Usage(spent.prompt, 0, spent.cached)
-            self._usage += spent
+            # The prompt of a continuation repeats what is counted already.
+            self._usage += spent if plan is first else replace(spent, prompt=0, cached=0)
             unsent += events
             rest = policy.carry_on(plan, reply, spent.completion, self._target.profile)
             if rest is None:
@@ -118,7 +125,7 @@ class _Choice:
             plan = rest
             if unsent and plan.is_live:
                 self._sent = True
-                await self._client.send(self._index, unsent)
+                await self._send(unsent)
                 unsent = []
 
     async def _generate(self, plan: Plan, target: Ready) -> tuple[list[Event], Reply, Usage]:
@@ -129,9 +136,15 @@ class _Choice:
             events = output.take() if live else []
             if events:
                 self._sent = True
-            return client.send(self._index, events)
+            return self._send(events)
 
         call = await backend.lower(plan)
         client.changes += plan.changes + call.changes
         reason, usage = await generate(backend, plan, call, client, output, flush)
-        return output.finish(reason), output.reply, usage
+        events = output.finish(reason)
+        if not (output.counter.is_exact or usage.reasoning):
+            usage.reasoning = min(len(await backend.text_ids(output.reply.reasoning)), output.counter.tokens)
+        return events, output.reply, output.usage(usage)
+
+    def _send(self, events: list[Event]) -> Awaitable[None]:
+        return self._client.send(self._index, self._inline.convert(events) if self._inline else events)

@@ -96,12 +96,24 @@ class Fault(Struct):
         return ApiError(422, message, code="json_validation_failed", details={"failed_generation": self.text})
 
 
+class ReasoningBudget(Struct):
+    """A limit on reasoning that chatshim enforces, by cutting the generation and closing the reasoning."""
+
+    tokens: int
+    message: str = ""
+    """Text that is added to the reasoning where it is cut."""
+    closings: int = 2
+    """How many more times the reasoning may be closed. A model that keeps reopening it ends in `length`."""
+
+
 class Plan(Struct):
     request: Request
     """For a single prompt, and holding only the fields that the server is to get."""
     prompt: Prompt | ServerChat
     changes: list[Change]
     stops: tuple[str, ...] = ()
+    answer_stops: tuple[str, ...] = ()
+    """Stop strings that count only after the reasoning, and so are never given to the server."""
     trailers: tuple[str, ...] = ()
     """Instead of stops: markers that are no part of the reply if it ends with them."""
     visible: frozenset[str] = frozenset()
@@ -110,6 +122,19 @@ class Plan(Struct):
     contract: Contract | None = None
     grammar: str | None = None
     echo: str | list[int] | None = None
+    budget: ReasoningBudget | None = None
+
+    @property
+    def may_reason(self) -> bool:
+        """Whether the reply may start with reasoning, whose tokens must be counted."""
+        return isinstance(self.prompt, ServerChat) or bool(
+            self.reading and self.reading.format.reasoning_format
+        )
+
+    @property
+    def is_cut_by_parser(self) -> bool:
+        """Whether chatshim may end the generation because of what its parser has read."""
+        return bool(self.budget or self.answer_stops)
 
     @property
     def is_live(self) -> bool:

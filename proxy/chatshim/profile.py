@@ -11,6 +11,27 @@ from chatshim.templates import ChatFormat
 
 ChatRouteBos = Literal["right", "on request", "wrong"]
 
+LLAMA_CPP_FIELDS = frozenset(
+    {
+        "timings_per_token",
+        "verbose",
+        "return_progress",
+        "cache_prompt",
+        "id_slot",
+        "n_keep",
+        "lora",
+        "samplers",
+    }
+    | {"repeat_penalty", "repeat_last_n", "top_n_sigma", "dynatemp_range", "xtc_probability", "xtc_threshold"}
+    | {"mirostat", "mirostat_tau", "mirostat_eta", "dry_multiplier", "dry_base", "dry_allowed_length"}
+)
+"""Request fields that only llama.cpp reads."""
+VLLM_FIELDS = frozenset(
+    {"priority", "cache_salt", "length_penalty", "repetition_detection", "vllm_xargs", "truncation_side"}
+    | {"return_token_ids", "return_prompt_text", "return_tokens_as_token_ids", "logprob_token_ids"}
+)
+"""Request fields that only vLLM reads."""
+
 
 @dataclass(frozen=True)
 class Abilities:
@@ -61,6 +82,8 @@ class Served:
     """Control tokens and their ids: the special ones, and then the single-token markers of the template."""
     grammar_gate: str | None = None
     """A marker before which the server holds every grammar back."""
+    budget_fields: tuple[str, ...] = ()
+    """The request fields in which it takes a reasoning budget. Empty if it cannot enforce one."""
     warnings: list[str] = field(default_factory=list)
 
     def note_wrapping(self, wrapped: list[int], plain: list[int]) -> None:

@@ -50,9 +50,9 @@ class FakeVllm(Fake):
 
     kind = "vllm"
 
-    def __init__(self, *, root=None, tokenizer_info=True, version="0.32.0", **options):
+    def __init__(self, *, root=None, tokenizer_info=True, version="0.32.0", max_new_tokens=None, **options):
         super().__init__(**options)
-        self.root = root or self.model
+        self.root, self.max_new_tokens = root or self.model, max_new_tokens
         self.clamps_limit = tuple(map(int, version.split(".")[:2])) >= (0, 32)
         self.routes = {
             "/health": Answer(),
@@ -151,10 +151,12 @@ class FakeVllm(Fake):
 
     def chat(self, request):
         body = self.read(request)
-        limit = body.get("max_completion_tokens") or body.get("max_tokens")
-        return ChatReply(
-            self, self.plan(request, [self.chat_ids(body)], limit, body.get("top_logprobs")), body
-        )
+        ids = self.chat_ids(body)
+        limit = body.get("max_completion_tokens") or body.get("max_tokens") or self.max_new_tokens
+        generations = self.plan(request, [ids], limit, body.get("top_logprobs"))
+        if (least := body.get("min_tokens", 0)) > (most := generations[0].max_tokens):
+            raise bad_request(f"min_tokens must be less than or equal to max_tokens={most}, got {least}.")
+        return ChatReply(self, generations, body)
 
     def check(self, body, stop, limit, alternatives):
         faults = {

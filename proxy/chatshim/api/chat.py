@@ -61,7 +61,7 @@ class ChatCodec(ChoicesCodec):
         content = reply.text or (None if calls else "")
         message: dict[str, Any] = {"role": "assistant", "content": content, "refusal": None}
         if reasoning := reply.reasoning:
-            message["reasoning_content"] = message["reasoning"] = reasoning
+            message |= self._reasoning(reasoning)
         if calls and self._legacy:
             message["function_call"] = {"name": calls[0].name, "arguments": calls[0].arguments}
         elif calls:
@@ -83,7 +83,7 @@ class ChatCodec(ChoicesCodec):
             case Text(text):
                 return {"delta": {"content": text}}
             case Reasoning(text):
-                return {"delta": {"reasoning_content": text, "reasoning": text}}
+                return {"delta": self._reasoning(text)}
             case CallArguments(index, text):
                 return self._call_delta({"index": index}, {"arguments": text})
             case CallStart(index, call_id, name):
@@ -92,6 +92,10 @@ class ChatCodec(ChoicesCodec):
             case Finish(reason):
                 return {"delta": {}, "finish_reason": self._reason(reason)}
         return {"delta": {}}
+
+    def _reasoning(self, text: str) -> dict[str, str]:
+        key = self.reasoning_field
+        return {"reasoning_content": text, "reasoning": text} if key == "both" else {key: text}
 
     def _call_delta(self, head: dict[str, Any], function: dict[str, str]) -> dict[str, Any]:
         if self._legacy:

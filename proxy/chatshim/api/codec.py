@@ -18,6 +18,8 @@ class Codec(ABC):
     """One exchange with a client: its decoded request, and the encoder of its reply."""
 
     request: Request
+    reasoning_field: str = "both"
+    """The model's choice of the key for reasoning, in the APIs that have no standard one."""
 
     @abstractmethod
     def whole(self, replies: list[Reply], usage: Usage) -> bytes: ...
@@ -136,4 +138,5 @@ def _usage(usage: Usage) -> dict[str, Any]:
         "completion_tokens": usage.completion,
         "total_tokens": usage.prompt + usage.completion,
         "prompt_tokens_details": {"cached_tokens": usage.cached},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
     }

@@ -40,10 +40,14 @@ class CompletionsCodec(ChoicesCodec):
         self._offsets: dict[int, int] = {}
         super().__init__(request, bool(fields.stream_options.include_usage))
 
+    @property
+    def _reasoning_key(self) -> str:
+        return "reasoning" if self.reasoning_field == "reasoning" else "reasoning_content"
+
     def _choice(self, index: int, reply: Reply) -> dict[str, Any]:
         choice = {"text": reply.echo + reply.text, "finish_reason": reply.reason}
         if reasoning := reply.reasoning:
-            choice["reasoning_content"] = reasoning
+            choice[self._reasoning_key] = reasoning
         return choice
 
     def _delta(self, event: Event | None) -> dict[str, Any]:
@@ -51,7 +55,7 @@ class CompletionsCodec(ChoicesCodec):
             case Text(text) | Echo(text):
                 return {"text": text}
             case Reasoning(text):
-                return {"text": "", "reasoning_content": text}
+                return {"text": "", self._reasoning_key: text}
             case Finish(reason):
                 return {"text": "", "finish_reason": reason}
         return {"text": ""}

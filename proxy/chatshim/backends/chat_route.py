@@ -88,7 +88,9 @@ def finish_reason(name: str) -> FinishReason:
 def read_usage(usage: Json) -> Usage:
     details = usage.get("prompt_tokens_details")
     cached = details.get("cached_tokens") if details else 0
-    return Usage(int(usage["prompt_tokens"]), int(usage["completion_tokens"]), cached or 0)
+    details = usage.get("completion_tokens_details")
+    reasoning = details.get("reasoning_tokens") if details else 0
+    return Usage(int(usage["prompt_tokens"]), int(usage["completion_tokens"]), cached or 0, reasoning or 0)
 
 
 def read_score(entry: Json) -> Logprob:
@@ -110,15 +112,20 @@ class ChatReader(Reader):
             self.reason = finish_reason(reason)
         if choice.get("logprobs") and (entries := choice["logprobs"].get("content")):
             self._score([read_score(entry) for entry in entries], delta)
-        if thoughts := delta.get("reasoning_content") or delta.get("reasoning"):
+        thoughts, content = delta.get("reasoning_content") or delta.get("reasoning"), delta.get("content")
+        self.count(payload, has_token=bool(thoughts or content or delta.get("tool_calls")))
+        if thoughts:
             self.emit(Reasoning(thoughts))
-        if content := delta.get("content"):
+        if content:
             self.content(content)
         for place, call in enumerate(delta.get("tool_calls") or ()):
             self._call(call.get("index", place), call)
+
+    def count(self, payload: Json, *, has_token: bool) -> None:
+        """Updates the usage from a chunk, before its text is emitted."""
         if usage := payload.get("usage"):
             self.usage = read_usage(usage)
-        elif content or thoughts or delta.get("tool_calls"):
+        elif has_token:
             self.usage.completion += 1
 
     def content(self, text: str) -> None:

@@ -22,6 +22,8 @@ class Sink(Protocol):
 
     cut: bool
     """Set when it wants no more of them."""
+    generated: Callable[[], int]
+    """Set for it to ask how many tokens the server has generated, up to the event that it is given."""
 
     def add(self, event: Event) -> None: ...
 
@@ -48,6 +50,7 @@ async def generate(
         return "length", Usage(len(await backend.prompt_tokens(plan)))
 
     reader = call.reader(plan, sink.add)
+    sink.generated = lambda: reader.usage.completion
     response = await backend.link.post(call.path, call.body, caller.upstream_headers(), once=True)
     try:
         if response.status != 200:

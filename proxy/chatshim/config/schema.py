@@ -87,6 +87,8 @@ class ModelConfig(Section):
     """How the model writes tool calls. `auto` learns it from the template."""
     reasoning_format: str = "auto"
     """How the model marks its reasoning. `auto` learns it from the template."""
+    reasoning_field: Literal["both", "reasoning", "reasoning_content"] = "both"
+    """The key under which a chat's reasoning is returned. Some clients show it twice if they get both."""
     defaults: RequestDefaults = {}
     """Request fields used when the client sends none, such as `temperature`."""
 

@@ -1,6 +1,7 @@
 """From a server's text to the events of a reply: stops, reasoning, tool calls and validation."""
 
+from chatshim.output.reasoning import InlineReasoning
 from chatshim.output.stream import Output
 from chatshim.output.validation import find_fault
 
-__all__ = ["Output", "find_fault"]
+__all__ = ["InlineReasoning", "Output", "find_fault"]

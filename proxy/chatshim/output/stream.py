@@ -1,8 +1,23 @@
 """One generation's output, on its way from the server's events to the client's."""
 
-import msgspec
+from collections.abc import Callable
 
-from chatshim.events import CallStart, Event, FinishReason, Logprob, Reasoning, Reply, Scores, Text
+import msgspec
+from msgspec.structs import replace
+
+from chatshim.events import (
+    CallStart,
+    Event,
+    Extra,
+    FinishReason,
+    Logprob,
+    Reasoning,
+    Reply,
+    Scores,
+    Text,
+    Usage,
+)
+from chatshim.output.reasoning import ReasoningCounter
 from chatshim.output.stops import Stops
 from chatshim.plan import Plan
 
@@ -13,9 +28,16 @@ class Output:
         """What has been taken. With nothing to validate, only as far as shows that the model answered."""
         self.cut = False
         """The reply is over, whatever more the server has."""
+        self.generated: Callable[[], int] = int
+        """Returns how many tokens the server has generated so far."""
+        self.counter = ReasoningCounter(
+            plan.budget.tokens if plan.budget else None, is_done=not plan.may_reason
+        )
         self._plan = plan
         self._events: list[Event] = []
         self._stops = Stops(plan.trailers, only_at_end=True) if plan.trailers else Stops(plan.stops)
+        self._answer_stops = Stops(plan.answer_stops) if plan.answer_stops else None
+        self._cut_by_parser = False
         self._scores: list[Logprob] = []
         self._calls = 0
         self._excess = False
@@ -35,7 +57,10 @@ class Output:
         if type(event) is Text:
             text = self._stops.feed(event.text)
             if self._stops.matched is not None:
-                text += self._stop(self._stops.matched)
+                text += self._stop(self._stops)
+            if self._answer_stops or not self.counter.is_done:
+                self._pass(self._screen(self._parse(text), self.generated()))
+                return
             if self._scores and (self.cut or not self._stops.held):
                 self._release_scores()
             if not text:
@@ -48,8 +73,13 @@ class Output:
                 self._events.append(event if text is event.text else Text(text))
         elif type(event) is Scores:
             self._scores += event.logprobs
+        elif type(event) is Extra:
+            self._events.append(event)
         else:
-            self._pass([event])
+            generated = self.generated()
+            if not self.counter.tokens:  # A server that parses the reasoning sends nothing for its opener.
+                self.counter.start = max(generated - 1, 0)
+            self._pass(self._screen([event], generated))
 
     def take(self) -> list[Event]:
         """What is ready for the client."""
@@ -60,36 +90,91 @@ class Output:
 
     def finish(self, reason: FinishReason) -> list[Event]:
         """Given the server's reason, completes `reply` and returns all that was not yet taken."""
-        reason = "stop" if self.cut else reason
-        held = "".join(self._unread) + self._stops.rest()
-        if self._scores:
-            self._release_scores()
-        if self._reader:
-            self._pass(self._reader.feed(held) if held else [])
-            self._pass(self._reader.close(cut=reason == "length"))
-        elif held:
-            self._events.append(Text(held))
+        if not self._cut_by_parser:
+            rest = self._parse("".join(self._unread) + self._stops.rest())
+            if self._reader:
+                rest += self._reader.close(cut=reason == "length" and not self.cut)
+            rest = self._screen(rest, self.counter.generated) + self._held_answer()
+            if self._scores:
+                self._release_scores()
+            self._pass(rest)
+        if self.cut:
+            reason = "length" if self.reply.over_budget else "stop"
         events = self.take()
         if reason in ("stop", "tool_calls"):
             reason = "length" if self._ends_inside_call() else "tool_calls" if self._calls else "stop"
         self.reply.reason = reason
         return events
 
+    def usage(self, reported: Usage) -> Usage:
+        """Returns the server's usage with the reasoning tokens, and without any that exceeded the budget."""
+        counter = self.counter
+        if self.reply.over_budget:
+            return replace(reported, completion=counter.start + counter.tokens, reasoning=counter.tokens)
+        return (
+            reported
+            if reported.reasoning or not counter.tokens
+            else replace(reported, reasoning=counter.tokens)
+        )
+
+    def _parse(self, text: str) -> list[Event]:
+        if not text:
+            return []
+        return self._reader.feed(text) if self._reader else [Text(text)]
+
+    def _screen(self, events: list[Event], generated: int) -> list[Event]:
+        """Returns what the reasoning budget and the answer's stop strings leave of one chunk's events."""
+        if not (self.counter.is_done or self.counter.admit(events, generated)):
+            self.cut = self._cut_by_parser = self.reply.over_budget = True
+            self._scores.clear()
+            message = self._plan.budget and self._plan.budget.message
+            return [Reasoning(message)] if message else []
+        stops = self._answer_stops
+        if stops:
+            events = self._before_stop(events, stops)
+        if self._scores and (self.cut or not (self._stops.held or (stops and stops.held))):
+            self._release_scores()
+        return events
+
+    def _before_stop(self, events: list[Event], stops: Stops) -> list[Event]:
+        kept: list[Event] = []
+        for event in events:
+            if type(event) is not Text:
+                kept += [*self._held_answer(), event]
+                continue
+            text = stops.feed(event.text)
+            if stops.matched is not None:
+                self._cut_by_parser = True
+                text += self._stop(stops)
+            if text:
+                kept.append(Text(text))
+            if self._cut_by_parser:
+                break
+        return kept
+
+    def _held_answer(self) -> list[Event]:
+        """Releases answer text that began like a stop string, where no more text can complete it."""
+        stops = self._answer_stops
+        if not (stops and (text := stops.rest())):
+            return []
+        stops.held = ""
+        return [Text(text)]
+
     def _ends_inside_call(self) -> bool:
-        if self._excess:
+        if self._excess or self._cut_by_parser:
             return False
-        if self._reader:
+        if self._reader and self._plan.reading and self._plan.reading.tools:
             return self._reader.unfinished
         # A server's own parser may report a call that the limit cut as a finished one.
         return bool(self._calls) and _is_cut_short(self.reply.calls[-1].arguments)
 
-    def _stop(self, stop: str) -> str:
+    def _stop(self, stops: Stops) -> str:
         """Ends the reply, and returns as much of the stop string as stays in it."""
         self.cut = True
-        request = self._plan.request
+        request, stop = self._plan.request, stops.matched or ""
         self.reply.met_stop = stop in request.stop
         kept = stop if request.include_stop and self.reply.met_stop else ""
-        dropped = len(self._stops.held) - len(kept)
+        dropped = len(stops.held) - len(kept)
         while (
             self._scores
             and not self._plan.scores_prompt

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from chatshim.events import Reply
 from chatshim.markers import insert
-from chatshim.plan import Fault, Plan, TextPrompt
+from chatshim.plan import Fault, Plan, ReasoningBudget, ServerChat, TextPrompt
 from chatshim.policy import literal
 from chatshim.policy.chats import plan_chat
 from chatshim.profile import Profile
@@ -15,6 +15,7 @@ QUOTED_CHARACTERS = 2000
 """How much of a failed reply the model is shown again."""
 
 _THOUGHTS_CLOSED = Change("thoughts-closed", "The model stopped inside its thoughts, so they were closed.")
+_BUDGET_SPENT = Change("reasoning-budget", "The reasoning used up its budget, so it was closed.")
 _NEW_TURN = Change(
     "prefill", "The model had nothing to add to the last assistant turn, so it starts a new one."
 )
@@ -33,10 +34,13 @@ def _reseeded(request: Request, step: int) -> Request:
 
 def carry_on(plan: Plan, reply: Reply, tokens: int, profile: Profile) -> Plan | None:
     """The rest of a reply in which the model, after so many tokens, stopped before it had answered."""
+    if reply.over_budget:
+        return _after_budget(plan, reply.reasoning, tokens, profile)
     if reply.reason != "stop" or reply.has_answer or reply.met_stop:
         return None
     if plan.contract and plan.contract.binds_all:
-        return _after_thoughts(plan, reply.reasoning, tokens, profile)
+        is_open = plan.reading and plan.reading.thinking != "closed"
+        return _close_reasoning(plan, reply.reasoning, tokens, profile, _THOUGHTS_CLOSED) if is_open else None
     request = plan.request
     unasked = request.continue_final_message is None and request.add_generation_prompt is None
     if unasked and not reply.reasoning and _is_prefill(plan):
@@ -44,19 +48,32 @@ def carry_on(plan: Plan, reply: Reply, tokens: int, profile: Profile) -> Plan | 
     return None
 
 
-def _after_thoughts(plan: Plan, thoughts: str, tokens: int, profile: Profile) -> Plan | None:
-    request, prompt, reading, contract = plan.request, plan.prompt, plan.reading, plan.contract
-    if not (contract and reading and reading.thinking != "closed" and isinstance(prompt, TextPrompt)):
+def _after_budget(plan: Plan, reasoning: str, tokens: int, profile: Profile) -> Plan | None:
+    if not (plan.budget and plan.budget.closings):
         return None
-    opener = reading.format.open_thoughts if reading.thinking == "possible" else ""
+    spent = ReasoningBudget(0, closings=plan.budget.closings - 1)
+    if isinstance(plan.prompt, ServerChat):
+        # A chat route cannot be relied on to continue a turn after its reasoning.
+        plan = plan_chat(plan.request, profile, must_render=True)
+    return _close_reasoning(replace(plan, budget=spent), reasoning, tokens, profile, _BUDGET_SPENT)
+
+
+def _close_reasoning(plan: Plan, reasoning: str, tokens: int, profile: Profile, why: Change) -> Plan | None:
+    """Returns the plan for the answer: its prompt ends with the reasoning so far and the closing marker."""
+    request, prompt, reading = plan.request, plan.prompt, plan.reading
+    if not (reading and isinstance(prompt, TextPrompt)):
+        return None
+    opener = "" if reading.thinking == "open" else reading.format.open_thoughts
+    # The white space after the marker is the model's to write, as where a server forces the marker.
+    closer = reading.format.close_thoughts.rstrip()
     limit = None if request.max_tokens is None else max(request.max_tokens - tokens, 0)
     return replace(
         plan,
         request=replace(request, max_tokens=limit),
-        prompt=prompt.extended(opener + _quoted(thoughts, profile) + reading.format.close_thoughts),
-        changes=[_THOUGHTS_CLOSED],
-        reading=replace(reading, thinking="closed"),
-        grammar=contract.grammars["closed"],
+        prompt=prompt.extended(opener + _quoted(reasoning, profile) + closer),
+        changes=[why],
+        reading=replace(reading, thinking="closed", continued=False),
+        grammar=plan.contract.grammars["closed"] if plan.contract else None,
         echo=None,
     )
 

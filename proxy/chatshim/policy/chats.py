@@ -13,6 +13,7 @@ from chatshim.policy import bos, contracts, fields, literal, prefill
 from chatshim.policy.describe import describe
 from chatshim.policy.endings import with_endings
 from chatshim.policy.gate import pass_gate
+from chatshim.policy.reasoning import must_find_reasoning, thinking_variables, with_answer_stops, with_budget
 from chatshim.policy.route import why_chat_route
 from chatshim.profile import Profile, Templating
 from chatshim.request import Change, Message, Request
@@ -68,28 +69,18 @@ def plan_chat(
     draft = _Draft(
         request, words, _variables(request, words, templating, changes), continued, contract, changes
     )
-    return (
-        _render(draft, templating, profile)
-        if templating and not by_server
-        else _leave_to_server(draft, profile)
-    )
+    if templating and not by_server:
+        plan = _render(draft, templating, profile)
+    else:
+        plan = _leave_to_server(draft, profile)
+    return with_budget(with_answer_stops(plan), profile)
 
 
 def _variables(
     request: Request, words: literal.Words, templating: Templating | None, changes: list[Change]
 ) -> dict[str, Any]:
-    if templating is None:
-        return words.variables
-    switches = {}
-    if request.reasoning_effort:
-        switches = templating.reply.switches(request.reasoning_effort)
-        if switches:
-            changes.append(Change("reasoning-effort", f"'reasoning_effort' set {', '.join(switches)}."))
-        else:
-            changes.append(
-                Change("no-effect", "'reasoning_effort' has no effect: the template has no such switch.")
-            )
-    return {**templating.variables, **switches, **words.variables}
+    configured = templating.variables if templating else {}
+    return {**configured, **thinking_variables(request, templating, changes), **words.variables}
 
 
 def _prompt_text(draft: _Draft, templating: Templating, changes: list[Change]) -> str:
@@ -138,17 +129,17 @@ def _leave_to_server(draft: _Draft, profile: Profile) -> Plan:
     # The server reads the reply, unless chatshim described the tools or a grammar spans the thoughts.
     splits_thoughts = bool(profile.served.grammar_gate)
     spans_thoughts = contract and templating and templating.reply.reasoning_format and not splits_thoughts
-    if tools:
-        if contract:
-            plan.contract = _only_validated(contract, request, changes)
-    elif templating and (request.tools or spans_thoughts):
+    if templating and (
+        (not tools and (request.tools or spans_thoughts)) or must_find_reasoning(request, profile)
+    ):
         thinking: Thinking = "closed"
         if templating.reply.reasoning_format and not splits_thoughts:
             thinking = templating.reply.thinking(_prompt_text(draft, templating, []))
-        plan.reading = Reading(templating.reply, thinking, request.tools)
-        plan.grammar = contract.grammars[thinking] if contract else None
+        plan.reading = Reading(templating.reply, thinking, [] if tools else request.tools)
+    if contract and tools:
+        plan.contract = _only_validated(contract, request, changes)
     elif contract:
-        plan.grammar = contract.bare_grammar
+        plan.grammar = contract.grammars[plan.reading.thinking] if plan.reading else contract.bare_grammar
     return with_endings(plan, (), profile)
 
 

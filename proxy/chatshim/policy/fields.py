@@ -6,12 +6,15 @@ chatshim emulates `n`, `stop`, `echo`, `suffix`, `functions` and the like. The r
 from msgspec.structs import replace
 
 from chatshim.errors import BadRequest
+from chatshim.profile import LLAMA_CPP_FIELDS, VLLM_FIELDS
 from chatshim.request import Change, Request
 
 HINTS = frozenset(
     {"user", "metadata", "store", "service_tier", "verbosity", "include", "prediction", "web_search_options"}
     | {"prompt_cache_key", "prompt_cache_retention", "safety_identifier"}
     | {"top_k", "min_p", "typical_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
+    | LLAMA_CPP_FIELDS
+    | VLLM_FIELDS
 )
 """Accepted, and recorded where they have no effect."""
 

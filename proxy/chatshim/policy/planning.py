@@ -9,6 +9,7 @@ from chatshim.policy.chats import plan_chat
 from chatshim.policy.endings import with_endings
 from chatshim.policy.gate import skip_gate
 from chatshim.policy.infill import fill_in
+from chatshim.policy.reasoning import with_budget
 from chatshim.profile import Profile
 from chatshim.request import Change, Message, Request
 
@@ -58,7 +59,8 @@ def _plan_prompt(request: Request, prompt: str | list[int], profile: Profile, mu
     if contract:
         lowered = skip_gate(lowered, profile, changes)
     grammar = contract.bare_grammar if contract else None
-    return with_endings(Plan(request, lowered, changes, contract=contract, grammar=grammar), ends, profile)
+    planned = Plan(request, lowered, changes, contract=contract, grammar=grammar)
+    return with_budget(with_endings(planned, ends, profile), profile)
 
 
 def _plan_prompt_as_chat(request: Request, prompt: str, profile: Profile, must_render: bool) -> Plan:

@@ -1,8 +1,17 @@
 """Whether a chat is rendered here or by the server."""
 
+from typing import NamedTuple
+
 from chatshim.errors import BadRequest
 from chatshim.profile import Profile
 from chatshim.request import Request
+
+
+class Obstacle(NamedTuple):
+    """Why chatshim cannot render a chat, and what would let it."""
+
+    reason: str
+    remedy: str
 
 
 def why_chat_route(request: Request, profile: Profile, *, must_render: bool) -> str | None:
@@ -17,14 +26,22 @@ def why_chat_route(request: Request, profile: Profile, *, must_render: bool) -> 
         )
     if profile.chat_route and not must_render:
         return profile.chat_route
-    if templating is None:
-        need, mend = str(profile.template_lack), "Set `template`."
-    elif any(message.parts for message in request.messages or ()):
-        need, mend = "the chat holds an image, a sound or a file", "Send only text, or use chats_as: auto."
-    elif request.tools and templating.reply.tool_format is None:
-        need, mend = "the template's tool-call syntax is unknown", "Set `tool_format`, or use chats_as: auto."
-    else:
-        return None
-    if must_render or profile.config.chats_as == "completion":
-        raise BadRequest(f"The chat cannot be sent as a raw completion: {need}. {mend}", "messages")
-    return need
+    obstacle = rendering_obstacle(request, profile)
+    if obstacle and (must_render or profile.config.chats_as == "completion"):
+        message = f"The chat cannot be sent as a raw completion: {obstacle.reason}. {obstacle.remedy}"
+        raise BadRequest(message, "messages")
+    return obstacle.reason if obstacle else None
+
+
+def rendering_obstacle(request: Request, profile: Profile) -> Obstacle | None:
+    if profile.templating is None:
+        return Obstacle(str(profile.template_lack), "Set `template`.")
+    if any(message.parts for message in request.messages or ()):
+        return Obstacle(
+            "the chat holds an image, a sound or a file", "Send only text, or use chats_as: auto."
+        )
+    if request.tools and profile.templating.reply.tool_format is None:
+        return Obstacle(
+            "the template's tool-call syntax is unknown", "Set `tool_format`, or use chats_as: auto."
+        )
+    return None

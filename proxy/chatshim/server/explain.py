@@ -60,7 +60,7 @@ async def _explained(plan: Plan, target: Ready, spell: bool) -> dict[str, Any]:
         "token_count": len(tokens),
         "tokens": tokens.json,
         "changes": plan.changes + call.changes,
-        "stops": plan.stops,
+        "stops": plan.answer_stops + plan.stops,
         "grammar": plan.grammar,
         "relaxed": plan.contract.relaxed if plan.contract else (),
         "upstream": {"path": call.path, "body": call.body},

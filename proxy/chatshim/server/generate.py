@@ -33,6 +33,7 @@ async def read_request(decode: Decode, exchange: Exchange, body: dict[str, Any],
         await model.reachable()  # A model found behind a bare URL has no name until then.
         body["model"] = model.public_name
     codec = await exchange.work(decode, body, model.config.defaults)
+    codec.reasoning_field = model.config.reasoning_field
     request = codec.request
     request.upstream_model = model.upstream_name(request.model[:LONGEST_NAME])
     exchange.check_choices(request.choices)

@@ -9,6 +9,7 @@ from msgspec import Raw
 from chatshim.backends.base import Backend, Call
 from chatshim.backends.chat_route import chat_body
 from chatshim.backends.ids import Ids, Tokenized
+from chatshim.backends.llamacpp import budget
 from chatshim.backends.llamacpp.native import Completion
 from chatshim.backends.llamacpp.readers import CompletionReader, PrefillReader
 from chatshim.backends.llamacpp.screen import defuse, screen
@@ -17,7 +18,7 @@ from chatshim.backends.transport import Json
 from chatshim.errors import BadRequest
 from chatshim.markers import marker_like
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
-from chatshim.profile import Abilities, Served
+from chatshim.profile import LLAMA_CPP_FIELDS, Abilities, Served
 from chatshim.request import Change
 
 RANDOM_SEED = 2**32 - 1
@@ -26,6 +27,7 @@ VOCABULARY_PAGE = 16_384
 _FIELDS = frozenset(
     {"top_k", "min_p", "typical_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
     | {"logit_bias", "ignore_eos"}
+    | LLAMA_CPP_FIELDS
 )
 _REPLY_FIELDS = [
     *("content", "tokens", "stop", "stop_type", "tokens_predicted", "tokens_evaluated"),
@@ -48,6 +50,8 @@ class LlamaCpp(Backend):
     native_paths = frozenset({"/completion", "/completions"})
     grammar_fields = frozenset({"grammar", "json_schema"})
     overflow = re.compile(r"exceeds? the available context|context size")
+
+    _has_budget_flag: bool | None = None
 
     @staticmethod
     def recognises(card: Json) -> bool:
@@ -85,6 +89,9 @@ class LlamaCpp(Backend):
             eos=props.get("eos_token") or None,
             controls=await self._control_tokens(),
         )
+        # The builds that show this setting are those that have a reasoning budget.
+        if "generation_prompt" in props["default_generation_settings"].get("params", ()):
+            served.budget_fields = ("thinking_budget_tokens", "reasoning_budget_tokens")
         served.note_wrapping([*await self.text_ids("a", add_special=True)], await self.tokenize("a"))
         # For a model with no BOS, it reports an ordinary token.
         if props.get("bos_token") in served.controls or served.added_before:
@@ -147,25 +154,58 @@ class LlamaCpp(Backend):
         return [*await self.text_ids(rendered["prompt"], add_special=True)]
 
     async def lower(self, plan: Plan) -> Call:
-        request, prompt = plan.request, plan.prompt
+        request, prompt, forced = plan.request, plan.prompt, 0
         if isinstance(prompt, ServerChat):
             prefill = prompt.messages[-1].content if prompt.continue_final else ""
             call = Call("/v1/chat/completions", self.chat_body(plan, prompt), partial(PrefillReader, prefill))
         else:
-            body = self._shared_fields(plan) | {"prompt": await self.wire_prompt(prompt), "stream": True}
-            body["response_fields"] = _REPLY_FIELDS
+            body = self._shared_fields(plan)
+            prompt, forced = await self._follow_budget_flag(plan, prompt, body)
+            body |= {"prompt": await self.wire_prompt(prompt), "stream": True}
+            if not body.get("verbose"):
+                body["response_fields"] = _REPLY_FIELDS
             if request.logprobs is not None:
                 body["n_probs"] = max(request.logprobs, 1)
-            call = Call("/completion", body, CompletionReader)
+            call = Call("/completion", body, partial(CompletionReader, forced))
 
         limit = request.max_tokens
         if not self._guards_context and (room := await self.room(plan)):
             # Old builds drop the start of a prompt that is too long, and of a context that fills up.
             limit = room if limit is None else min(limit, room)
         if limit is not None:
-            call.body["n_predict"] = limit
+            call.body["n_predict"] = limit + forced
         call.changes = defuse(call.body)
+        is_untagged = request.messages is None and "reasoning_budget_start_tag" not in call.body
+        if is_untagged and "reasoning_budget_tokens" in call.body:
+            reason = "a raw prompt needs 'reasoning_budget_start_tag' and 'reasoning_budget_end_tag'"
+            call.changes.append(Change.no_effect("thinking_budget_tokens", reason))
         return call
+
+    async def _follow_budget_flag(self, plan: Plan, prompt: Prompt, body: Json) -> tuple[Prompt, int]:
+        """Adds to the body what `--reasoning-budget` needs, unless the request has a budget of its own.
+
+        Returns the prompt to send, and how many of its last tokens the model is made to generate instead.
+        """
+        reading, served = plan.reading, self.served
+        if plan.budget or not (served.budget_fields and reading and reading.thinking != "closed"):
+            return prompt, 0
+        syntax = reading.format.spelling.thoughts
+        # The server matches the end by its tokens, so it could miss one that has several.
+        if not (syntax and syntax.closers[-1] in served.controls and isinstance(prompt, TextPrompt)):
+            return prompt, 0
+        body |= {name: value for name, value in budget.budget_tags(syntax).items() if name not in body}
+        if message := plan.request.reasoning_budget_message:
+            body["reasoning_budget_message"] = message
+        if reading.thinking != "open" or not (split := budget.split_opener(prompt, syntax)):
+            return prompt, 0
+        if self._has_budget_flag is None:
+            probe = budget.probe_body(syntax) | {"model": self.model}
+            self._has_budget_flag = budget.shows_budget(await self.ask("/completion", probe, patient=True))
+        if not self._has_budget_flag:
+            return prompt, 0
+        opener = await self.tokenize(split[1])
+        body["grammar"] = budget.starting_with(opener, plan.grammar)
+        return split[0], len(opener)
 
     async def wire_prompt(self, prompt: Prompt) -> str | Raw | list[int | str]:
         """The server adds tokens to a string, but none to a list that starts with an id."""
@@ -193,14 +233,14 @@ class LlamaCpp(Backend):
             body["grammar"] = plan.grammar
         if kept := plan.visible.union(stop for stop in plan.stops if stop in self.served.controls):
             body["preserved_tokens"] = sorted(kept)
-        if any(stop != self.served.eos for stop in plan.stops):
-            body["timings_per_token"] = (
-                True  # A stream that chatshim cuts has no last event to hold the usage.
-            )
+        # A stream that chatshim cuts has no last event to hold the usage.
+        if plan.is_cut_by_parser or any(stop != self.served.eos for stop in plan.stops):
+            body["timings_per_token"] = True
         return body
 
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
         body = self._shared_fields(plan) | chat_body(plan, chat)
+        body["timings_per_token"] = True  # Only the timings say how many tokens a chunk of reasoning holds.
         for turn in body["messages"]:
             if turn["content"] == "" and turn["role"] != "assistant":  # Old builds would print "None".
                 turn["content"] = [{"type": "text", "text": ""}]

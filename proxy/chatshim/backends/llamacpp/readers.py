@@ -5,7 +5,7 @@ from collections.abc import Callable
 from chatshim.backends.chat_route import ChatReader, read_score
 from chatshim.backends.reader import Reader
 from chatshim.backends.transport import Json
-from chatshim.events import Event, Scores, Text, Usage
+from chatshim.events import Event, Extra, Scores, Text, Usage
 from chatshim.plan import Plan
 
 _OWNED = frozenset(
@@ -22,19 +22,43 @@ def _cached(timings: Json, prompt: int) -> int:
     return max(cached, 0)
 
 
+def _joined(payloads: list[Json]) -> Json:
+    """Returns what the server would have answered in place of this stream."""
+    content = "".join(payload["content"] for payload in payloads)
+    tokens = [token for payload in payloads for token in payload.get("tokens", ())]
+    return payloads[-1] | {"content": content, "tokens": tokens}
+
+
 class CompletionReader(Reader):
-    def __init__(self, plan: Plan, emit: Callable[[Event], None]) -> None:
+    """The raw route. The first `forced` tokens are the end of the prompt, which the model had to generate."""
+
+    def __init__(self, forced: int, plan: Plan, emit: Callable[[Event], None]) -> None:
         super().__init__(plan, emit)
+        self._forced = forced
         self._held: Json | None = None
+        extra = plan.request.extra
+        self._owned_before_end = _OWNED if extra.get("timings_per_token") else _OWNED_BEFORE_END
+        self._so_far: list[Json] | None = [] if extra.get("verbose") else None
 
     def read(self, payload: Json) -> None:
+        if forced := self._forced:
+            predicted, evaluated = payload["tokens_predicted"], payload["tokens_evaluated"]
+            if 0 < predicted <= forced and not payload["stop"]:
+                return
+            payload |= {
+                "tokens_predicted": max(predicted - forced, 0),
+                "tokens_evaluated": evaluated + forced,
+            }
         usage = self.usage
         usage.prompt = payload.get("tokens_evaluated") or usage.prompt
-        usage.completion = payload.get("tokens_predicted") or usage.completion
         if timings := payload.get("timings"):
             usage.cached = _cached(timings, usage.prompt)
         ends = payload.get("stop")
-        self.forward(payload, {}, _OWNED if ends else _OWNED_BEFORE_END)
+        self.forward(payload, {}, _OWNED if ends else self._owned_before_end)
+        if self._so_far is not None:
+            self._so_far.append(payload)
+            if ends:
+                self.emit(Extra({"__verbose": _joined(self._so_far)}, {}))
 
         if self._held is not None:
             if not (ends and payload.get("stop_type") == "eos"):
@@ -50,6 +74,7 @@ class CompletionReader(Reader):
         self._release(payload)
 
     def _release(self, payload: Json) -> None:
+        self.usage.completion = payload.get("tokens_predicted") or self.usage.completion
         if entries := payload.get("completion_probabilities"):
             scores = [read_score(entry) for entry in entries]
             if self.plan.request.logprobs == 0:
@@ -66,10 +91,16 @@ class PrefillReader(ChatReader):
     def __init__(self, prefill: str, plan: Plan, emit: Callable[[Event], None]) -> None:
         super().__init__(plan, emit)
         self._prefill = prefill
+        self._timings: Json | None = None
 
     def read(self, payload: Json) -> None:
-        super().read(payload if self._ends(payload) else {**payload, "timings": None})
-        if (timings := payload.get("timings")) and "cache_n" in timings:
+        self._timings = payload.get("timings")
+        shows_timings = self._ends(payload) or self.plan.request.extra.get("timings_per_token")
+        super().read(payload if shows_timings else {**payload, "timings": None})
+
+    def count(self, payload: Json, *, has_token: bool) -> None:
+        super().count(payload, has_token=has_token)
+        if (timings := self._timings) and "cache_n" in timings:
             prompt = timings["cache_n"] + timings["prompt_n"]
             self.usage = Usage(prompt, timings["predicted_n"], timings["cache_n"])
         elif timings and self.usage.prompt:

@@ -13,7 +13,8 @@ from chatshim.backends.vllm.readers import CompletionReader
 from chatshim.errors import ApiError, BadRequest
 from chatshim.markers import marker_like
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
-from chatshim.profile import Abilities, Served
+from chatshim.profile import VLLM_FIELDS, Abilities, Served
+from chatshim.request import Change
 
 MAX_STOPS = 4
 LARGEST_VOCABULARY = 300_000
@@ -21,11 +22,15 @@ CURRENT = (0, 32)
 """Earlier releases refuse a `max_tokens` that does not fit after the prompt, and may ignore `bad_words`."""
 THOUGHT_CLOSERS = ("</think>", "[/THINK]", "</seed:think>", "<channel|>")
 _GATE_WORD = "qzxj"
+_ADDED_TOKENS = 8
+_LIMIT_IN_ERROR = re.compile(r"min_tokens .* max_tokens=(\d+)")
+_EOS_KEPT = Change.no_effect("ignore_eos", "a constrained reply must be able to end")
 
 _FIELDS = frozenset(
     {"top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias"}
     | {"ignore_eos", "min_tokens", "stop_token_ids", "allowed_token_ids", "prompt_logprobs"}
     | {"truncate_prompt_tokens", "use_beam_search", "bad_words"}
+    | VLLM_FIELDS
 )
 
 
@@ -43,6 +48,7 @@ class Vllm(Backend):
     checks_model_name = True
 
     _is_current = False
+    _chat_limit: int | None = None
 
     @staticmethod
     def recognises(card: Json) -> bool:
@@ -68,6 +74,8 @@ class Vllm(Backend):
             eos=_content(info.get("eos_token")),
             grammar_gate=await self._grammar_gate(),
         )
+        if served.grammar_gate and self._is_current:  # Without a reasoning parser, the field is a 400.
+            served.budget_fields = ("thinking_token_budget",)
         served.note_wrapping(wrapped["tokens"], await self.tokenize("a"))
         if served.added_before:
             served.bos = await self.detokenize(served.added_before[:1]) or "<s>"
@@ -89,12 +97,28 @@ class Vllm(Backend):
             served.variants = template
         served.template = template.get("default") if isinstance(template, dict) else template
         try:
-            await self.sample_chat_tokens()
+            sample = await self.sample_chat_tokens()
         except UpstreamFault:
             raise
         except ApiError as error:
             served.templates_chats = error.status == 400 and "chat template" not in error.message
+        else:
+            if served.context:
+                self._chat_limit = await self._default_chat_limit(served.context - len(sample))
         return served
+
+    async def _default_chat_limit(self, room: int) -> int | None:
+        """Returns the generation config's `max_new_tokens`, which only the chat route applies by default.
+
+        No route shows it, but the refusal of a larger `min_tokens` names it. `room` is the most it can be.
+        """
+        body = {"model": self.model, "messages": [{"role": "user", "content": "a"}], "min_tokens": room + 1}
+        try:
+            await self.ask("/v1/chat/completions", body | _constraint("choice", [_GATE_WORD]))
+        except ApiError as error:
+            if (found := _LIMIT_IN_ERROR.search(error.message)) and int(found[1]) < room:
+                return int(found[1])
+        return None
 
     async def _optional(self, path: str) -> Json:
         try:
@@ -155,13 +179,36 @@ class Vllm(Backend):
         return tokens
 
     async def lower(self, plan: Plan) -> Call:
-        request, prompt = plan.request, plan.prompt
-        if isinstance(prompt, ServerChat):
-            return Call("/v1/chat/completions", self.chat_body(plan, prompt), ChatReader)
+        if isinstance(prompt := plan.prompt, ServerChat):
+            call = Call("/v1/chat/completions", self.chat_body(plan, prompt), ChatReader)
+        else:
+            call = await self._completion(plan, prompt)
+        if plan.request.max_tokens is not None or not isinstance(prompt, ServerChat):
+            call.body["max_tokens"] = await self._max_tokens(plan)
+        # The server would go on, unconstrained, after the grammar's end.
+        if plan.contract and plan.contract.binds_all and call.body.pop("ignore_eos", None):
+            call.changes.append(_EOS_KEPT)
+        return call
+
+    async def _max_tokens(self, plan: Plan) -> int | None:
+        """Returns the request's limit, lowered so that the server runs until its context is full."""
+        request, prompt, context = plan.request, plan.prompt, self.served.context
+        limit = request.max_tokens
+        if limit is None and request.messages is not None:
+            limit = self._chat_limit
+        if context is None:
+            return limit
+        limit = context if limit is None else min(limit, context)
+        if self._is_current or (request.max_tokens is not None and "truncate_prompt_tokens" in request.extra):
+            return limit
+        # No token is shorter than a byte, but for the few that the tokenizer adds.
+        if isinstance(prompt, TextPrompt) and len(prompt.text.encode()) + _ADDED_TOKENS + limit <= context:
+            return limit
+        return min(limit, await self.room(plan) or limit)
+
+    async def _completion(self, plan: Plan, prompt: Prompt) -> Call:
+        request = plan.request
         body = self._shared_fields(plan) | await self._prompt_fields(prompt)
-        body["max_tokens"] = request.max_tokens
-        if request.max_tokens is None:
-            body["max_tokens"] = self.served.context if self._is_current else await self.room(plan)
         if request.logprobs is not None:
             body["logprobs"] = request.logprobs
         if "bad_words" in body and not self._is_current:
@@ -185,10 +232,10 @@ class Vllm(Backend):
             body["echo"] = True
             sent = body["prompt"]
             echoed = len(sent if isinstance(sent, str) else await self.detokenize(sent))
-        elif len(ids) + len(texts) < len(plan.stops):
+        elif len(ids) + len(texts) < len(plan.stops) or plan.is_cut_by_parser:
             body |= _STREAM_TO_CUT
         elif request.stream:
-            body |= _STREAM
+            body |= _STREAM_TO_CUT if plan.may_reason else _STREAM
         return Call("/v1/completions", body, partial(CompletionReader, echoed))
 
     async def _prompt_fields(self, prompt: Prompt) -> Json:
@@ -214,7 +261,8 @@ class Vllm(Backend):
         return body
 
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
-        body = self._shared_fields(plan) | chat_body(plan, chat) | (_STREAM_TO_CUT if plan.stops else _STREAM)
+        body = self._shared_fields(plan) | chat_body(plan, chat)
+        body |= _STREAM_TO_CUT if plan.stops or plan.reading else _STREAM
         if chat.continue_final:
             body |= {"continue_final_message": True, "add_generation_prompt": False}
         if chat.add_bos:
@@ -223,7 +271,7 @@ class Vllm(Backend):
 
 
 _STREAM = {"stream": True, "stream_options": {"include_usage": True}}
-# Usage comes with every chunk, since a stream that chatshim cuts has no last one.
+# Usage comes with every chunk: a cut stream has no last one, and a chunk may hold several tokens.
 _STREAM_TO_CUT = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
 
 
