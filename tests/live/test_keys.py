@@ -1,9 +1,12 @@
 """A real llama.cpp that is locked stays locked, and open to the same web pages."""
 
+import re
+
 import pytest
 
 from tests.server.wire import CHAT, CHATS, bearer
 from tests.servers.llama import llama_server
+from tests.servers.proxy import Client
 
 pytestmark = pytest.mark.llama
 
@@ -42,3 +45,14 @@ async def test_a_web_page_can_read_replies_and_refusals(locked, proxy):
     ]
     assert [reply.status for reply in replies] == [200, 200, 401]
     assert all(reply.headers.getall("Access-Control-Allow-Origin") == [page["Origin"]] for reply in replies)
+
+
+async def test_what_the_locked_server_shows_without_a_key_is_shown(locked, proxy):
+    client = await proxy(locked, upstream_api_key="lock", config={"api_keys": ["own"]})
+    async with Client(locked.url) as direct:
+        page = await direct.get("/")
+        files = ["/" + name for name in re.findall(r'(?:src|href)="\./([^"]+)"', page.text)]
+        for path in ["/health", "/v1/health", "/", *files, "/props", "/slots"]:
+            alone, through = await direct.get(path), await client.get(path)
+            assert through.status == alone.status, path
+            assert through.text == alone.text or alone.status == 401

@@ -7,7 +7,8 @@ import pytest
 from safetensors.numpy import save_file
 
 from chatshim.config import ANY_MODEL
-from tests.server.wire import CHAT, CHATS, bearer
+from tests.server.smuggling import smuggled
+from tests.server.wire import CHAT, CHATS, bearer, head, sent
 from tests.servers.llama import llama_server
 from tests.servers.model import MODEL, read_json
 from tests.servers.proxy import Client
@@ -20,9 +21,9 @@ def bare(server, **keys):
     return {"models": {ANY_MODEL: {"upstream": server.url, **keys}}, "limits": {"health_seconds": 0.2}}
 
 
-async def loaded(router):
+async def loaded(router, key=None):
     async with Client(router.url) as direct:
-        cards = (await direct.get("/v1/models")).json["data"]
+        cards = (await direct.get("/v1/models", key)).json["data"]
     return [card["id"] for card in cards if card["status"]["value"] != "unloaded"]
 
 
@@ -55,6 +56,26 @@ async def test_a_router_that_may_not_load_by_itself_is_not_made_to(proxy):
     with llama_server(router=["a", "b"], flags=["--no-models-autoload"]) as router:
         reply = await (await proxy(config=bare(router))).post(CHATS, SHORT | {"model": "b"})
         assert (reply.status, "not loaded" in reply.text, await loaded(router)) == (503, True, [])
+
+
+@pytest.mark.llama
+async def test_a_routers_unlisted_model_can_be_neither_reached_nor_seen(proxy):
+    with llama_server(router=["public", "private"], api_key="lock") as router:
+        config = {"api_keys": ["own"]}
+        client = await proxy(router, upstream_model="public", upstream_api_key="lock", config=config)
+        for path, content_type, data in smuggled(content="a", input="a"):
+            method = "POST" if data else "GET"
+            for route in ("/tokenize", "/v1/embeddings") if data else ("/props",):
+                lines = [
+                    "Authorization: Bearer own",
+                    f"Content-Type: {content_type}",
+                    f"Content-Length: {len(data)}",
+                ]
+                await sent(client, head(route + path, *lines, "Connection: close", method=method) + data)
+        reply = await client.get("/models", bearer("own"))
+        assert [(card["id"], card["status"]["value"]) for card in reply.json["data"]] == [("m", "loaded")]
+        assert "private" not in reply.text
+        assert await loaded(router, bearer("lock")) == ["public"]
 
 
 def write_adapter(folder):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.server.wire import CHAT, CHATS, bearer
+from tests.server.wire import CHAT, CHATS, bearer, head, sent
+from tests.servers.script import Answer
 
 OWN, LOCK = "key-of-chatshim", "key-of-the-server"
 KEYED = [
@@ -12,7 +13,6 @@ KEYED = [
     ("POST", "/tokenize"),
     ("POST", "/chatshim/explain"),
     ("GET", "/props"),
-    ("GET", "/health"),
     ("GET", "/v1/models"),
     ("GET", "/v1/models/m"),
     ("GET", "/chatshim/status"),
@@ -105,3 +105,43 @@ async def test_each_model_has_its_own_lock(fake, proxy):
     assert keys_seen(unlocked) == {None, "Bearer mine"}
     for path in ("/v1/models", "/chatshim/metrics", "/chatshim/status"):
         assert [(await client.get(path, bearer(key))).status for key in ("mine", "other")] == [401, 200]
+
+
+@pytest.mark.parametrize("kind", ["llama", "vllm", "tgi"])
+@pytest.mark.parametrize("lock", [LOCK, None])
+async def test_only_the_servers_health_and_web_page_need_no_key(fake, proxy, kind, lock):
+    upstream = fake(kind, api_key=lock)
+    client = await proxy(upstream, upstream_api_key=lock, config={"api_keys": [OWN]})
+    await client.gateway.probed()
+    upstream.requests.clear()
+    assert (await client.get("/health?model=other", bearer("wrong"))).status == 200
+    assert ({*upstream.requests[0].query}, keys_seen(upstream)) == (set(), {None})
+
+    upstream.requests.clear()
+    closed = [
+        "/metrics",
+        "/info",
+        "/openapi.json",
+        "/slots",
+        "/models",
+        "/props;.js",
+        "/props?.js",
+        "/v1/models/a.js",
+    ]
+    for path in [*closed, "/x/%2e%2e%2fprops.js", "/chatshim/a.js"]:
+        assert (await sent(client, head(path, method="GET")))[0] in (400, 401), path
+    for path in ("/", "/health", "/invocations"):
+        assert (await client.post(path, {"inputs": "a"})).status == 401
+    assert not upstream.requests
+
+    upstream.stop()
+    for _ in range(2):
+        reply = await client.get("/health")
+        assert (reply.status, "model m" in reply.text) == (503, False)
+
+
+async def test_a_locked_server_has_the_last_word_on_which_files_are_public(fake, proxy):
+    upstream = fake("llama", api_key=LOCK)
+    upstream.routes["/notes.html"] = Answer(200, b"private")
+    client = await proxy(upstream, upstream_api_key=LOCK, config={"api_keys": [OWN]})
+    assert [(await client.get("/notes.html", key)).status for key in (None, bearer(OWN))] == [401, 200]

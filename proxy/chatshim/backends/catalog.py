@@ -1,6 +1,7 @@
 """The served models, by name and alias."""
 
 import asyncio
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -48,6 +49,10 @@ class Catalog:
         return [*self._configured.values(), *self._discovered.values()]
 
     @property
+    def configured(self) -> list[Model]:
+        return list(self._configured.values())
+
+    @property
     def first(self) -> Model:
         return next(iter(self._configured.values()))
 
@@ -77,17 +82,17 @@ class Catalog:
         message = f"The model {short!r} does not exist. The models here are: {known}."
         raise ApiError(404, message, code="model_not_found", param="model")
 
-    async def cards(self) -> list[Json]:
-        """The entries of `/v1/models`."""
-        cards = []
-        await asyncio.gather(*(model.settle() for model in self._configured.values()))
-        for name, model in self._configured.items():
-            if name == ANY_MODEL:
+    async def cards(self, models: Collection[Model] = ()) -> list[Json]:
+        """Returns the entries of `/v1/models`, for the given configured models or else for all."""
+        cards, models = [], models or self.configured
+        await asyncio.gather(*(model.settle() for model in models))
+        for model in models:
+            if model.name == ANY_MODEL:
                 cards += await _listed(model)
                 continue
             own = next((replica.backend.card for replica in model.replicas if replica.backend), {})
             aliases = [alias for alias in model.config.aliases if not set(alias) & set("*?[")]
-            cards += [own | {"id": each} for each in (name, *aliases)]
+            cards += [own | {"id": each} for each in (model.name, *aliases)]
         return [{"object": "model", "created": 0, "owned_by": "chatshim", **card} for card in cards]
 
     def _discover(self, parent: Model, name: str) -> Model:

@@ -1,34 +1,99 @@
-"""The answers that chatshim makes itself are open to the same web pages as the server's."""
+"""Which web pages may use a model: those that its own server allows."""
 
+import asyncio
+import time
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
+from aiohttp import web
 from multidict import CIMultiDict
 
 from chatshim.backends.catalog import Catalog
+from chatshim.backends.model import Model
+from chatshim.backends.transport import Link
 from chatshim.errors import ApiError
 
-REMEMBERED_ORIGINS = 256
-_MIRRORED = ("Access-Control-Allow-Origin", "Access-Control-Allow-Credentials", "Vary")
+ALLOW_ORIGIN = "Access-Control-Allow-Origin"
+REMEMBERED_ANSWERS = 1024
+REMEMBERED_SECONDS = 30
+
+_MIRRORED = (ALLOW_ORIGIN, "Access-Control-Allow-Credentials", "Vary")
+
+CorsHeaders = Mapping[str, str]
+"""The headers that let a page read a reply. There are none for a page that is barred."""
+
+
+def foreign_origin(http: web.BaseRequest) -> str | None:
+    """Returns the origin of the web page that sent a request, unless chatshim itself served that page."""
+    origin = http.headers.get("Origin")
+    if not origin or http.headers.get("Sec-Fetch-Site") == "same-origin":
+        return None
+    return None if origin.partition("://")[2] == http.headers.get("Host") else origin
+
+
+class _Answer(NamedTuple):
+    headers: CorsHeaders
+    expires: float
 
 
 class Cors:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._allowed: dict[str, dict[str, str]] = {}
+        self._answers: dict[tuple[str, str], _Answer] = {}
 
-    async def headers_for(self, origin: str) -> dict[str, str]:
-        """What the first model's server answers to a preflight from that origin."""
-        if origin not in self._allowed and (usable := self._catalog.first.usable()):
-            link = usable[0].replica.link
-            asked = CIMultiDict({"Origin": origin, "Access-Control-Request-Method": "POST"})
-            with suppress(ApiError):
-                url = link.url("/v1/chat/completions")
-                async with await link.send(
-                    "OPTIONS", url, asked, None, own_key=False, timeout=link.transport.check_timeout
-                ) as reply:
-                    if len(self._allowed) >= REMEMBERED_ORIGINS:
-                        self._allowed.clear()
-                    self._allowed[origin] = {
-                        name: reply.headers[name] for name in _MIRRORED if name in reply.headers
-                    }
-        return self._allowed.get(origin, {})
+    async def headers_for(self, model: Model, origin: str) -> CorsHeaders:
+        """Asks the model's server as a browser would. While that is down, its last answer stands."""
+        key = model.replicas[0].link.label, origin
+        if key not in self._answers or self._answers[key].expires < time.monotonic():
+            await model.settle()
+            if up := [one for one in model.replicas if one.backend and not one.fault and not one.slow]:
+                with suppress(ApiError):
+                    headers = await _ask(up[0].link, origin)
+                    if len(self._answers) >= REMEMBERED_ANSWERS:
+                        self._answers.clear()
+                    self._answers[key] = _Answer(headers, time.monotonic() + REMEMBERED_SECONDS)
+        return self._answers[key].headers if key in self._answers else {}
+
+    async def allowing(self, origin: str) -> dict[Model, CorsHeaders]:
+        """Returns the configured models whose servers allow the origin."""
+        models = self._catalog.configured
+        answers = await asyncio.gather(*(self.headers_for(model, origin) for model in models))
+        return {model: headers for model, headers in zip(models, answers, strict=True) if headers}
+
+    async def shared_headers(self, origin: str, *, needs_all: bool) -> CorsHeaders:
+        """For a reply that belongs to no one model. One that tells of all needs every server's consent."""
+        allowing = await self.allowing(origin)
+        if needs_all and len(allowing) < len(self._catalog.configured):
+            return {}
+        return next(iter(allowing.values()), {})
+
+    async def admit(self, http: web.BaseRequest, model: Model, origin: str) -> CorsHeaders:
+        """Refuses a barred page's request, if a browser could have sent it only because of chatshim.
+
+        A browser sends a POST that is not JSON without asking first, and vLLM and TGI refuse those. It asks
+        before it sends JSON, but without naming the model, so another model's server may have let it through.
+        JSON that no server allows comes from a program that sets `Origin` itself, which servers do answer.
+        """
+        if headers := await self.headers_for(model, origin):
+            return headers
+        await model.reachable()  # A server that was down could not be asked.
+        if headers := await self.headers_for(model, origin):
+            return headers
+        if http.method == "GET" or (
+            http.content_type == "application/json" and not await self.allowing(origin)
+        ):
+            return {}
+        message = "The model's server does not allow requests from this web page's origin."
+        raise ApiError(403, message, code="origin_not_allowed")
+
+
+async def _ask(link: Link, origin: str) -> CorsHeaders:
+    asked = CIMultiDict({"Origin": origin, "Access-Control-Request-Method": "POST"})
+    url, timeout = link.url("/v1/chat/completions"), link.transport.check_timeout
+    async with await link.send("OPTIONS", url, asked, None, own_key=False, timeout=timeout) as reply:
+        # With --cors-origins, llama.cpp names its whole list whoever asks.
+        allowed = {name.strip() for name in reply.headers.get(ALLOW_ORIGIN, "").split(",")}
+        if allowed.isdisjoint((origin, "*")):
+            return {}
+        return {name: reply.headers[name] for name in _MIRRORED if name in reply.headers}

@@ -13,7 +13,8 @@ from chatshim.api.codec import to_json
 from chatshim.errors import ApiError, BadRequest
 from chatshim.server.exchange import Exchange, Handler, Route
 from chatshim.server.gateway import Gateway
-from chatshim.server.relay import preflight, relay
+from chatshim.server.public_paths import is_public
+from chatshim.server.relay import preflight, relay, relay_public
 from chatshim.server.routes import ROUTES
 
 CLIENT_LEFT = 499
@@ -23,6 +24,8 @@ LAST_WORD_SECONDS = 1
 _EXACT = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}
 _BY_PREFIX = [(route.path.partition("{")[0], route) for route in ROUTES if "{" in route.path]
 _MONITORING = frozenset({"/chatshim/metrics", "/chatshim/status"})
+_TELL_OF_NO_MODEL = frozenset({400, 401, 408, 413, 415, 429})
+"""The statuses of refusals that come before the model is known."""
 
 log = logging.getLogger("chatshim")
 
@@ -42,8 +45,11 @@ class Dispatcher:
             if not response.prepared:
                 if gateway.draining:
                     response.force_close()
-                if "Origin" in http.headers and "Access-Control-Allow-Origin" not in response.headers:
-                    response.headers.extend(await gateway.cors.headers_for(http.headers["Origin"]))
+                if exchange.origin and exchange.cors_headers is None:
+                    needs_all = response.status not in _TELL_OF_NO_MODEL
+                    response.headers.extend(
+                        await gateway.cors.shared_headers(exchange.origin, needs_all=needs_all)
+                    )
             status = response.status
         finally:
             self.in_flight -= 1
@@ -92,10 +98,15 @@ class Dispatcher:
             raise ApiError(429, message, code="too_many_requests", headers={"Retry-After": "1"})
         if method == "OPTIONS" and "Access-Control-Request-Method" in http.headers:
             return preflight  # Browsers send no key with it.
+        is_own = route is not None or exchange.path.split("/")[1] == "chatshim"
+        first = self._gateway.catalog.first
+        if not is_own and is_public(http) and not exchange.keys.opens(http.headers, first.config):
+            exchange.route = "relay"
+            return relay_public
         exchange.keys.admit(http.headers)
         if route:
             return route.handler
-        if exchange.path.split("/")[1] == "chatshim":
+        if is_own:
             raise ApiError(404, f"chatshim has no route for {method} on this path.", code="not_found")
         exchange.route = "relay"
         return relay

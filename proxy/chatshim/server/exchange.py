@@ -16,6 +16,7 @@ from chatshim.backends.model import Model
 from chatshim.errors import ApiError, BadRequest
 from chatshim.events import Usage
 from chatshim.request import Change
+from chatshim.server.cors import ALLOW_ORIGIN, CorsHeaders, foreign_origin
 from chatshim.server.headers import REWRITTEN_REPLY, REWRITTEN_REQUEST, forwarded
 from chatshim.server.keys import KEY_HEADERS
 
@@ -45,6 +46,9 @@ class Exchange:
         self.route = "other"
         self.is_large = False
         self.model: Model | None = None
+        self.origin = foreign_origin(http)
+        self.cors_headers: CorsHeaders | None = None
+        """Set once it is known whose consent the page at `origin` needs."""
         self.changes: list[Change] = []
         self.usage: Usage | None = None
         self.first_token: float | None = None
@@ -111,6 +115,9 @@ class Exchange:
         except ApiError:
             self.keys.require_any(self.http.headers)  # The error names the models.
             raise
+        if self.origin:
+            self.cors_headers = {}  # A barred page may not read its refusal either.
+            self.cors_headers = await self.gateway.cors.admit(self.http, model, self.origin)
         self.keys.require_for(self.http.headers, model.config)
         self.model = model
         return model
@@ -138,6 +145,8 @@ class Exchange:
     def reply_headers(self, dropped: frozenset[str] = REWRITTEN_REPLY) -> CIMultiDict[str]:
         headers = forwarded(self._from_upstream, dropped) if self._from_upstream else CIMultiDict()
         headers["X-Request-Id"] = self.id
+        if self.cors_headers and ALLOW_ORIGIN not in headers:
+            headers.extend(self.cors_headers)
         if self.changes:
             headers["x-chatshim-changes"] = ", ".join(self.rules)
         return headers

@@ -8,7 +8,9 @@ HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"}
     | {"te", "trailer", "transfer-encoding", "upgrade"}
 )
-RELAYED_REQUEST = HOP_BY_HOP | {"host", "expect", "content-length", "content-encoding"}
+# On /invocations, vLLM puts these in place of the body's `model`.
+_MODEL_OVERRIDES = frozenset({"x-amzn-sagemaker-adapter-identifier", "x-amzn-sagemaker-adapter-alias"})
+RELAYED_REQUEST = HOP_BY_HOP | _MODEL_OVERRIDES | {"host", "expect", "content-length", "content-encoding"}
 """Not forwarded with a relayed request, whose body aiohttp has decompressed."""
 REWRITTEN_REQUEST = RELAYED_REQUEST | {"accept", "accept-encoding", "content-type", "content-md5", "digest"}
 REWRITTEN_REPLY = HOP_BY_HOP | {

@@ -35,6 +35,11 @@ class Keys:
         if not self._own and model.upstream_api_key:
             _require(headers, [model.upstream_api_key])
 
+    def opens(self, headers: Mapping[str, str], model: ModelConfig) -> bool:
+        """Whether the client has the key that the model needs, if it needs one."""
+        keys = self._own or ([model.upstream_api_key] if model.upstream_api_key else [])
+        return not keys or _is_among(presented_key(headers), keys)
+
     def may_forward(self, headers: Mapping[str, str]) -> bool:
         """Whether a client's key can only be meant for the server: it is none that the config holds."""
         return not self._own and not (self._of_models and _is_among(presented_key(headers), self._of_models))

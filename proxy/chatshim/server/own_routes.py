@@ -41,7 +41,11 @@ async def metrics(exchange: Exchange) -> web.StreamResponse:
 
 async def models(exchange: Exchange) -> web.StreamResponse:
     exchange.keys.require_any(exchange.http.headers)
-    return exchange.reply(to_json({"object": "list", "data": await exchange.gateway.catalog.cards()}))
+    gateway = exchange.gateway
+    # A web page is shown the models that it may use. If there are none, it cannot read the reply.
+    allowing = await gateway.cors.allowing(exchange.origin) if exchange.origin else {}
+    exchange.cors_headers = next(iter(allowing.values()), {})
+    return exchange.reply(to_json({"object": "list", "data": await gateway.catalog.cards(allowing)}))
 
 
 async def model(exchange: Exchange) -> web.StreamResponse:
@@ -49,6 +53,8 @@ async def model(exchange: Exchange) -> web.StreamResponse:
     catalog = exchange.gateway.catalog
     # The routed path is in lower case, and a name may hold slashes or begin with one.
     name = _BEFORE_NAME.sub("", exchange.http.path, count=1)
-    found = (await catalog.find(name)).public_name
+    found = await catalog.find(name)
+    if exchange.origin:
+        exchange.cors_headers = await exchange.gateway.cors.headers_for(found, exchange.origin)
     cards = {card["id"]: card for card in await catalog.cards()}
-    return exchange.reply(to_json((cards.get(name) or cards.get(found, {})) | {"id": name}))
+    return exchange.reply(to_json((cards.get(name) or cards.get(found.public_name, {})) | {"id": name}))
