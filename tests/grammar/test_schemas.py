@@ -283,7 +283,7 @@ def test_a_fault_is_short_and_says_where(text, message):
 
 
 COSTLY = {
-    "backtracking": (LIST | {"items": {"not": {"pattern": r"^(?=a)(a+)+\1$"}}}, ["a" * 50 + "b"]),
+    "backtracking": (LIST | {"items": {"not": {"pattern": r"^(?=a)(a+)+\1$"}}}, ["a" * 5000 + "b"]),
     "many slow strings": (
         LIST | {"items": {"not": {"pattern": r"^(?=a)(a+)+\1$"}}},
         ["a" * 13 + "b"] * 200_000,

@@ -4,16 +4,18 @@ import copy
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, Protocol, TypeVar
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import msgspec
 
+from chatshim.effort import checkpoint
 from chatshim.errors import BadRequest
-from chatshim.grammar.limits import MAX_BYTES, SchemaError
+from chatshim.grammar.limits import MAX_BYTES, MEMORY_PER_WEIGHT, SchemaError
 
 MAX_ENTRIES = 512
-MAX_WEIGHT = 16_000_000
-"""Bytes of source and of grammar. The objects behind them take some twenty times as much."""
+MAX_WEIGHT = 80_000_000 // MEMORY_PER_WEIGHT
+"""Bytes of source and of grammar, in the whole cache and among the parts of one compilation."""
 
 
 class Weighed(Protocol):
@@ -22,8 +24,44 @@ class Weighed(Protocol):
         """Bytes of grammar."""
 
 
+T = TypeVar("T")
 Result = TypeVar("Result", bound=Weighed)
-_Entry = tuple[Any, int]
+Key: TypeAlias = tuple[Callable[..., Weighed], bytes, tuple[Hashable, ...]]
+"""The function that builds, its source as JSON, and its options."""
+
+
+class Entry(NamedTuple):
+    result: Any
+    """What was built, or the exception that refused it."""
+    weight: int
+
+
+class NotCompiled(BaseException):
+    """A job under `deferring` needs this compilation. It is no error, so no handler of errors may take it."""
+
+    def __init__(self, key: Key) -> None:
+        self.key = key
+
+
+class _Parts:
+    """The entries that one compilation has used, and may therefore keep alive."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Key, Entry] = {}
+        self.weight = 0
+
+
+_compiled: ContextVar[dict[Key, Entry] | None] = ContextVar("compiled", default=None)
+_parts: ContextVar[_Parts | None] = ContextVar("parts", default=None)
+
+
+def deferring(compiled: dict[Key, Entry], job: Callable[[], T]) -> T:
+    """Runs a job that must not compile. What is neither cached nor in `compiled` raises NotCompiled."""
+    token = _compiled.set(compiled)
+    try:
+        return job()
+    finally:
+        _compiled.reset(token)
 
 
 class Cache:
@@ -31,8 +69,8 @@ class Cache:
 
     def __init__(self, entries: int = MAX_ENTRIES, weight: int = MAX_WEIGHT) -> None:
         self._most_entries = entries
-        self._room = weight
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._most_weight = self._room = weight
+        self._entries: OrderedDict[Key, Entry] = OrderedDict()
         self._lock = threading.Lock()
 
     def holds(self, build: Callable[..., Weighed], source: Any, *options: Hashable) -> bool:
@@ -44,41 +82,61 @@ class Cache:
 
     def get(self, build: Callable[..., Result], source: Any, *options: Hashable) -> Result:
         """What `build` makes of the source, as plain JSON values, and the options."""
-        key = (build, _encoded(source), options)
-        with self._lock:
-            if entry := self._entries.get(key):
-                self._entries.move_to_end(key)
-        result: Result | Exception = (entry or self._add(key, _built(*key)))[0]
+        key, parts = (build, _encoded(source), options), _parts.get()
+        result: Result | Exception = (self._part(key, parts) if parts else self.entry(key)).result
         if isinstance(result, Exception):
             raise copy.copy(result)  # A traceback would keep its request alive.
         return result
 
-    def _add(self, key: Hashable, entry: _Entry) -> _Entry:
+    def entry(self, key: Key) -> Entry:
         with self._lock:
-            if key in self._entries:
-                return self._entries[key]
+            if entry := self._entries.get(key):
+                self._entries.move_to_end(key)
+                return entry
+        if (compiled := _compiled.get()) is None:
+            return self._add(key, _built(*key))
+        if key not in compiled:
+            raise NotCompiled(key)
+        return compiled[key]
+
+    def _part(self, key: Key, parts: _Parts) -> Entry:
+        if key not in parts.entries:
+            if parts.weight > self._most_weight:
+                raise SchemaError("#: together with the request's other schemas, it takes too much memory")
+            parts.entries[key] = self.entry(key)
+            parts.weight += parts.entries[key].weight
+        return parts.entries[key]
+
+    def _add(self, key: Key, entry: Entry) -> Entry:
+        with self._lock:
+            if key in self._entries or entry.weight > self._most_weight:
+                return self._entries.get(key, entry)
             self._entries[key] = entry
-            self._room -= entry[1]
+            self._room -= entry.weight
             while self._room < 0 or len(self._entries) > self._most_entries:
-                self._room += self._entries.popitem(last=False)[1][1]
+                self._room += self._entries.popitem(last=False)[1].weight
         return entry
 
 
 CACHE = Cache()
 
 
-def _built(build: Callable[..., Weighed], encoded: bytes, options: tuple[Hashable, ...]) -> _Entry:
+def _built(build: Callable[..., Weighed], encoded: bytes, options: tuple[Hashable, ...]) -> Entry:
+    checkpoint()
     refusal: Exception
+    token = _parts.set(parts := _Parts())
     try:
         result = build(msgspec.json.decode(encoded), *options)
-        return result, len(encoded) + result.weight
+        return Entry(result, max(len(encoded) + result.weight, parts.weight))
     except BadRequest as error:
         refusal = copy.copy(error)
     except (SchemaError, msgspec.ValidationError) as error:
         refusal = SchemaError(str(error))
     except RecursionError:
         refusal = SchemaError("#: it is nested too deeply, or its references form too long a chain")
-    return refusal, len(encoded)
+    finally:
+        _parts.reset(token)
+    return Entry(refusal, len(encoded) // MEMORY_PER_WEIGHT)
 
 
 def _encoded(source: Any) -> bytes:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache, partial
 
 import msgspec
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from chatshim.grammar import numbers
 from chatshim.grammar.keywords import Reader
 from chatshim.grammar.limits import TooLarge
-from chatshim.grammar.matching import string_passes
+from chatshim.grammar.matching import Matcher, string_passes, string_validator
 from chatshim.grammar.negation import misses
 from chatshim.grammar.shape import (
     KINDS,
@@ -41,6 +42,7 @@ class Solver:
         self._cases: dict[Terms, list[Shape]] = {}
         self._empty: dict[tuple[Terms, int], bool] = {}
         self._tags: dict[Shape, dict[str, frozenset[str]]] = {}
+        self._matcher = cache(partial(Matcher, budget=self.budget))
         self._matches: dict[tuple[str, str, str], bool] = {}
 
     def cases(self, terms: Terms) -> list[Shape]:
@@ -93,7 +95,12 @@ class Solver:
 
     def _passes(self, keyword: str, argument: str, text: str) -> bool:
         if (key := (keyword, argument, text)) not in self._matches:
-            self._matches[key] = string_passes(keyword, argument, text, self.budget)
+            self.budget.spend(2 + len(text) // 50)
+            self._matches[key] = (
+                string_passes(self._matcher(argument), text, self.budget)
+                if keyword == "pattern"
+                else string_validator(keyword, argument).is_valid(text)
+            )
         return self._matches[key]
 
     def _name_fits(self, terms: Terms, name: str) -> bool:

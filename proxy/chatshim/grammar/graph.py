@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
+from chatshim.effort import checkpoint
 from chatshim.grammar.form import EMPTY, Chars, Choice, Literal, Node, Repeat, Rule, Sequence
 
 Item = TypeVar("Item", bound=Hashable)
@@ -25,6 +26,7 @@ def children_and_looser(node: Node) -> tuple[Node, ...]:
 
 def walk(roots: Iterable[Item], below: Callable[[Item], Iterable[Item]]) -> list[Item]:
     """Every node once, each after those below it unless a cycle prevents that."""
+    checkpoint()
     order: list[Item] = []
     seen: set[Item] = set()
     path: list[Item] = []

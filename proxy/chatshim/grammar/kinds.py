@@ -7,7 +7,7 @@ from chatshim.grammar.cache import CACHE
 from chatshim.grammar.compiled import Compiled, Grammar
 from chatshim.grammar.form import Literal, Node
 from chatshim.grammar.limits import Budget, SchemaError
-from chatshim.grammar.matching import matches_whole
+from chatshim.grammar.matching import TOO_SLOW, in_time, whole_text_matcher
 from chatshim.grammar.pattern import read_pattern
 from chatshim.grammar.read_gbnf import read_gbnf
 from chatshim.grammar.read_lark import read_lark
@@ -36,12 +36,12 @@ def compile_lark(text: str) -> Compiled:
 def _regex(source: Any) -> Compiled:
     budget = Budget()
     root, exact = pattern_language(read_pattern(_text(source), budget, whole=True), budget)
-    matches = matches_whole(source)
-    if not (exact or matches):
-        raise SchemaError(f"the pattern {source[:80]!r} can be neither enforced nor checked")
+    matcher = whole_text_matcher(source, budget)
 
     def fault(text: str) -> str | None:
-        return f"it does not match the pattern {source[:200]}" if matches and not matches(text) else None
+        if (matches := in_time(lambda: matcher.search_reply(text))) is None:
+            return TOO_SLOW
+        return None if matches else f"it does not match the pattern {source[:200]}"
 
     return Compiled(root, Grammar(root), () if exact else ("#/pattern",), fault)
 

@@ -1,5 +1,7 @@
 """What a constraint may cost, and the error for one that is bad or costs more."""
 
+from chatshim.effort import checkpoint
+
 MAX_BYTES = 2_000_000
 """The size of a schema as compact JSON, or of a client's grammar."""
 
@@ -9,7 +11,12 @@ MAX_DEPTH = 128
 MAX_STEPS = 3_000_000
 """The work of one compilation. A step takes about a microsecond."""
 
+_STEPS_BETWEEN_CHECKPOINTS = 1000
+
 MAX_GBNF_BYTES = 4_000_000
+
+MEMORY_PER_WEIGHT = 20
+"""About how many bytes of objects stand behind one byte of source or of grammar."""
 
 UNREACHABLE = 1_000_000_000
 """No reply has this many characters or items, so an upper bound from here on is no bound."""
@@ -29,6 +36,7 @@ class Budget:
     def __init__(self, steps: int = MAX_STEPS, whole: "Budget | None" = None) -> None:
         self.steps = steps
         self.whole = whole
+        self._next_checkpoint = steps
 
     def part(self, steps: int) -> "Budget":
         """A budget for optional work, which never takes the last half of the whole."""
@@ -42,3 +50,6 @@ class Budget:
                 raise TooLarge
         elif self.steps < 0:
             raise SchemaError(f"#: it expands too far, past the limit of {MAX_STEPS:,} compilation steps")
+        elif self.steps < self._next_checkpoint:
+            self._next_checkpoint = self.steps - _STEPS_BETWEEN_CHECKPOINTS
+            checkpoint()

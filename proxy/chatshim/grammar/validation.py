@@ -5,7 +5,6 @@ measured before it is asked for.
 """
 
 import re
-import time
 from collections.abc import Callable
 from decimal import Decimal
 from functools import cache, partial
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from chatshim.effort import checkpoint
 from chatshim.grammar.document import (
     DRAFT_2019,
     DRAFT_2020,
@@ -27,12 +27,22 @@ from chatshim.grammar.document import (
     subschemas,
 )
 from chatshim.grammar.limits import MAX_DEPTH, Budget, SchemaError
-from chatshim.grammar.matching import TimedPattern, clock, string_validator
+from chatshim.grammar.matching import (
+    DFA_BYTES,
+    NATIVE_STEPS,
+    TOO_SLOW,
+    Matcher,
+    PatternKeyword,
+    in_time,
+    string_validator,
+)
 
 if TYPE_CHECKING:
     from jsonschema_rs import Validator
 
-_PATTERN_SECONDS = 0.1
+MAX_KEY_PATTERN_BYTES = 16_000_000
+"""The automata of one schema's `patternProperties`, which only the validator's own engine can run."""
+
 _MAX_VISITS = 20_000
 _MAX_UNEVALUATED_NESTING = 6
 _LONGEST_MESSAGE = 300
@@ -59,14 +69,58 @@ def _builder(draft: int) -> Callable[..., "Validator"]:
     return partial(kind, formats=formats or None, validate_formats=True, offline=True)
 
 
-def _validator(schema: dict[str, Any], draft: int) -> "Validator":
+def _validator(schema: dict[str, Any], draft: int, matcher: Callable[[str], Matcher]) -> "Validator":
     import jsonschema_rs
 
-    try:
-        return _builder(draft)(schema, pattern_options=jsonschema_rs.RegexOptions())
-    except jsonschema_rs.ValidationError:
-        options = jsonschema_rs.FancyRegexOptions(backtrack_limit=1000)
-        return _builder(draft)(schema, pattern_options=options, keywords={"pattern": TimedPattern})
+    options = jsonschema_rs.FancyRegexOptions(backtrack_limit=1000, dfa_size_limit=DFA_BYTES)
+    keywords = {"pattern": partial(PatternKeyword, matcher)}
+    return _builder(draft)(schema, pattern_options=options, keywords=keywords)
+
+
+class _KeyPatterns:
+    """What the patterns in a schema's `patternProperties` cost the validator."""
+
+    def __init__(self, document: Document, matcher: Callable[[str], Matcher]) -> None:
+        self.bytes = self._regular_width = self._other_width = 0
+        seen: set[str] = set()
+        for site in document.sites.values():
+            patterned = site.schema.get("patternProperties")
+            for source in patterned if isinstance(patterned, dict) else ():
+                try:
+                    self._add(matcher(source), is_new=source not in seen)
+                except SchemaError as error:
+                    raise SchemaError(f"{site.place}/patternProperties: {error}") from None
+                seen.add(source)
+
+    def _add(self, matcher: Matcher, *, is_new: bool) -> None:
+        if matcher.is_regular:
+            self._regular_width += matcher.width
+        else:
+            self._other_width += matcher.width
+        self.bytes += is_new * (matcher.automaton_bytes + DFA_BYTES + 500 * len(matcher.source))
+        if self.bytes > MAX_KEY_PATTERN_BYTES:
+            raise SchemaError(
+                f"the patterns for keys would take over {MAX_KEY_PATTERN_BYTES:,} bytes to check. "
+                "Use fewer of them, or smaller repeat counts"
+            )
+
+    def are_quick_on(self, instance: Any) -> bool:
+        """A lookaround may read the whole key again at each position."""
+        lengths = [len(key) for key in _keys(instance)] if self.bytes else []
+        steps = self._regular_width * sum(lengths) + self._other_width * sum(n * n for n in lengths)
+        return steps <= 10 * NATIVE_STEPS
+
+
+def _keys(instance: Any) -> list[str]:
+    values = [instance]
+    keys: list[str] = []
+    for value in values:
+        if isinstance(value, dict):
+            keys += value
+            values += value.values()
+        elif isinstance(value, list):
+            values += value
+    return keys
 
 
 def _check_form(site: Site, draft: int) -> None:
@@ -90,15 +144,19 @@ class Checker:
     def __init__(self, schema: dict[str, Any], budget: Budget) -> None:
         schema = msgspec.json.Decoder(float_hook=_as_written).decode(msgspec.json.encode(schema))
         declared = draft_of(schema.pop("$schema", None))
+        matcher = cache(partial(Matcher, budget=budget))
         errors = []
         # Without a declared draft, older spellings such as a list in `items` are read as they were meant.
         for draft in [declared] if declared else [DRAFT_2020, 7, 4]:
             self.document = Document(schema, draft, budget, _check_form)
             _check_nesting(self.document.root, self.document, 0)
+            self._key_patterns = _KeyPatterns(self.document, matcher)
+            self.automaton_bytes = self._key_patterns.bytes
             try:
-                self.validator = _validator(schema, draft)
+                self.validator = _validator(schema, draft, matcher)
                 return
             except ValueError as error:
+                checkpoint()  # The validator turns any exception in a keyword into its own.
                 errors.append(error)
         for site in list(self.document.sites.values()):
             for keyword in filter(site.schema.__contains__, REFERENCES):
@@ -112,14 +170,15 @@ class Checker:
             return f"it is not valid JSON ({error})"
         if text.count("[") + text.count("{") > MAX_DEPTH and _depth(text) > MAX_DEPTH:
             return f"it is nested more than {MAX_DEPTH} deep"
-        clock.deadline, clock.late = time.thread_time() + _PATTERN_SECONDS, False
+        if not self._key_patterns.are_quick_on(instance):
+            return TOO_SLOW
         try:
-            valid = self.validator.is_valid(instance)
-            if clock.late:
-                return "the schema's patterns take too long to check"
+            if (valid := in_time(lambda: self.validator.is_valid(instance))) is None:
+                return TOO_SLOW
             if not valid and self._is_cheap_to_explain(instance):
                 self.validator.validate(instance)
         except ValueError as error:
+            checkpoint()
             return _described(error, "")
         return None if valid else "it does not match the schema"
 
@@ -127,6 +186,7 @@ class Checker:
         """A verdict remembers each reference's result, but an explanation follows every path afresh."""
         visits: list[tuple[Site, Any]] = [(self.document.root, instance)]
         for site, value in visits:
+            checkpoint()
             if len(visits) > _MAX_VISITS:
                 return False
             for keyword in filter(site.schema.__contains__, REFERENCES):
