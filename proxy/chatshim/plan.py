@@ -150,4 +150,4 @@ class Plan(Struct):
 
     @property
     def scores_prompt(self) -> bool:
-        return self.echo is not None and self.request.logprobs is not None
+        return self.echo is not None and self.request.logprobs is not None and not self.request.messages

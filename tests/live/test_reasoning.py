@@ -30,9 +30,9 @@ def gated(tmp_path_factory):
     for file in folder.iterdir():
         text = file.read_text("utf-8").replace("<repo_name>", "<think>").replace("<reponame>", "</think>")
         file.write_text(text, "utf-8")
-    with vllm_server(
-        context=512, flags=["--tokenizer", folder, "--reasoning-parser", "deepseek_r1"]
-    ) as server:
+    flags = ["--tokenizer", folder, "--reasoning-parser", "deepseek_r1"]
+    flags += ["--override-generation-config", '{"max_new_tokens": 300}']
+    with vllm_server(context=512, flags=flags) as server:
         yield server
 
 
@@ -83,3 +83,26 @@ async def test_the_grammar_binds_where_the_parser_lets_it(gated, template, proxy
     for prompt in ("Hello", [19556]):
         answer = await ask(chatshim, prompt=prompt, guided_choice=["qx", "zj"])
         assert answer.text in ("qx", "zj"), answer
+
+
+async def test_a_budget_ends_the_reasoning_before_a_constrained_answer(server, template, proxy):
+    chatshim = await proxy(server, template=template, json={"retries": 0, "describe": False})
+    answer = await ask(chatshim, **ASKED, response_format=as_format(CITY), thinking_token_budget=3)
+    assert is_city(answer), answer
+    assert "reasoning-budget" in answer.rules
+    assert answer.usage["completion_tokens_details"]["reasoning_tokens"] <= 3
+
+
+@pytest.mark.vllm
+async def test_the_servers_own_budget_works_on_its_chat_route(gated, proxy):
+    chatshim = await proxy(gated, chats_as="chat", control_tokens="parse")
+    opened = [*ASKED["messages"], {"role": "assistant", "content": "<think>"}]
+    answer = await ask(chatshim, **ASKED | {"messages": opened, "max_tokens": 12}, thinking_budget_tokens=3)
+    assert answer.reasoning and answer.text, answer
+    assert answer.usage["completion_tokens_details"]["reasoning_tokens"] == 3
+
+
+@pytest.mark.vllm
+async def test_the_generation_configs_limit_is_found(gated, proxy):
+    explained = await (await proxy(gated)).post("/chatshim/explain", {"messages": ASKED["messages"]})
+    assert explained.json["upstream"]["body"]["max_tokens"] == 300

@@ -7,7 +7,7 @@ from chatshim.api.fields import Alternatives, SharedFields, read_fields
 from chatshim.api.messages import read_messages
 from chatshim.api.tools import choose_tools, read_function, read_tools
 from chatshim.errors import BadRequest
-from chatshim.events import CallArguments, CallStart, Event, Finish, Logprob, Reasoning, Reply, Text
+from chatshim.events import CallArguments, CallStart, Echo, Event, Finish, Logprob, Reasoning, Reply, Text
 
 _IMPOSSIBLE = -9999.0
 """OpenAI's score for a token that is too unlikely to have one."""
@@ -25,6 +25,7 @@ class _Fields(SharedFields):
     continue_final_message: bool | None = None
     add_generation_prompt: bool | None = None
     documents: list[Any] = []
+    echo: bool = False
 
 
 class ChatCodec(ChoicesCodec):
@@ -39,6 +40,7 @@ class ChatCodec(ChoicesCodec):
         request.messages = read_messages(fields.messages)
         request.continue_final_message = fields.continue_final_message
         request.add_generation_prompt = fields.add_generation_prompt
+        request.echo = fields.echo
         if fields.documents:
             request.template_vars = {"documents": fields.documents, **request.template_vars}
         if fields.logprobs or fields.top_logprobs:
@@ -58,7 +60,7 @@ class ChatCodec(ChoicesCodec):
 
     def _choice(self, index: int, reply: Reply) -> dict[str, Any]:
         calls = reply.calls
-        content = reply.text or (None if calls else "")
+        content = reply.echo + reply.text or (None if calls else "")
         message: dict[str, Any] = {"role": "assistant", "content": content, "refusal": None}
         if reasoning := reply.reasoning:
             message |= self._reasoning(reasoning)
@@ -80,7 +82,7 @@ class ChatCodec(ChoicesCodec):
 
     def _delta(self, event: Event | None) -> dict[str, Any]:
         match event:
-            case Text(text):
+            case Text(text) | Echo(text):
                 return {"delta": {"content": text}}
             case Reasoning(text):
                 return {"delta": self._reasoning(text)}

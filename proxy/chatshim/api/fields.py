@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 from chatshim.api.body import checked, is_set
 from chatshim.api.constraints import CONSTRAINT_FIELDS, read_constraint
 from chatshim.errors import BadRequest
-from chatshim.request import Request
+from chatshim.request import Change, Request
 
 MAX_STOPS = 4096
 MAX_STOP_LENGTH = 4096
@@ -35,6 +35,7 @@ _TokenKey = Annotated[str, Meta(pattern=r"^[0-9]{1,9}$")]
 
 class StreamOptions(Struct, frozen=True):
     include_usage: bool | None = None
+    continuous_usage_stats: bool | None = None
 
 
 class _Thinking(Struct):
@@ -111,6 +112,8 @@ def read_fields(
         reasoning_budget_message=fields.reasoning_budget_message,
         include_reasoning=fields.include_reasoning,
     )
+    if fields.stream_options.continuous_usage_stats:
+        request.changes.append(Change.no_effect("continuous_usage_stats", "usage is sent once, at the end"))
     if fields.stop:
         stops = [fields.stop] if isinstance(fields.stop, str) else fields.stop
         request.stop = [stop for stop in dict.fromkeys(stops) if stop]

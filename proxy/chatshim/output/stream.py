@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from chatshim.events import (
     CallStart,
+    Echo,
     Event,
     Extra,
     FinishReason,
@@ -73,7 +74,7 @@ class Output:
                 self._events.append(event if text is event.text else Text(text))
         elif type(event) is Scores:
             self._scores += event.logprobs
-        elif type(event) is Extra:
+        elif isinstance(event, (Extra, Echo)):
             self._events.append(event)
         else:
             generated = self.generated()

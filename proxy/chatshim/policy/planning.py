@@ -17,7 +17,10 @@ from chatshim.request import Change, Message, Request
 def plan(request: Request, profile: Profile, *, must_render: bool = False) -> list[Plan]:
     """One plan for a chat, or one for each prompt. `must_render` rules the server's chat route out."""
     if request.messages is not None:
-        return [plan_chat(request, profile, must_render=must_render)]
+        chat, final = plan_chat(request, profile, must_render=must_render), request.messages[-1]
+        if request.echo and (final.role == "assistant" or request.add_generation_prompt is False):
+            chat.echo = final.content
+        return [chat]
     plans = [
         _plan_prompt(replace(request, prompts=[one]), one, profile, must_render) for one in request.prompts
     ]

@@ -37,7 +37,8 @@ async def read_request(decode: Decode, exchange: Exchange, body: dict[str, Any],
     request = codec.request
     request.upstream_model = model.upstream_name(request.model[:LONGEST_NAME])
     exchange.check_choices(request.choices)
-    if request.echo and request.n * sum(map(len, request.prompts)) > exchange.limits.body_bytes:
+    echoed = [request.messages[-1].content] if request.messages else request.prompts
+    if request.echo and request.n * sum(map(len, echoed)) > exchange.limits.body_bytes:
         raise BadRequest(
             "The echoed prompts would be larger than limits.body_bytes.", "echo", "request_too_large"
         )

@@ -179,6 +179,9 @@ class Vllm(Backend):
         return tokens
 
     async def lower(self, plan: Plan) -> Call:
+        if plan.request.n > 1 and plan.request.extra.get("use_beam_search"):
+            message = "'use_beam_search' needs n: 1, since each choice is a request with a single beam."
+            raise BadRequest(message, "use_beam_search", "unsupported_parameter")
         if isinstance(prompt := plan.prompt, ServerChat):
             call = Call("/v1/chat/completions", self.chat_body(plan, prompt), ChatReader)
         else:

@@ -5,14 +5,18 @@ from collections.abc import Callable
 from chatshim.backends.chat_route import OWNED, finish_reason, read_usage
 from chatshim.backends.reader import Reader
 from chatshim.backends.transport import Json
-from chatshim.events import Event, Logprob, Scores, Text
-from chatshim.plan import Plan
+from chatshim.events import Event, Extra, Logprob, Scores, Text
+from chatshim.plan import Plan, TextPrompt
+
+_PROMPT_FIELDS = ("prompt_token_ids", "prompt_logprobs")
+"""Fields of a completion's choice that the server's chat route has at the top level of its reply."""
 
 
 class CompletionReader(Reader):
     def __init__(self, echoed: int, plan: Plan, emit: Callable[[Event], None]) -> None:
         super().__init__(plan, emit)
         self._echoed = echoed
+        self._is_first = True
 
     def read(self, payload: Json) -> None:
         if usage := payload.get("usage"):
@@ -24,12 +28,23 @@ class CompletionReader(Reader):
             return
         choice = payload["choices"][0]
         self.forward(payload, choice, OWNED)
+        if self._is_first and self.plan.request.messages:
+            self._is_first = False
+            self._describe_prompt(choice)
         if reason := choice.get("finish_reason"):
             self.reason = finish_reason(reason)
         if logprobs := choice.get("logprobs"):
             self._score(logprobs)
         if text := choice["text"][self._echoed :]:
             self.emit(Text(text))
+
+    def _describe_prompt(self, choice: Json) -> None:
+        """Emits what the server's chat route would say of the prompt."""
+        fields = {name: choice[name] for name in _PROMPT_FIELDS if choice.get(name)}
+        if self.plan.request.extra.get("return_prompt_text") and isinstance(self.plan.prompt, TextPrompt):
+            fields["prompt_text"] = self.plan.prompt.text
+        if fields:
+            self.emit(Extra(fields, {}))
 
     def _score(self, logprobs: Json) -> None:
         rows = zip(logprobs["tokens"], logprobs["token_logprobs"], logprobs["top_logprobs"], strict=True)
