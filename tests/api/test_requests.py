@@ -118,9 +118,7 @@ def test_other_prompts_are_refused(prompt):
     assert refusal.value.param.startswith("prompt")
 
 
-@pytest.mark.parametrize(
-    "data", [b"", b"[]", b'{"a":"\\ud800"}', b'{"a":"\xff"}', "{}".encode("utf-16"), b"[" * 100_000]
-)
+@pytest.mark.parametrize("data", [b"", b"[]", b'{"a":"\xff"}', "{}".encode("utf-16"), b"[" * 100_000])
 def test_a_body_that_is_no_json_object_is_refused(data):
     with pytest.raises(BadRequest):
         read_json(data, 128)

@@ -118,9 +118,10 @@ def test_arguments_take_the_form_that_the_template_prints_well(printed, sent, gi
 def test_ids_are_rewritten_in_calls_and_results_alike(each_call, is_fitting):
     chat_format = calling(each_call + "{{ c.function.arguments | tojson }}")
     messages = [user("A"), assistant("", call("B"), call("C", "c2")), result("c", "c2"), result("b")]
-    _, calls, second, first = fit(chat_format, messages, [TIDE]).messages
+    _, calls, first, second = fit(chat_format, messages, [TIDE]).messages
     ids = [each["id"] for each in calls["tool_calls"]]
     assert ids == [first["tool_call_id"], second["tool_call_id"]]
+    assert (first["content"], second["content"]) == ("b", "c")
     assert len(set(ids)) == 2
     assert all(map(is_fitting, ids))
 
@@ -139,7 +140,7 @@ def test_results_labelled_by_position_follow_their_own_call():
     )
     calls = assistant("", ToolCall("1", "f", "{}"), ToolCall("2", "g", "{}"))
     prompt = prompt_of(chat_format, [user("A"), calls, result("G", "2"), result("F", "1")], [TIDE])
-    assert prompt.endswith("<assistant>g{}<end><tool>g=G<end><assistant>f{}<end><tool>f=F<end>")
+    assert prompt.endswith("<assistant>f{}<end><tool>f=F<end><assistant>g{}<end><tool>g=G<end>")
 
 
 def test_only_the_parameters_that_the_template_fails_on_are_simplified():

@@ -188,7 +188,7 @@ def random_chat(rng):
             ]
             messages.append(assistant(rng.choice(["", text]), *(call(next(marks), id) for id in waiting)))
         else:
-            messages.append(result(text) if role == "tool" else Message(role, text, name=name))
+            messages.append(result(text, "gone") if role == "tool" else Message(role, text, name=name))
     return messages
 
 

@@ -1,6 +1,7 @@
 """A request's JSON, read within limits and checked field by field."""
 
 import codecs
+import re
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,6 +14,29 @@ MAX_CONTAINERS = 2_000_000
 _QUICK_TO_COUNT = 16_384
 
 _decode = msgspec.json.Decoder().decode
+_SURROGATE = re.compile(
+    rb"(?P<valid>(?:\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})++)"
+    rb"|\\u[dD][89a-fA-F][0-9a-fA-F]{2}|\xed[\xa0-\xbf][\x80-\xbf]"
+)
+_REPLACEMENT = "\ufffd".encode()
+
+
+def mend_surrogates(data: bytes) -> bytes:
+    """Returns JSON with U+FFFD for each half of a surrogate pair, which is left where an emoji was cut."""
+    return _SURROGATE.sub(lambda found: found["valid"] or _REPLACEMENT, data)
+
+
+def decode_json(data: bytes) -> Any:
+    """Decodes JSON that may hold half a surrogate pair."""
+    try:
+        return _decode(data)
+    except ValueError:
+        return _decode(mend_surrogates(data))
+
+
+def mend_json_text(text: str) -> str:
+    """`mend_surrogates` for JSON that a body holds as a string, such as a call's arguments."""
+    return mend_surrogates(text.encode()).decode() if "\\ud" in text or "\\uD" in text else text
 
 
 def read_json(data: bytes, nesting: int) -> dict[str, Any]:
@@ -21,7 +45,7 @@ def read_json(data: bytes, nesting: int) -> dict[str, Any]:
             f"The request holds more than {MAX_CONTAINERS} brackets.", code="request_too_complex"
         )
     try:
-        body = _decode(data.removeprefix(codecs.BOM_UTF8))
+        body = decode_json(data.removeprefix(codecs.BOM_UTF8))
     except RecursionError:
         raise _too_deep(nesting) from None
     except ValueError as error:

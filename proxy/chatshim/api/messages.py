@@ -5,12 +5,22 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from chatshim.api.body import checked, is_set
+from chatshim.api.body import checked, is_set, mend_json_text
 from chatshim.errors import BadRequest
 from chatshim.request import Message, ToolCall
 
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _MEDIA_PARTS = frozenset({"image_url", "input_audio", "audio_url", "video_url", "input_video", "file"})
+_REASONING_PARTS = (
+    "thinking",
+    "think",
+    "reasoning",
+    "reasoning_text",
+    "reasoning_content",
+    "redacted_thinking",
+)
+_REASONING_KEYS = ("thinking", "think", "reasoning", "reasoning_content", "text", "content", "summary")
+"""Where a block of reasoning holds its text, or further blocks."""
 _PLAIN_ROLES = ("user", "assistant", "system", "developer")
 
 
@@ -30,7 +40,11 @@ class _Message(Struct):
     refusal: str = ""
     name: str | None = None
     reasoning_content: str | None = None
-    reasoning: str | None = None
+    reasoning: str | dict[str, Any] | None = None
+    reasoning_text: str | None = None
+    reasoning_details: list[Any] = []
+    thinking: str | dict[str, Any] | None = None
+    thinking_blocks: list[Any] = []
     tool_calls: list[_Call] = []
     function_call: _Function | None = None
     tool_call_id: str | None = None
@@ -54,14 +68,20 @@ def _read_message(item: dict[str, Any], index: int, earlier: list[Message]) -> M
     message = Message(
         "tool" if fields.role == "function" else fields.role,
         name=fields.name,
-        reasoning=fields.reasoning_content or fields.reasoning,
+        reasoning=fields.reasoning_content,
         tool_call_id=fields.tool_call_id,
         extra={key: value for key, value in given.items() if key not in _Message.__struct_fields__} or None,
     )
+    reasoning_parts = []
     if isinstance(fields.content, str):
         message.content = fields.content or fields.refusal
     else:
         message.content, message.parts = read_parts(fields.content, f"{param}.content")
+        reasoning_parts = list(filter(_is_reasoning, fields.content))
+        if reasoning_parts and message.role != "assistant":
+            raise BadRequest("Only an assistant message can hold reasoning.", f"{param}.content")
+    if message.role == "assistant" and not message.reasoning:
+        message.reasoning = _other_reasoning(fields, reasoning_parts)
     calls = fields.tool_calls or ([_Call(fields.function_call)] if fields.function_call else [])
     if calls:
         if message.role != "assistant":
@@ -75,8 +95,36 @@ def _read_message(item: dict[str, Any], index: int, earlier: list[Message]) -> M
     return message
 
 
+def _other_reasoning(fields: _Message, parts: list[dict[str, Any] | str]) -> str | None:
+    """Clients often send the same reasoning in several forms, so only the first with any text is read."""
+    forms = (
+        fields.reasoning,
+        fields.reasoning_text,
+        fields.thinking,
+        parts,
+        fields.thinking_blocks,
+        fields.reasoning_details,
+    )
+    return next(filter(None, map(_reasoning_text, filter(None, forms))), None)
+
+
 def _text(arguments: str | dict[str, Any] | None) -> str:
-    return msgspec.json.encode(arguments).decode() if isinstance(arguments, dict) else arguments or ""
+    if isinstance(arguments, dict):
+        return msgspec.json.encode(arguments).decode()
+    return mend_json_text(arguments or "")
+
+
+def _is_reasoning(part: dict[str, Any] | str) -> bool:
+    return isinstance(part, dict) and part.get("type") in _REASONING_PARTS
+
+
+def _reasoning_text(value: Any) -> str:
+    """The text in a string, a block or a list of blocks. Encrypted and redacted blocks have none."""
+    if isinstance(value, list):
+        return "\n\n".join(filter(None, map(_reasoning_text, value)))
+    if isinstance(value, dict):
+        return next(filter(None, (_reasoning_text(value.get(key)) for key in _REASONING_KEYS)), "")
+    return value if isinstance(value, str) else ""
 
 
 def read_parts(items: list[dict[str, Any] | str], param: str) -> tuple[str, tuple[dict[str, Any], ...]]:
@@ -93,7 +141,7 @@ def read_parts(items: list[dict[str, Any] | str], param: str) -> tuple[str, tupl
                 runs[-1].append(text)
             else:
                 runs.append([text])
-        else:
+        elif kind not in _REASONING_PARTS:
             message = f"'{param}[{index}]' is neither text nor an image, a sound, a video or a file."
             raise BadRequest(message, f"{param}[{index}].type", "unsupported_value")
     parts = tuple({"type": "text", "text": "\n".join(run)} if isinstance(run, list) else run for run in runs)

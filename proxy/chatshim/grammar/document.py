@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from chatshim.grammar.dialects import standard
 from chatshim.grammar.limits import MAX_DEPTH, Budget, SchemaError
+from chatshim.grammar.openapi import drop_null_keywords, expand_nullable
 
 DRAFT_2019, DRAFT_2020 = 2019, 2020
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
@@ -60,9 +61,19 @@ def subschemas(schema: dict[str, Any]) -> Iterator[tuple[str, str | int | None, 
 
 class Document:
     def __init__(
-        self, schema: dict[str, Any], draft: int, budget: Budget, check: Callable[[Site, int], None]
+        self,
+        schema: dict[str, Any],
+        draft: int,
+        budget: Budget,
+        check: Callable[[Site, int], None],
+        *,
+        respells: bool = True,
     ) -> None:
-        """`check` refuses a malformed subschema: a reference can reach where the meta-schema does not."""
+        """`check` refuses a malformed subschema: a reference can reach where the meta-schema does not.
+
+        The schema is edited in place. Without `respells`, it loses only its null keywords.
+        """
+        self._respells = respells
         self.check = check
         self.draft = draft
         self.budget = budget
@@ -82,13 +93,16 @@ class Document:
             raise SchemaError(f"{place[:200]}: the schema is nested more than {MAX_DEPTH} deep")
         self.budget.spend(5 + len(place) // 50)
         site = self.sites[id(schema)] = Site(schema, place, base)
+        drop_null_keywords(schema)
+        if self._respells:
+            expand_nullable(schema)
         name = schema.get("id" if self.draft == 4 else "$id")
         if isinstance(name, str) and (self.draft >= DRAFT_2019 or "$ref" not in schema):
             site.base, anchor = _joined(site, name)
             self.named.setdefault(f"{site.base}#{anchor}" if anchor else site.base, site)
             if site.base:
                 self.named.setdefault(site.base, site)
-        else:  # only a resource of its own can change the draft
+        elif self._respells:  # only a resource of its own can change the draft
             schema.pop("$schema", None)
         for keyword in ("$anchor", "$dynamicAnchor"):
             if keyword in schema:
@@ -96,7 +110,8 @@ class Document:
         for keyword, key, held in subschemas(schema):
             self._index(held, f"{place}/{keyword}{'' if key is None else pointer(key)}", site.base, depth + 1)
         self._references += [(site, word) for word in REFERENCES if word in schema]
-        self._respell(schema)
+        if self._respells:
+            self._respell(schema)
         return site
 
     def _respell(self, schema: dict[str, Any]) -> None:

@@ -1,7 +1,9 @@
 """Fits earlier tool calls and their results to a template."""
 
 import re
+from collections import deque
 from hashlib import blake2s
+from itertools import count, groupby
 
 from msgspec.structs import replace
 
@@ -14,6 +16,10 @@ _IDS = Change("tool-call-ids", "Tool call ids were rewritten in the form that th
 _WRITE_CALLS = Change("calls-as-text", "The template cannot render tool calls, so they were written as text.")
 _WRITE_RESULT = Change("result-as-text", "A tool result that the template cannot render became a user turn.")
 _SPLIT_TEXT = Change("split-call-text", "The template loses text beside calls, so that got its own turn.")
+_AS_REASONING = Change(
+    "call-text-as-reasoning", "The template loses text beside calls, so that was added to their reasoning."
+)
+_ORDER = Change("order-results", "The template shows no call ids, so results were put in their calls' order.")
 _SPLIT_CALLS = Change("split-calls", "The template takes one call per turn, so each got its own.")
 
 _NINE = re.compile(r"[A-Za-z0-9]{9}")
@@ -31,15 +37,47 @@ def with_text(message: Message, text: str) -> Message:
 def fit_calls(
     messages: list[Message], notation: ToolNotation, traits: Traits, changes: list[Change]
 ) -> list[Message]:
+    if not traits.shows_ids:
+        messages = _order_results(messages, changes)
     if traits.results != "anywhere" or traits.ids != "any" or traits.names_results:
         messages = _pair_results(messages, notation, traits, changes)
     if not traits.renders_calls:
         return [_calls_in_text(each, notation, changes) if each.tool_calls else each for each in messages]
-    if not traits.text_beside_calls:
-        messages = _split_text(messages, changes)
+    if traits.call_text != "content" and not traits.text_slot:
+        move_text = _split_text if traits.call_text == "own-turn" else _text_as_reasoning
+        messages = move_text(messages, changes)
     if traits.several_calls != "together":
         messages = _split_calls(messages, traits.several_calls == "interleaved", changes)
     return messages
+
+
+def _order_results(messages: list[Message], changes: list[Change]) -> list[Message]:
+    """Sorts each run of results by the order of their calls. One that answers no call keeps its place."""
+    answering = [message.tool_call_id for message in messages if message.role == "tool"]
+    if answering == [call.id for message in messages for call in message.tool_calls]:
+        return messages
+    ordered: list[Message] = []
+    # By id, the positions of its calls in the latest turn that has any, since some clients repeat ids.
+    positions: dict[str | None, deque[int]] = {}
+    counter = count()
+    for are_results, group in groupby(messages, lambda message: message.role == "tool"):
+        run = list(group)
+        if are_results:
+            ranks = {
+                at: waiting.popleft()
+                for at, result in enumerate(run)
+                if (waiting := positions.get(result.tool_call_id))
+            }
+            moves = dict(zip(ranks, sorted(ranks, key=ranks.__getitem__), strict=True))
+            if any(at != source for at, source in moves.items()):
+                run = [run[moves.get(at, at)] for at in range(len(run))]
+                changes.append(_ORDER)
+        for message in run:
+            positions |= {call.id: deque() for call in message.tool_calls}
+            for call in message.tool_calls:
+                positions[call.id].append(next(counter))
+        ordered += run
+    return ordered
 
 
 def _pair_results(
@@ -117,6 +155,17 @@ def _split_text(messages: list[Message], changes: list[Change]) -> list[Message]
                 fitted.append(replace(message, tool_calls=(), reasoning=None))
                 changes.append(_SPLIT_TEXT)
             message = replace(message, content="", parts=())
+        fitted.append(message)
+    return fitted
+
+
+def _text_as_reasoning(messages: list[Message], changes: list[Change]) -> list[Message]:
+    fitted = []
+    for message in messages:
+        if message.tool_calls and message.content:
+            reasoning = SEPARATOR.join(filter(None, (message.reasoning, message.content.strip())))
+            message = replace(message, content="", parts=(), reasoning=reasoning or None)
+            changes.append(_AS_REASONING)
         fitted.append(message)
     return fitted
 

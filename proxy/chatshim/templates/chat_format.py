@@ -48,7 +48,7 @@ class ChatFormat:
         self.reasoning_field = self._plain.reasoning_field or self._tooled.reasoning_field
         self.variables_read = template.variables_read
 
-        self._tool_fitter = ToolFitter(self._renders_tools, lists_tools=self.lists_tools)
+        self._tool_fitter = ToolFitter(self._render_tools, lists_tools=self.lists_tools)
         self._is_dated = "strftime_now" in self.variables_read or bool(self._plain.supplied)
         self._splitter: tuple[date | None, Splitter] | None = None
 
@@ -88,9 +88,10 @@ class ChatFormat:
             variables = merge_variables(self.server_variables, fitted.variables, self._variables, variables)
 
         def render(messages: list[dict[str, Any]], generate: bool) -> str:
-            return self.template.render(
+            rendered = self.template.render(
                 messages, tools=fitted.tools, add_generation_prompt=generate, variables=variables
             )
+            return fitted.completed(rendered)
 
         if continue_final and "tool_calls" not in fitted.messages[-1]:
             return render_open(render, fitted.messages, fitted.ends_in_filler)
@@ -107,14 +108,13 @@ class ChatFormat:
                 return messages
         return None
 
-    def _renders_tools(self, tools: list[Tool]) -> bool:
+    def _render_tools(self, tools: list[Tool]) -> str | None:
         try:
-            self.render(shapes.fit(chat("u"), tools, PlainNotation(), self._tooled))
+            return self.render(shapes.fit(chat("u"), tools, PlainNotation(), self._tooled))
         except ApiError as error:
             if error.code == OVER_BUDGET:
                 raise
-            return False
-        return True
+            return None
 
     def _current_splitter(self) -> Splitter:
         today = date.today() if self._is_dated else None

@@ -16,15 +16,18 @@ def render_open(
     """The prompt up to the last character of the final message. `render` takes `add_generation_prompt`."""
     *earlier, final = messages
     listed = isinstance(final["content"], list)
-    prefill: str = "" if was_empty else final["content"][0]["text"] if listed else final["content"]
-    is_only_text = final["role"] == "assistant" and final.keys() <= {"role", "content", "name"}
+    prefill: str = "" if was_empty else final["content"][-1]["text"] if listed else final["content"]
+    reasoning_parts = final["content"][:-1] if listed else []
+    is_only_text = (
+        final["role"] == "assistant" and not reasoning_parts and final.keys() <= {"role", "content", "name"}
+    )
     if is_only_text and earlier and not prefill and "name" not in final:
         return render(earlier, True)
 
     # The template sees only a stand-in, so it can neither trim the prefill nor cut reasoning out of it.
     text = prefill.lstrip() or prefill
     stand_in = prefill.removesuffix(text) + _CUT
-    content = [{"type": "text", "text": stand_in}] if listed else stand_in
+    content = [*reasoning_parts, {"type": "text", "text": stand_in}] if listed else stand_in
     head, found, _ = render([*earlier, {**final, "content": content}], False).rpartition(_CUT)
     if not found:
         head = render(earlier, True)

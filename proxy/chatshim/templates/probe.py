@@ -8,12 +8,25 @@ from msgspec.structs import replace
 
 from chatshim.errors import ConfigError
 from chatshim.request import Message
+from chatshim.templates.call_text import find_slot
 from chatshim.templates.shapes import SUPPLIERS
 from chatshim.templates.template import Template
-from chatshim.templates.traits import Repair, Traits
-from chatshim.templates.trials import NAME, REASONING, ROLES, SECOND_CALL, Trials, chat, text_mark, tool_mark
+from chatshim.templates.traits import REASONING_PART, Repair, Traits
+from chatshim.templates.trials import (
+    NAME,
+    REASONING,
+    ROLES,
+    SECOND_CALL,
+    Trials,
+    between,
+    chat,
+    text_mark,
+    tool_mark,
+)
+from chatshim.templates.variables import preserving_reasoning
 
-_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "thought", "tool_plan")
+_REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning", "thought", "tool_plan", REASONING_PART)
+_THINKING_ON = {"thinking": True, "enable_thinking": True, **preserving_reasoning(True)}
 _FILLERS = (" ", "...")
 _UNKNOWN_ROLE = "zqroleqz"
 
@@ -31,12 +44,14 @@ def check_renders(template: Template, variables: Mapping[str, Any]) -> None:
 
 def probe(trials: Trials) -> Traits:
     """The traits for chats without tools."""
-    return _refine(trials, replace(_required_basics(trials), lists_tools=False))
+    traits = _required_reasoning(trials, _required_basics(trials))
+    return _refine(trials, replace(traits, lists_tools=False))
 
 
 def probe_with_tools(trials: Trials) -> Traits | None:
     """The traits for chats with tools, or None if the template does not list them."""
     traits = _basics(trials)
+    traits = traits and _required_reasoning(trials, traits)
     name = trials.tools[0].name
     if traits is None or not all(name in trials.render(traits, each) for each in ("u", "uau")):
         return None
@@ -53,7 +68,9 @@ def _refine(trials: Trials, traits: Traits) -> Traits:
         _order,
         _userless,
         _parallel_calls,
+        _result_ids,
         _extras,
+        _call_text,
     ):
         traits = step(trials, traits)
     return traits
@@ -89,6 +106,10 @@ def _required_basics(trials: Trials) -> Traits:
         or f"The chat template {trials.template.name} writes no user text. "
         "It must be Jinja that writes the `content` of each of `messages`"
     )
+
+
+def _required_reasoning(trials: Trials, traits: Traits) -> Traits:
+    return _first(trials, traits, _each(required_reasoning_field=(None, *_REASONING_FIELDS)), "uau") or traits
 
 
 def _closing(trials: Trials, traits: Traits) -> Traits:
@@ -187,10 +208,6 @@ def _reads_as_user(trials: Trials, traits: Traits, pattern: str) -> bool:
 def _parallel_calls(trials: Trials, traits: Traits) -> Traits:
     if not traits.renders_calls:
         return traits
-    traits = replace(traits, text_beside_calls=trials.keeps(traits, "ubt", "ubtau", "ubtbt"))
-    if traits.text_beside_calls and ("assistant", "call") in traits.repairs:
-        options = [{"repairs": {**traits.repairs, ("assistant", "call"): "merge"}}]
-        traits = _first(trials, traits, options, "uactau") or traits
     if not trials.keeps(traits, "upttau"):
         traits = replace(traits, several_calls="apart")
         prompt = trials.render(traits, "uptt")
@@ -209,6 +226,51 @@ def _parallel_calls(trials: Trials, traits: Traits) -> Traits:
     return traits
 
 
+def _result_ids(trials: Trials, traits: Traits) -> Traits:
+    """Ids tell which call a result answers only if they show in the prompt, on calls and on results."""
+    fitted = trials.fit(traits, "uptt")
+    calls = [call for turn in fitted.messages for call in turn.get("tool_calls", ())]
+    results = [turn for turn in fitted.messages if turn["role"] == "tool"]
+    if not (calls and results) or traits.several_calls == "interleaved":
+        return replace(traits, shows_ids=False)
+    # With one name for both calls, a template that only looks names up by id shows no difference.
+    calls[1]["function"]["name"] = calls[0]["function"]["name"]
+    prompts = [trials.render_fitted(fitted)]
+    for (first, second), key in ((calls, "id"), (results, "tool_call_id")):
+        first[key], second[key] = second[key], first[key]
+        prompts.append(trials.render_fitted(fitted))
+    return replace(traits, shows_ids=prompts[0] != prompts[1] != prompts[2])
+
+
+def _call_text(trials: Trials, traits: Traits) -> Traits:
+    if not traits.renders_calls:
+        return traits
+    loops = [_with_reasoning(pattern) for pattern in ("ubt", "ubtbt")]
+    if trials.keeps(traits, "ubt", "ubtau", "ubtbt", *loops):
+        options = [{"repairs": {**traits.repairs, ("assistant", "call"): "merge"}}]
+        needs_repair = ("assistant", "call") in traits.repairs
+        return (needs_repair and _first(trials, traits, options, "uactau")) or traits
+    traits, as_reasoning = replace(traits, call_text="own-turn"), replace(traits, call_text="reasoning")
+    loop = _with_reasoning("uctbt")
+    erases_reasoning = trials.render(traits, loop).count(REASONING) < trials.render(as_reasoning, loop).count(
+        REASONING
+    )
+    if erases_reasoning or trials.keeps(as_reasoning, "ubtau", *loops):
+        traits = as_reasoning
+    before_answer = between(trials.render(traits, "uau"), text_mark(0), text_mark(1))
+    before_name = between(trials.render(traits, "uct"), text_mark(0), tool_mark(1))
+    slot = find_slot(before_answer, before_name)
+    if slot and trials.render(traits, "uctct").count(slot.call_opener) > 1:
+        return _first(trials, traits, [{"text_slot": slot}], "ubtau", *loops) or traits
+    return traits
+
+
+def _with_reasoning(pattern: str) -> list[Message]:
+    return [
+        replace(each, reasoning=REASONING) if each.role == "assistant" else each for each in chat(pattern)
+    ]
+
+
 def _extras(trials: Trials, traits: Traits) -> Traits:
     named = frozenset(role for role in _SAMPLES if _shows_name(trials, traits, role))
     on_text, on_call = (_reasoning_field(trials, traits, pattern) for pattern in ("ua", "uct"))
@@ -222,10 +284,13 @@ def _shows_name(trials: Trials, traits: Traits, role: str) -> bool:
 
 
 def _reasoning_field(trials: Trials, traits: Traits, pattern: str) -> str | None:
-    messages = chat(pattern)
-    messages[1] = replace(messages[1], reasoning=REASONING)
-    for field in _REASONING_FIELDS:
+    messages = _with_reasoning(pattern)
+    # Some templates show reasoning only while thinking is on, which any request can switch it to be.
+    thinking = replace(trials, variables={**trials.variables, **_THINKING_ON}, prompts=set())
+    for field, each in product(_REASONING_FIELDS, (trials, thinking)):
         candidate = replace(traits, reasoning_field=field, call_reasoning_field=field)
-        if REASONING in trials.render(candidate, messages, generate=False):
+        prompt = each.render(candidate, messages, generate=False)
+        is_quoted = f"'{REASONING}'" in prompt or f'"{REASONING}"' in prompt
+        if REASONING in prompt and not (field == REASONING_PART and is_quoted):
             return field
     return None

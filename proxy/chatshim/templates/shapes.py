@@ -9,12 +9,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from chatshim.request import Change, Message, Tool, ToolCall
+from chatshim.templates.call_text import insert_texts, mark
 from chatshim.templates.functions import to_json
-from chatshim.templates.traits import ToolNotation, Traits
+from chatshim.templates.traits import REASONING_PART, TextSlot, ToolNotation, Traits
 from chatshim.templates.turns import fit_turns
 
 _ARGUMENTS = Change(
     "tool-arguments", 'Arguments that are not a JSON object were put under the key "arguments".'
+)
+_INSERT_TEXT = Change(
+    "insert-call-text", "The template loses text beside calls, so that was inserted before them."
 )
 _CLOSE = Change("close-turn", "An empty user turn was added to close the final assistant turn.")
 
@@ -36,6 +40,15 @@ class Fitted(Struct):
     """The final turn was empty, and what stands in for it is no prefill."""
     closing: dict[str, Any] | None = None
     """An empty user turn, where nothing else makes the template close the final turn."""
+    text_slot: TextSlot | None = None
+    call_texts: list[str] = []
+    """The texts beside calls that are kept from the template, to go into `text_slot`."""
+
+    def completed(self, rendered: str) -> str:
+        """The prompt: what the template rendered, with the texts that were kept from it."""
+        if self.call_texts and self.text_slot:
+            return insert_texts(rendered, self.call_texts, self.text_slot)
+        return rendered
 
     def closed(self) -> list[dict[str, Any]]:
         """The messages for a prompt that opens a new turn."""
@@ -57,14 +70,18 @@ def fit(
         else {"role": message.role, "content": message.content}
         for message in messages
     ]
+    if field := traits.required_reasoning_field:
+        shaped = [{field: "", **turn} if turn["role"] == "assistant" else turn for turn in shaped]
+    call_texts = _take_call_texts(shaped, traits, changes) if traits.text_slot else []
     if traits.listed_roles:
         for turn in shaped:
-            if turn["role"] in traits.listed_roles and turn["content"] is not None:
+            if turn["role"] in traits.listed_roles and isinstance(turn["content"], str):
                 turn["content"] = [{"type": "text", "text": turn["content"]}]
     listed: list[dict[str, Any]] | None = [] if traits.needs_tool_list else None
     if tools:
         listed = [{"type": "function", "function": tool.function} for tool in tools]
     fitted = Fitted(shaped, listed, changes and _distinct(changes))
+    fitted.text_slot, fitted.call_texts = traits.text_slot, call_texts
     if traits.fillers and sent and not sent[-1].content:
         fitted.ends_in_filler = messages[-1].content == traits.fillers.get(messages[-1].role)
     for name in traits.supplied:
@@ -78,6 +95,7 @@ def fit_for_server(
     messages: list[Message], notation: ToolNotation, traits: Traits, description: str
 ) -> tuple[list[Message], list[Change]]:
     changes: list[Change] = []
+    traits = replace(traits, text_slot=None)
     messages = [
         replace(each, tool_calls=tuple(_with_object_text(call, changes) for call in each.tool_calls))
         if each.tool_calls
@@ -85,6 +103,19 @@ def fit_for_server(
         for each in fit_turns(messages, description, notation, traits, changes)
     ]
     return messages, _distinct(changes)
+
+
+def _take_call_texts(turns: list[dict[str, Any]], traits: Traits, changes: list[Change]) -> list[str]:
+    """Removes the text from each turn with calls, and marks the call that it is to stand before."""
+    texts: list[str] = []
+    for turn in turns:
+        if "tool_calls" in turn and isinstance(text := turn["content"], str):
+            turn["content"] = traits.call_content
+            if text.strip():
+                turn["tool_calls"][0]["function"]["name"] += mark(len(texts))
+                texts.append(text)
+                changes.append(_INSERT_TEXT)
+    return texts
 
 
 def _distinct(changes: list[Change]) -> list[Change]:
@@ -107,7 +138,10 @@ def _shape(message: Message, traits: Traits, changes: list[Change]) -> dict[str,
         shaped["name"] = message.name
     if message.reasoning:
         field = traits.call_reasoning_field if message.tool_calls else traits.reasoning_field
-        if field:
+        if field == REASONING_PART:
+            thinking = {"type": "thinking", "thinking": message.reasoning}
+            shaped["content"] = [thinking, {"type": "text", "text": message.content}]
+        elif field:
             shaped[field] = message.reasoning
     return {**message.extra, **shaped} if message.extra else shaped
 

@@ -10,6 +10,18 @@ from chatshim.request import Message, Tool, ToolCall
 Repair = Literal["merge", "user", "assistant"]
 """How two turns that may not be neighbours are mended: joined, or parted by an empty turn of that role."""
 
+REASONING_PART = "content"
+"""As a reasoning field: the template reads reasoning from a `thinking` part of the content."""
+
+
+class TextSlot(Struct, frozen=True):
+    """The place before a call into which text can be inserted after rendering."""
+
+    call_opener: str
+    """What the template writes at the start of a call. The text goes before this."""
+    prefix: str = ""
+    suffix: str = ""
+
 
 class Traits(Struct, frozen=True):
     system: Literal["kept", "kept-before-user", "dropped"] = "kept"
@@ -27,6 +39,8 @@ class Traits(Struct, frozen=True):
     """Roles whose content must be a list of parts."""
     reasoning_field: str | None = None
     call_reasoning_field: str | None = None
+    required_reasoning_field: str | None = None
+    """A field that every assistant turn must have, if only an empty one."""
 
     lists_tools: bool = True
     needs_tool_list: bool = False
@@ -37,11 +51,16 @@ class Traits(Struct, frozen=True):
     renders_calls: bool = True
     arguments: Literal["object", "text"] = "object"
     call_content: str | None = ""
-    text_beside_calls: bool = True
+    call_text: Literal["content", "reasoning", "own-turn"] = "content"
+    """How the text beside a call must be given to the template for it to be shown."""
+    text_slot: TextSlot | None = None
+    """Takes the place of `call_text` where chatshim itself renders the prompt."""
     several_calls: Literal["together", "apart", "interleaved"] = "together"
     ids: Literal["any", "unique", "nine", "named"] = "any"
     results: Literal["anywhere", "paired", "dropped"] = "anywhere"
     names_results: bool = False
+    shows_ids: bool = True
+    """False where only its position tells which call a result answers."""
 
 
 class ToolNotation(Protocol):

@@ -101,6 +101,7 @@ class Trials(Struct):
                 raise ConfigError(error.message) from None
             self.failure = self.failure or error.message
             return ""
+        prompt = fitted.completed(prompt)
         self.prompts.add(prompt)
         return prompt
 

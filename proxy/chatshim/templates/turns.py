@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from chatshim.request import Change, Message
 from chatshim.templates.calls import SEPARATOR, fit_calls, with_text
-from chatshim.templates.traits import ToolNotation, Traits
+from chatshim.templates.traits import Repair, ToolNotation, Traits
 
 _DEVELOPER = Change("developer-role", "Developer turns became system turns.")
 _JOIN_SYSTEM = Change("join-system", "The leading system turns were joined.")
@@ -51,11 +51,14 @@ def fit_turns(
     if names:
         messages = _fit_names(messages, traits, changes)
     if calls:
+        if traits.text_slot or traits.call_text == "reasoning":
+            # Some clients send the text before a call as a turn of its own, which would be a final answer.
+            messages = _repair_order(messages, {("assistant", "call"): "merge"}, changes)
         messages = fit_calls(messages, notation, traits, changes)
     if traits.system != "kept" and messages and messages[0].role == "system":
         messages = _fold_system(messages, traits, changes)
     if traits.repairs:
-        messages = _repair_order(messages, traits, changes)
+        messages = _repair_order(messages, traits.repairs, changes)
     if traits.fillers:
         messages = _fill_empty(messages, traits, changes)
     if reasoning and traits.reasoning_field is None:
@@ -129,8 +132,9 @@ def _fold_system(messages: list[Message], traits: Traits, changes: list[Change])
     return [system, *rest]
 
 
-def _repair_order(messages: list[Message], traits: Traits, changes: list[Change]) -> list[Message]:
-    repairs = traits.repairs
+def _repair_order(
+    messages: list[Message], repairs: dict[tuple[str, str], Repair], changes: list[Change]
+) -> list[Message]:
     fitted: list[Message] = []
     runs: dict[int, list[Message]] = {}
     previous = "start"
