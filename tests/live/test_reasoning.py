@@ -97,7 +97,8 @@ async def test_a_budget_ends_the_reasoning_before_a_constrained_answer(server, t
 async def test_the_servers_own_budget_works_on_its_chat_route(gated, proxy):
     chatshim = await proxy(gated, chats_as="chat", control_tokens="parse")
     opened = [*ASKED["messages"], {"role": "assistant", "content": "<think>"}]
-    answer = await ask(chatshim, **ASKED | {"messages": opened, "max_tokens": 12}, thinking_budget_tokens=3)
+    body = ASKED | {"messages": opened, "max_tokens": 12, "logit_bias": {EOS_ID: -100}}
+    answer = await ask(chatshim, **body, thinking_budget_tokens=3)
     assert answer.reasoning and answer.text, answer
     assert answer.usage["completion_tokens_details"]["reasoning_tokens"] == 3
 

@@ -33,7 +33,7 @@ async def test_no_server_stops_in_the_reasoning_or_the_space_after_it(fake, prox
         ("At noon. Quest", {}, "At noon. Quest"),
         ("A Question: B", {"include_stop_str_in_output": True}, "A Question:"),
         ("Question: B", {}, ""),
-        ("Quest" + FAMILIES["qwen-3"].calling("Question:"), {"tools": [as_tool("tide", record())]}, "Quest"),
+        ("Quest" + FAMILIES["qwen-3"].calling("Quest"), {"tools": [as_tool("tide", record())]}, "Quest"),
     ],
 )
 async def test_the_answer_keeps_what_comes_before_a_stop(fake, proxy, text, body, expected):

@@ -10,7 +10,7 @@ class ReasoningCounter:
     def __init__(self, budget: int | None, *, is_done: bool) -> None:
         self.tokens = 0
         self.is_exact = True
-        """False if the server sent the reasoning's end and the answer in one chunk. `tokens` counts both."""
+        """False if the reasoning ended in a chunk of several tokens, all of which `tokens` counts."""
         self.is_done = is_done
         """The answer has begun, or there can be no reasoning."""
         self.generated = 0
@@ -24,12 +24,13 @@ class ReasoningCounter:
 
         `generated` is how many tokens the server has generated, that chunk's included.
         """
-        self.generated = generated
+        new, self.generated = generated - self.generated, generated
         if events and type(events[0]) is Reasoning:
             if self._budget is not None and generated - self.start > self._budget:
                 return False
             self.tokens = generated - self.start
-            self.is_exact = type(events[-1]) is Reasoning
+            if new:
+                self.is_exact = new == 1
         elif not self.tokens:
             self.start = generated
         self.is_done = bool(events) and type(events[-1]) is not Reasoning

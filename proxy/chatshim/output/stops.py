@@ -3,6 +3,10 @@
 from bisect import bisect_left
 from functools import lru_cache
 
+from msgspec.structs import replace
+
+from chatshim.events import CallArguments, Event, Text
+
 
 @lru_cache(maxsize=64)
 def _tables(stops: tuple[str, ...]) -> tuple[list[str], frozenset[str], int]:
@@ -43,3 +47,37 @@ class Stops:
     def _begins_stop(self, text: str) -> bool:
         place = bisect_left(self._stops, text)
         return place < len(self._stops) and self._stops[place].startswith(text)
+
+
+class AnswerStops(Stops):
+    """Stop strings that match in a parsed reply's text and its calls' arguments, but not in its reasoning."""
+
+    def __init__(self, stops: tuple[str, ...], keeps_match: bool) -> None:
+        super().__init__(stops)
+        self._keeps_match = keeps_match
+        self._last: Text | CallArguments = Text("")
+
+    def feed_events(self, events: list[Event]) -> list[Event]:
+        """Returns the events that are now certain to come before any stop."""
+        kept: list[Event] = []
+        for event in events:
+            if type(event) is not type(self._last):
+                kept += self.release()
+            if not isinstance(event, (Text, CallArguments)):
+                kept.append(event)
+                continue
+            self._last, text = event, self.feed(event.text)
+            if self.matched and self._keeps_match:
+                text += self.matched
+            if text:
+                kept.append(replace(event, text=text))
+            if self.matched:
+                break
+        return kept
+
+    def release(self) -> list[Event]:
+        """Returns the text that began like a stop string, once no more text can complete it."""
+        if not (text := self.rest()):
+            return []
+        self.held = ""
+        return [replace(self._last, text=text)]

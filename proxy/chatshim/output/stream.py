@@ -19,7 +19,7 @@ from chatshim.events import (
     Usage,
 )
 from chatshim.output.reasoning import ReasoningCounter
-from chatshim.output.stops import Stops
+from chatshim.output.stops import AnswerStops, Stops
 from chatshim.plan import Plan
 
 
@@ -37,7 +37,9 @@ class Output:
         self._plan = plan
         self._events: list[Event] = []
         self._stops = Stops(plan.trailers, only_at_end=True) if plan.trailers else Stops(plan.stops)
-        self._answer_stops = Stops(plan.answer_stops) if plan.answer_stops else None
+        self._answer_stops = (
+            AnswerStops(plan.answer_stops, plan.request.include_stop) if plan.answer_stops else None
+        )
         self._cut_by_parser = False
         self._scores: list[Logprob] = []
         self._calls = 0
@@ -95,7 +97,9 @@ class Output:
             rest = self._parse("".join(self._unread) + self._stops.rest())
             if self._reader:
                 rest += self._reader.close(cut=reason == "length" and not self.cut)
-            rest = self._screen(rest, self.counter.generated) + self._held_answer()
+            rest = self._screen(rest, self.counter.generated)
+            if self._answer_stops:
+                rest += self._answer_stops.release()
             if self._scores:
                 self._release_scores()
             self._pass(rest)
@@ -112,11 +116,7 @@ class Output:
         counter = self.counter
         if self.reply.over_budget:
             return replace(reported, completion=counter.start + counter.tokens, reasoning=counter.tokens)
-        return (
-            reported
-            if reported.reasoning or not counter.tokens
-            else replace(reported, reasoning=counter.tokens)
-        )
+        return replace(reported, reasoning=reported.reasoning or counter.tokens)
 
     def _parse(self, text: str) -> list[Event]:
         if not text:
@@ -132,41 +132,20 @@ class Output:
             return [Reasoning(message)] if message else []
         stops = self._answer_stops
         if stops:
-            events = self._before_stop(events, stops)
+            events = stops.feed_events(events)
+            if stops.matched is not None:
+                self._cut_by_parser = True
+                self._stop(stops)
         if self._scores and (self.cut or not (self._stops.held or (stops and stops.held))):
             self._release_scores()
         return events
 
-    def _before_stop(self, events: list[Event], stops: Stops) -> list[Event]:
-        kept: list[Event] = []
-        for event in events:
-            if type(event) is not Text:
-                kept += [*self._held_answer(), event]
-                continue
-            text = stops.feed(event.text)
-            if stops.matched is not None:
-                self._cut_by_parser = True
-                text += self._stop(stops)
-            if text:
-                kept.append(Text(text))
-            if self._cut_by_parser:
-                break
-        return kept
-
-    def _held_answer(self) -> list[Event]:
-        """Releases answer text that began like a stop string, where no more text can complete it."""
-        stops = self._answer_stops
-        if not (stops and (text := stops.rest())):
-            return []
-        stops.held = ""
-        return [Text(text)]
-
     def _ends_inside_call(self) -> bool:
-        if self._excess or self._cut_by_parser:
+        if self._excess:
             return False
-        if self._reader and self._plan.reading and self._plan.reading.tools:
+        if self._reader and self._plan.reading and self._plan.reading.tools and not self._cut_by_parser:
             return self._reader.unfinished
-        # A server's own parser may report a call that the limit cut as a finished one.
+        # A stop string may have cut the call, and a server's own parser may report a cut one as finished.
         return bool(self._calls) and _is_cut_short(self.reply.calls[-1].arguments)
 
     def _stop(self, stops: Stops) -> str:
