@@ -6,7 +6,7 @@ from chatshim.grammar.schema import build_schema
 
 
 def is_compiled(schema, extra_keys=False):
-    return CACHE.holds(build_schema, schema, extra_keys)
+    return CACHE.holds(build_schema, schema, extra_keys, False)
 
 
 def test_a_schema_is_compiled_once_for_each_order_of_keys_and_setting():

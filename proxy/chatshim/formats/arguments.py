@@ -43,7 +43,7 @@ def argument_grammars(
     for tool in tools:
         is_checked = required or tool.strict
         try:
-            schema = compile_schema(tool.parameters, extra_keys=extra_keys)
+            schema = compile_schema(tool.parameters, extra_keys=extra_keys, any_order=True)
             root = Literal("{}") if _takes_nothing(tool) and not extra_keys else schema.root
             grammars[tool.name] = spelled(root, tool)
         except SchemaError:
@@ -61,6 +61,7 @@ def argument_grammars(
 def _takes_nothing(tool: Tool) -> bool:
     """Empty `properties` allow any object, but are how clients declare a tool without arguments."""
     said = {key for key, value in tool.parameters.items() if value not in ({}, []) or key not in _LISTS}
+    said -= {key for key, value in tool.parameters.items() if value is None}
     return tool.parameters.get("properties") == {} and said <= _INERT
 
 

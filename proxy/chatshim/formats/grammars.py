@@ -1,11 +1,15 @@
 """Grammars for whole replies: thoughts, then calls or an answer."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from chatshim.formats.arguments import argument_grammars
+from chatshim.formats.families import HARMONY_ANSWER, HARMONY_CALLS, HARMONY_THOUGHTS
 from chatshim.formats.notation import spell_name
-from chatshim.formats.syntax import SLOT, CallSyntax, Spelling, Thinking, ThoughtSyntax, Wrapper, fill
+from chatshim.formats.syntax import SLOT, CallSyntax, Code, Spelling, Thinking, ThoughtSyntax, Wrapper, fill
 from chatshim.grammar.form import (
+    EMPTY,
     NOTHING,
     Chars,
     Node,
@@ -31,6 +35,11 @@ _SLOTS = {
     "$id": repeat(Chars((*_DIGIT.ranges, (ord("A"), ord("Z")), (ord("a"), ord("z")))), 9, 10),
     "$index": repeat(_DIGIT, 1, 3),
 }
+_HARMONY_HEADERS = (
+    *HARMONY_CALLS.syntaxes,
+    CallSyntax("<|channel|>commentary to=functions.$name json<|message|>$arguments", between=None),
+    CallSyntax("<|channel|>analysis to=functions.$name <|constrain|>json<|message|>$arguments", between=None),
+)
 
 
 def answer_grammar(
@@ -55,32 +64,74 @@ def answer_grammar(
         ending = choice(_SPACE, *family.stops)
         return Rule("calls", sequence(_calls(syntax, arguments, parallel=parallel), ending))
 
-    only_calls = calls(family.syntax)
-    leading = sequence(_SPACE, only_calls)
+    leading = sequence(_SPACE, calls(family.syntax))
     if required:
         return leading, relaxed
     if answer is not None:
         return choice(leading, _wrapped(answer, wrapper)), relaxed
+    if family is HARMONY_CALLS:
+        return _harmony_messages(choice(*map(calls, _HARMONY_HEADERS))), relaxed
 
     text = text_without(*family.triggers, *family.silent)
+    syntaxes = [syntax for syntax in family.syntaxes if syntax.arguments == family.syntax.arguments]
+    announced = choice(*(calls(one) for syntax in syntaxes for one in _from_each_trigger(syntax)))
     if not family.syntax.bare:
-        then_calls = only_calls
-    else:
-        announced = (s for s in family.variants if not s.bare and s.arguments == family.syntax.arguments)
-        then_calls = next(map(calls, announced), NOTHING)
-        if not wrapper.open:
-            text = optional(_SPACE, none_of("{[< \t\r\n"), text)
-    opener = wrapper.open if family.syntax.bare else optional(wrapper.open)
-    return choice(leading, sequence(opener, text, optional(then_calls))), relaxed
+        return sequence(optional(wrapper.open), text, optional(announced)), relaxed
+    if not wrapper.open:
+        text = sequence(_SPACE, _not_starting(_call_starts(family.syntax, arguments), text))
+    leading = sequence(optional(choice(*family.silent)), leading)
+    return choice(leading, sequence(wrapper.open, text, optional(announced))), relaxed
+
+
+def _from_each_trigger(syntax: CallSyntax) -> Iterator[CallSyntax]:
+    """The syntax as it stands after each marker that can start a call, since models leave out outer tags."""
+    for trigger in syntax.triggers:
+        if trigger in syntax.before:
+            yield replace(syntax, before=syntax.before[syntax.before.index(trigger) :])
+        elif syntax.call.startswith(trigger):
+            yield replace(syntax, before="")
+        elif syntax.between is not None:
+            outer, _, inner = syntax.call.partition(trigger)
+            yield replace(syntax, before="", call=trigger + inner, between=syntax.between + outer)
+
+
+def _call_starts(syntax: CallSyntax, names: Iterable[str]) -> list[str]:
+    """The starts of a reply that make it a call, where no marker announces one."""
+    lead, _, rest = (syntax.before + syntax.call).partition("$name")
+    if syntax.in_json:
+        return [lead]
+    bracket = syntax.arguments.brackets[0] if isinstance(syntax.arguments, Code) else "{"
+    return [lead + name + rest.partition("$arguments")[0] + bracket for name in names]
+
+
+def _not_starting(starts: list[str], text: Node) -> Node:
+    """`text`, but beginning neither with space nor with one of `starts`."""
+    following: dict[str, set[str]] = defaultdict(set, {"": set(" \n")})
+    for start in starts:
+        for length, letter in enumerate(start):
+            following[start[:length]].add(letter)
+    rests: dict[str, Node] = {}
+    for seen in sorted(following, key=len, reverse=True):
+        onward = (sequence(letter, rests.get(seen + letter, NOTHING)) for letter in sorted(following[seen]))
+        rests[seen] = Rule("start", choice(sequence(none_of(following[seen]), text), *onward, EMPTY))
+    return rests[""]
+
+
+def _harmony_messages(call: Node) -> Node:
+    """Any number of messages of reasoning or commentary, then a call or the final answer."""
+    text = text_without("<|channel|>", "<|end|>", "<|start|>")
+    aside = sequence("<|channel|>", choice("analysis", "commentary"), "<|message|>", text)
+    final = sequence(optional(HARMONY_ANSWER.open), text, optional(choice("<|end|>", call)))
+    return sequence(repeat(sequence(aside, HARMONY_THOUGHTS.close)), choice(call, final, aside))
 
 
 def with_thoughts(syntax: ThoughtSyntax | None, thinking: Thinking, node: Node) -> Node:
     if not syntax or thinking == "closed":
         return node
     answer = Rule("answer", node)
-    thoughts = sequence(
-        text_without(syntax.closers[-1], *syntax.ended_by), optional(syntax.closers[0], _LINE_BREAKS, answer)
-    )
+    closer = sequence(syntax.closers[0], _LINE_BREAKS)
+    text = text_without(syntax.closers[-1], *syntax.ended_by)
+    thoughts = sequence(text, optional(optional(closer) if syntax.ended_by else closer, answer))
     if thinking == "open":
         return thoughts
     return choice(sequence(_LINE_BREAKS, syntax.opener, thoughts), answer)
@@ -98,9 +149,8 @@ def _calls(syntax: CallSyntax, arguments: dict[str, Rule], *, parallel: bool) ->
         return sequence(*(slots.get(part) or fill(part, name=spell_name(name, syntax)) for part in parts))
 
     call = Rule("call", factored(map(call_of, arguments)))
-    more = (
-        repeat(sequence(syntax.between, call), 0, MAX_CALLS - 1)
-        if parallel and syntax.between is not None
-        else ""
-    )
+    more: Node = EMPTY
+    if parallel and syntax.between is not None:
+        another = sequence(syntax.between, call)
+        more = Rule("more-calls", repeat(another, 0, MAX_CALLS - 1), repeat(another), is_compact=True)
     return sequence(syntax.before, call, more, syntax.after)

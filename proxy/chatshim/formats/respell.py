@@ -96,7 +96,7 @@ class Respeller:
         looser = self._ways(rule.looser, state) if rule.looser else {}
         for end, body in self._ways(rule.body, state).items():
             if end not in copies:
-                copies[end] = Rule(rule.name)
+                copies[end] = Rule(rule.name, is_compact=rule.is_compact)
                 self._queue.update(self._users[rule, state])
             copies[end].body, copies[end].looser = body, looser.get(end)
         self._known = outer_known

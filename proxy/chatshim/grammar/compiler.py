@@ -18,7 +18,8 @@ from chatshim.grammar.syntax import VALUE
 
 
 class Compiler:
-    def __init__(self, document: Document, *, extra_keys: bool) -> None:
+    def __init__(self, document: Document, *, extra_keys: bool, any_order: bool) -> None:
+        self.any_order = any_order
         self.budget = document.budget
         self.solver = Solver(Reader(document), extra_keys=extra_keys)
         self.relaxed: dict[str, None] = {}

@@ -51,6 +51,8 @@ class Rule(Struct, eq=False):
     body: "Node" = Choice(())
     looser: "Node | None" = None
     """A smaller stand-in that matches more, for a dialect in which the body does not fit."""
+    is_compact: bool = False
+    """The stand-in allows the same values as the body in other spellings, so a regex always takes it."""
 
     def __repr__(self) -> str:
         return f"Rule({self.name!r})"

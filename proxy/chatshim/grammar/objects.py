@@ -1,6 +1,7 @@
-"""The objects that a shape allows: named keys in the schema's order, then any others."""
+"""The objects that a shape allows: named keys, then any others."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import compress
 
 import msgspec
@@ -27,6 +28,8 @@ from chatshim.grammar.syntax import COLON, COMMA, OBJECT, VALUE, enclosed, separ
 from chatshim.grammar.values import Values
 
 _STEPS_PER_OBJECT = 300_000
+_MAX_ORDER_STATES = 48
+"""Remembering which optional keys have been written takes a state for each subset of them."""
 
 
 def object_(shape: Shape, values: Values) -> Node:
@@ -48,6 +51,8 @@ def object_(shape: Shape, values: Values) -> Node:
             values.relax(shape.blame("minProperties", "maxProperties"))
         if other is not NOTHING and count.low > len(required) + 1:  # one key could be written twice
             values.relax(shape.blame("minProperties"))
+    elif values.any_order and len(pairs) > max(len(required), 1):
+        content = _in_any_order(pairs, other, values)
     return enclosed("{}", content, may_be_empty=not (required or count.low))
 
 
@@ -68,6 +73,49 @@ def _in_order(pairs: list[tuple[Node, bool]]) -> Node:
         return choice(sequence(some(start, middle), *later[middle:end]), some(middle, end))
 
     return some(0, len(pairs))
+
+
+def _in_any_order(pairs: list[tuple[Node, bool]], other: Node, values: Values) -> Node:
+    """At least one of the pairs: the needed ones in order, and the optional ones anywhere among them.
+
+    In a fixed order, a model that has passed an optional key can never go back to it.
+    """
+    pairs = [(Rule("member", pair), is_needed) for pair, is_needed in pairs]
+    needed = [pair for pair, is_needed in pairs if is_needed]
+    optionals = [pair for pair, is_needed in pairs if not is_needed]
+    any_optional, others = Rule("optional", choice(*optionals)), separated(other)
+
+    def ending(start: Node, most: int | None) -> Node:
+        ends = sequence(start, repeat(sequence(COMMA, any_optional), 0, most), optional(COMMA, others))
+        return ends if needed else choice(ends, others)
+
+    if (len(needed) + 1) << len(optionals) <= _MAX_ORDER_STATES:
+        values.budget.spend(20 * _MAX_ORDER_STATES)
+        body = _each_once(needed, optionals, others)
+    else:
+        # Only the count is limited here, so an optional key could be written twice.
+        gap = Rule("optionals", repeat(sequence(any_optional, COMMA), 0, len(optionals)))
+        parts = [part for pair in needed for part in (COMMA, gap, pair)][1:] or [any_optional]
+        body = ending(sequence(*parts), len(optionals))
+
+    # A regex copies a part for each place that it stands in, so there the free order starts after the needed keys.
+    ordered = pairs[: pairs.index((needed[-1], True)) + 1] if needed else [(any_optional, True)]
+    return Rule("members", body, ending(_in_order(ordered), None if optionals[1:] else 1), is_compact=True)
+
+
+def _each_once(needed: list[Node], optionals: list[Node], others: Node) -> Node:
+    @cache
+    def members(done: int, left: tuple[Node, ...]) -> Node:
+        """One or more pairs, after so many needed ones and with these optional ones not yet written."""
+        ways = [sequence(pair, rest(done, left[:at] + left[at + 1 :])) for at, pair in enumerate(left)]
+        return choice(*ways, sequence(needed[done], rest(done + 1, left)) if done < len(needed) else others)
+
+    @cache
+    def rest(done: int, left: tuple[Node, ...]) -> Node:
+        more = sequence(COMMA, members(done, left))
+        return more if done < len(needed) else optional(more)
+
+    return members(0, tuple(optionals))
 
 
 def _counted(pairs: list[tuple[Node, bool]], other: Node, count: Span, values: Values) -> Node:

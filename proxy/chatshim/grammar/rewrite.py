@@ -46,7 +46,11 @@ def mapped(
         return (swaps[node],) if node in swaps else children_and_looser(node)
 
     nodes = walk([root], below)
-    rules = {node: Rule(node.name) for node in nodes if type(node) is Rule and node not in swaps}
+    rules = {
+        node: Rule(node.name, is_compact=node.is_compact)
+        for node in nodes
+        if type(node) is Rule and node not in swaps
+    }
     copies: dict[Node, Node] = dict(rules.items())
     for node in walk(nodes, lambda node: () if node in rules else below(node)):
         if node in swaps:

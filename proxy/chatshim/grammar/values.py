@@ -12,6 +12,8 @@ from chatshim.grammar.shape import Terms
 class Values(Protocol):
     solver: Solver
     budget: Budget
+    any_order: bool
+    """Whether an object's optional keys may come in any order."""
 
     def value(self, terms: Terms) -> Node:
         """The JSON values that satisfy these subschemas."""
