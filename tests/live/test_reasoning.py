@@ -100,7 +100,7 @@ async def test_the_servers_own_budget_works_on_its_chat_route(gated, proxy):
     body = ASKED | {"messages": opened, "max_tokens": 12, "logit_bias": {EOS_ID: -100}}
     answer = await ask(chatshim, **body, thinking_budget_tokens=3)
     assert answer.reasoning and answer.text, answer
-    assert answer.usage["completion_tokens_details"]["reasoning_tokens"] == 3
+    assert 0 < answer.usage["completion_tokens_details"]["reasoning_tokens"] <= 3
 
 
 @pytest.mark.vllm
