@@ -37,8 +37,14 @@ _KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit
 class BadRequest(ApiError):
     """A request that no retry can mend. `param` names the field at fault."""
 
-    def __init__(self, message: str, param: str | None = None, code: str | None = None) -> None:
-        super().__init__(400, message, code=code, param=param)
+    def __init__(
+        self,
+        message: str,
+        param: str | None = None,
+        code: str | None = None,
+        details: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(400, message, code=code, param=param, details=details)
 
 
 class ConfigError(Exception):

@@ -53,6 +53,8 @@ class ChoicesCodec(Codec):
             "model": request.model,
         }
         self._frames: dict[int, list[bytes]] = {}
+        self._timings: dict[str, Any] = {}
+        """llama.cpp's timings, which its clients look for in the last chunk."""
 
     @abstractmethod
     def _choice(self, index: int, reply: Reply) -> dict[str, Any]:
@@ -98,6 +100,8 @@ class ChoicesCodec(Codec):
             elif type(event) is Extra:
                 extra = extra or Extra({}, {})
                 extra.absorb(event)
+                if "timings" in event.reply:
+                    self._timings = {"timings": event.reply["timings"]}
             else:
                 out.append(self._chunk(choice, self._delta(event), scores, extra))
                 scores, extra = [], None
@@ -108,7 +112,7 @@ class ChoicesCodec(Codec):
     def end(self, usage: Usage) -> bytes:
         done = b"data: [DONE]\n\n"
         if self._include_usage:
-            return _event({**self._envelope, "choices": [], "usage": _usage(usage)}) + done
+            return _event({**self._timings, **self._envelope, "choices": [], "usage": _usage(usage)}) + done
         return done
 
     def fail(self, error: ApiError) -> bytes:

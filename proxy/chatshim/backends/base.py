@@ -172,11 +172,14 @@ class Backend(ABC):
         details = inner if isinstance(inner, dict) else {**payload, "message": inner}
         message = str(details.get("message") or inner)
         status = self.status_of(details, message, status)
+        kept = {key: value for key, value in details.items() if key not in _OWN_ERROR_KEYS and value}
+        if kept.get("type") == "server_error":  # It would contradict a status that blames the request.
+            del kept["type"]
         if status < 500 and self.overflow.search(message):
-            return BadRequest(message, code="context_length_exceeded")
+            return BadRequest(message, code="context_length_exceeded", details=kept)
         if status in (400, 413, 415, 422, 501):
             param = details.get("param")
-            return BadRequest(message, param if isinstance(param, str) else None)
+            return BadRequest(message, param if isinstance(param, str) else None, details=kept)
         if status in (401, 403) and self.link.key:
             return ApiError(502, self.link.key_advice, code="upstream_unauthorized")
         if status in (401, 403, 404):
@@ -192,4 +195,6 @@ class Backend(ABC):
         return status or (code if isinstance(code, int) else 502)
 
 
+_OWN_ERROR_KEYS = frozenset({"message", "code", "param", "error", "detail", "object"})
+"""Clients match on what else a server says of a bad request, such as llama.cpp's `type` and `n_ctx`."""
 _RETRYABLE = {429: "upstream_overloaded", 503: "upstream_loading", 504: "upstream_timeout"}

@@ -1,5 +1,7 @@
 """The OpenAI-style chat route, which all three servers have."""
 
+import math
+import sys
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -94,8 +96,10 @@ def read_usage(usage: Json) -> Usage:
 
 
 def read_score(entry: Json) -> Logprob:
-    top = [read_score(other) for other in entry.get("top_logprobs") or ()]
-    return Logprob(entry["token"], entry["logprob"], entry.get("bytes"), top)
+    """Under `post_sampling_probs`, llama.cpp gives probabilities in place of their logarithms."""
+    top = [read_score(other) for other in entry.get("top_logprobs") or entry.get("top_probs") or ()]
+    logprob = math.log(max(entry["prob"], sys.float_info.min)) if "prob" in entry else entry["logprob"]
+    return Logprob(entry["token"], logprob, entry.get("bytes"), top)
 
 
 class ChatReader(Reader):

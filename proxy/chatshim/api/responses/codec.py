@@ -87,7 +87,8 @@ class ResponsesCodec(Codec):
         if type(stream.item) is Answer:
             stream.item.logprobs += self._scored(self._scores)
         stream.close(self._status)
-        stream.send(f"response.{self._status}", {"response": Raw(self._finish(usage))})
+        timings = {"timings": stream.timings} if stream.timings else {}
+        stream.send(f"response.{self._status}", {"response": Raw(self._finish(usage)), **timings})
         return stream.take()
 
     def fail(self, error: ApiError) -> bytes:
@@ -140,8 +141,12 @@ class ResponsesCodec(Codec):
                 self._calls[index] = self._open(call_item(call_id, self._asked.toolbox.callee(name)), stream)
             case Scores(logprobs):
                 self._scores += logprobs
+            case Extra({"prompt_progress": progress}):
+                event = {"response": self._response("in_progress"), "prompt_progress": progress}
+                stream.send("response.in_progress", event)
             case Extra(reply):
                 self._extra |= reply
+                stream.timings = self._extra.get("timings")
             case Finish(reason):
                 self._cut_by = _CUT_BY.get(reason)
 

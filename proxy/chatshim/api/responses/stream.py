@@ -14,6 +14,8 @@ class Stream:
         self._where: Json = {}
         self.item: OutputItem | None = None
         """The one that is open."""
+        self.timings: Json | None = None
+        """llama.cpp's timings, which it sends before each token if asked to, and which go with the deltas."""
 
     def take(self) -> bytes:
         """The events since the last time."""
@@ -34,6 +36,10 @@ class Stream:
         self._frames = [_event(f"response.{kind}", fields | blanks) for kind, fields in item.deltas]
 
     def delta(self, text: str) -> None:
+        if self.timings and self.item:
+            extra = {"delta": text, "timings": self.timings}
+            self.tell([(kind, fields | extra) for kind, fields in self.item.deltas])
+            return
         for frame in self._frames:
             self._out.append(frame % (to_json(text), self._count))
             self._count += 1
