@@ -5,6 +5,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 Role = Literal["system", "developer", "user", "assistant", "tool"]
+Continuation = bool | Literal["content", "reasoning_content"]
+"""Whether to continue a final assistant turn. llama.cpp's clients may name the part that goes on."""
 
 
 class Change(Struct, frozen=True, omit_defaults=True):
@@ -99,7 +101,7 @@ class Request(Struct):
     parallel_tool_calls: bool = True
     constraint: Constraint | None = None
 
-    continue_final_message: bool | None = None
+    continue_final_message: Continuation | None = None
     add_generation_prompt: bool | None = None
     template_vars: dict[str, Any] = {}
     reasoning_effort: str | None = None

@@ -25,7 +25,7 @@ def chat(defaults=None, **fields):
         ({"thinking": {"budget_tokens": "9"}}, "thinking.budget_tokens"),
         ({"temperature": True}, "temperature"),
         ({"stop": ["a", 1]}, "stop[1]"),
-        ({"logit_bias": {"word": 1}}, "logit_bias"),
+        ({"logit_bias": [[5, 1, 2]]}, "logit_bias"),
         ({"stream_options": {"include_usage": "yes"}}, "stream_options.include_usage"),
         ({"messages": []}, "messages"),
         ({"messages": ["Hi"]}, "messages[0]"),

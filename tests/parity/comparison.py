@@ -8,6 +8,7 @@ from tests.servers.proxy import Client
 from tests.servers.puppet import puppet_server
 
 CHAT = "/v1/chat/completions"
+USUAL_FIELDS = {"model": "m", "max_tokens": 40, "stream_options": {"include_usage": True}}
 HOW_THE_REPLY_IS_READ = {"chat_format", "reasoning_format", "reasoning_in_content", "generation_prompt"}
 NOT_SAMPLING = HOW_THE_REPLY_IS_READ | {"stream", "timings_per_token", "stop", "preserved_tokens"}
 
@@ -33,10 +34,7 @@ def observed_puppet(family, scripts, build, **options):
 
 async def both_ways(server, proxy, body):
     """The `Outcome` of a chat on the server alone, and through the proxy."""
-    return [
-        await outcome(server, url, {"model": "m", "max_tokens": 40, **body})
-        for url in (server.url, proxy.url)
-    ]
+    return [await outcome(server, url, body) for url in (server.url, proxy.url)]
 
 
 async def assert_same(server, proxy, body):
@@ -51,7 +49,7 @@ async def assert_same(server, proxy, body):
 
 async def outcome(server, url, body):
     async with Client(url) as client, Client(server.url) as observer:
-        response = await client.post(CHAT, body | {"stream_options": {"include_usage": True}})
+        response = await client.post(CHAT, USUAL_FIELDS | body)
         assert response.status == 200, response.text
         [slot] = (await observer.get("/slots")).json
     payloads = response.events if body.get("stream") else [response.json]

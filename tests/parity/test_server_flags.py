@@ -1,11 +1,11 @@
-"""Flags that shape the server's chat route shape chatshim's prompts too."""
+"""Flags that shape the server's chat route shape chatshim's prompts and replies too."""
 
 import json
 from datetime import date, timedelta
 
 import pytest
 
-from tests.parity.comparison import CHAT, assert_same, observed_puppet, outcome
+from tests.parity.comparison import CHAT, assert_same, both_ways, observed_puppet, outcome
 from tests.servers.families import FAMILIES
 from tests.servers.llama import BUILDS, LATEST
 from tests.servers.llama_source import published_template
@@ -88,7 +88,21 @@ async def test_the_config_and_the_client_override_the_servers_variables(proxy, b
     flags = kwargs(reasoning_effort="high", model_identity="You are Ann.")
     with puppet("gpt-oss", build, flags=flags) as server:
         client = await proxy(server, template_vars={"model_identity": "You are Bo."})
-        body = {"model": "m", "messages": HISTORY, "temperature": 0, "reasoning_effort": "low"}
+        body = {"messages": HISTORY, "temperature": 0, "reasoning_effort": "low"}
         prompt = (await outcome(server, client.url, body)).prompt
     assert "You are Bo." in prompt
     assert "Reasoning: low" in prompt
+
+
+@pytest.mark.parametrize("build", BUILDS)
+async def test_flags_about_the_reply_and_the_prefill(proxy, build):
+    family, flags = FAMILIES["qwen"], ["--reasoning-format", "none", "--no-prefill-assistant", "--verbose"]
+    script = family.script(reasoning=["\nHm\n"], text=["\n\nNoon"])
+    with observed_puppet(family, [script], build, flags=flags) as server:
+        client, body = await proxy(server), {"messages": HISTORY[:2], "temperature": 0}
+        same = await assert_same(server, client, body)
+        asked = await both_ways(server, client, body | {"reasoning_format": "auto"})
+    assert same.prompt.endswith("<|im_start|>assistant\n")
+    assert same.reply["text"] == "<think>\nHm\n</think>\n\nNoon"
+    assert same.payloads[0]["__verbose"]["prompt"] == same.prompt
+    assert [one.reply["text"] for one in asked] == ["Noon", "Noon"]

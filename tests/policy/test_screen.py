@@ -72,8 +72,13 @@ def test_a_harmless_body_is_untouched(body):
 @pytest.mark.parametrize("biases", [[[2, False], [3, 1e39]], {"2": -1e39, "3": 101}])
 def test_a_grammar_is_left_a_way_to_end(biases):
     body = GRAMMAR | {"ignore_eos": True, "logit_bias": biases}
-    llama.screen(body)
+    llama.defuse(body)
     assert (body["logit_bias"], "ignore_eos" in body) == ([[2, -100], [3, 100]], False)
+
+
+def test_ignore_eos_beside_a_native_grammar_is_refused():
+    with pytest.raises(BadRequest, match="ignore_eos"):
+        llama.screen(GRAMMAR | {"ignore_eos": True})
 
 
 def test_null_neither_lifts_a_schema_nor_makes_one():

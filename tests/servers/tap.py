@@ -38,7 +38,8 @@ class Tap(Loopback):
 
     @property
     def generating_requests(self):
-        return [request for request in self.requests if request.path in GENERATING]
+        """Leaves out the probe's questions about llama.cpp's flags, whose prompt has no tokens."""
+        return [one for one in self.requests if one.path in GENERATING and one.body.get("prompt") != [[]]]
 
     async def handle(self, request, recorded):
         generates = recorded.path in GENERATING

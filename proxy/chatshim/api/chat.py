@@ -8,6 +8,7 @@ from chatshim.api.messages import read_messages
 from chatshim.api.tools import choose_tools, read_function, read_tools
 from chatshim.errors import BadRequest
 from chatshim.events import CallArguments, CallStart, Echo, Event, Finish, Logprob, Reasoning, Reply, Text
+from chatshim.request import Continuation
 
 _IMPOSSIBLE = -9999.0
 """OpenAI's score for a token that is too unlikely to have one."""
@@ -22,7 +23,7 @@ class _Fields(SharedFields):
     function_call: str | dict[str, Any] | None = None
     logprobs: bool = False
     top_logprobs: Alternatives = 0
-    continue_final_message: bool | None = None
+    continue_final_message: Continuation | None = None
     add_generation_prompt: bool | None = None
     documents: list[Any] = []
     echo: bool = False

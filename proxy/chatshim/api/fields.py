@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 
 from chatshim.api.body import checked, is_set
 from chatshim.api.constraints import CONSTRAINT_FIELDS, read_constraint
+from chatshim.api.llama_fields import standard_spelling
 from chatshim.errors import BadRequest
 from chatshim.request import Change, Request
 
@@ -15,7 +16,7 @@ MAX_STOP_LENGTH = 4096
 MAX_STOP_TEXT = 65_536
 MAX_LOGPROBS = 20
 
-LIMIT_FIELDS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict")
+LIMIT_FIELDS = ("n_predict", "max_completion_tokens", "max_output_tokens", "max_tokens")
 BUDGET_FIELDS = ("reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget")
 SAMPLING_FIELDS = frozenset(
     "temperature top_p top_k min_p typical_p seed logit_bias "  # noqa: SIM905
@@ -28,9 +29,7 @@ _SET_WHEN_EMPTY = frozenset({"prompt", "messages", "input", "json_schema", "guid
 Alternatives = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
 _Limit = Annotated[int, Meta(ge=-1, lt=2**31)]
 _Share = Annotated[float, Meta(ge=0, le=1)]
-_Penalty = Annotated[float, Meta(ge=-2, le=2)]
 _Stop = Annotated[str, Meta(max_length=MAX_STOP_LENGTH)]
-_TokenKey = Annotated[str, Meta(pattern=r"^[0-9]{1,9}$")]
 
 
 class StreamOptions(Struct, frozen=True):
@@ -69,15 +68,15 @@ class SharedFields(Struct):
     reasoning_budget_message: str = ""
     include_reasoning: bool = True
 
-    temperature: Annotated[float, Meta(ge=0, le=2)] = 1
+    temperature: Annotated[float, Meta(ge=0)] = 1
     top_p: _Share = 1
     top_k: Annotated[int, Meta(ge=-1, lt=2**31)] = 0
     min_p: _Share = 0
     typical_p: _Share = 1
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = -1
-    logit_bias: dict[_TokenKey, Annotated[float, Meta(ge=-100, le=100)]] = {}
-    presence_penalty: _Penalty = 0
-    frequency_penalty: _Penalty = 0
+    logit_bias: dict[str, Annotated[float, Meta(ge=-100, le=100)]] = {}
+    presence_penalty: float = 0
+    frequency_penalty: float = 0
     repetition_penalty: Annotated[float, Meta(gt=0)] = 1
     stop_token_ids: list[int] = []
 
@@ -94,7 +93,7 @@ def read_fields(
         for name, value in body.items()
         if is_set(value) or (value is not None and name in _SET_WHEN_EMPTY)
     }
-    given = _flatten_thinking(given)
+    given = standard_spelling(_flatten_thinking(given))
     if defaults:
         given = _with_defaults(given, _flatten_thinking(defaults))
     fields = checked(given, kind)

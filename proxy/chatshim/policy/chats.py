@@ -42,6 +42,8 @@ def plan_chat(
     """`feedback` tells the model of a failed attempt, after all that the attempt's prompt held."""
     changes = [*request.changes]
     server, templating = profile.server, profile.templating
+    if defaults := profile.served.chat_defaults:
+        request = replace(request, extra=defaults | request.extra)
     if request.tools and request.tool_choice == "none":
         request = replace(request, tools=[])
         changes.append(
@@ -53,7 +55,7 @@ def plan_chat(
     contract = contracts.contract_for(request, profile, changes)
 
     messages = request.messages or []
-    continued = prefill.continues(request, messages[-1], bool(contract and contract.binds_all), changes)
+    continued = prefill.continues(request, profile.served, bool(contract and contract.binds_all), changes)
     if contract and profile.config.json_policy.describe:
         thinks = templating and templating.reply.reasoning_format
         is_unguided = bool(contract.relaxed or request.tools or thinks)
@@ -96,9 +98,25 @@ def _prompt_text(draft: _Draft, templating: Templating, changes: list[Change]) -
     return text
 
 
+def _prompt_in_reasoning(draft: _Draft, templating: Templating, changes: list[Change]) -> str | None:
+    """Returns the prompt for a final turn whose reasoning goes on, which no template leaves open."""
+    *earlier, final = draft.words.messages
+    if not (earlier and (reasoning := prefill.open_reasoning(draft.request, final))):
+        return None
+    before = replace(draft, words=replace(draft.words, messages=earlier), continued=False)
+    before.request = replace(draft.request, add_generation_prompt=True)
+    fitting: list[Change] = []
+    if text := prefill.resume_reasoning(
+        _prompt_text(before, templating, fitting), reasoning, templating.reply
+    ):
+        changes += fitting
+    return text
+
+
 def _render(draft: _Draft, templating: Templating, profile: Profile) -> Plan:
     request, contract, changes, reply = draft.request, draft.contract, draft.changes, templating.reply
-    text = _prompt_text(draft, templating, changes)
+    resumed = _prompt_in_reasoning(draft, templating, changes) if draft.continued else None
+    text = resumed or _prompt_text(draft, templating, changes)
     thinking = reply.thinking(text)
     pieces = literal.pieces(text, profile, changes, "messages", has_joints=draft.words.has_joints)
     prompt = bos.lead_text(pieces, bos.mode_for(request, profile), profile, changes)
@@ -109,7 +127,7 @@ def _render(draft: _Draft, templating: Templating, profile: Profile) -> Plan:
     elif contract:
         plan.grammar = contract.grammars[thinking]
     if request.tools or reply.reasoning_format or reply.spelling.wrapper.open:
-        said = draft.continued and bool(draft.words.messages[-1].content)
+        said = draft.continued and not resumed and bool(draft.words.messages[-1].content)
         plan.reading = Reading(reply, thinking, request.tools, said)
     return with_endings(plan, reply.stops, profile)
 
@@ -120,7 +138,7 @@ def _leave_to_server(draft: _Draft, profile: Profile) -> Plan:
     if templating:
         messages, tools, fitting = templating.chat.fit_for_server(messages, tools, templating.reply.notation)
         changes += fitting
-    if draft.opens_turn and not profile.server.closes_turns:
+    if draft.opens_turn and profile.served.continues_final_turn and not profile.server.closes_turns:
         messages = prefill.close_for_server(messages, changes)
     add_bos = bos.ask_server_for_bos(profile, changes)
     chat = ServerChat(messages, tools, draft.variables, draft.continued, draft.opens_turn, add_bos)

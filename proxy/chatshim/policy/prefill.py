@@ -1,11 +1,13 @@
 """A final assistant turn is continued, unless something calls for a new one."""
 
 from chatshim.errors import BadRequest
+from chatshim.formats import ReplyFormat
+from chatshim.profile import Served
 from chatshim.request import Change, Message, Request
 
 
-def continues(request: Request, final: Message, constrained: bool, changes: list[Change]) -> bool:
-    asked = request.continue_final_message
+def continues(request: Request, served: Served, constrained: bool, changes: list[Change]) -> bool:
+    asked, final = request.continue_final_message, (request.messages or [])[-1]
     if asked and request.add_generation_prompt:
         message = "'continue_final_message' and 'add_generation_prompt' cannot both be true."
         raise BadRequest(message, "continue_final_message", "invalid_value")
@@ -14,7 +16,7 @@ def continues(request: Request, final: Message, constrained: bool, changes: list
             message = "'continue_final_message' needs a last message of the assistant's, without tool calls."
             raise BadRequest(message, "continue_final_message", "invalid_value")
         return False
-    if asked is False or request.add_generation_prompt:
+    if asked is False or request.add_generation_prompt or not (asked or served.continues_final_turn):
         return False
     if constrained:
         changes.append(
@@ -23,6 +25,21 @@ def continues(request: Request, final: Message, constrained: bool, changes: list
         return False
     changes.append(Change("prefill", "The last assistant turn is continued."))
     return True
+
+
+def open_reasoning(request: Request, final: Message) -> str | None:
+    """Returns the reasoning of a continued turn, if that is the part which goes on."""
+    part = request.continue_final_message
+    goes_on = part == "reasoning_content" or (part != "content" and not final.content)
+    return final.reasoning if goes_on else None
+
+
+def resume_reasoning(prompt: str, reasoning: str, reply: ReplyFormat) -> str | None:
+    """Adds open reasoning to a prompt that opens a turn. Returns None if the model cannot reason there."""
+    thinking, syntax = reply.thinking(prompt), reply.spelling.thoughts
+    if thinking == "closed" or syntax is None:
+        return None
+    return prompt + ("" if thinking == "open" else syntax.open) + reasoning
 
 
 def close_for_server(messages: list[Message], changes: list[Change]) -> list[Message]:

@@ -61,7 +61,10 @@ class _Client:
         self.changes = exchange.changes
 
     def upstream_headers(self) -> CIMultiDict[str]:
-        return self._exchange.upstream_headers()
+        headers = self._exchange.upstream_headers()
+        # With this, llama.cpp would generate on after we hang up, and replay its raw output on request.
+        headers.popall("X-Conversation-Id", None)
+        return headers
 
     def answered(self, headers: Mapping[str, str]) -> None:
         self._exchange.answered(headers)

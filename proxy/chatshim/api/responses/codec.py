@@ -142,8 +142,8 @@ class ResponsesCodec(Codec):
             case Scores(logprobs):
                 self._scores += logprobs
             case Extra({"prompt_progress": progress}):
-                event = {"response": self._response("in_progress"), "prompt_progress": progress}
-                stream.send("response.in_progress", event)
+                fields = {"response": self._response("in_progress"), "prompt_progress": progress}
+                stream.send("response.in_progress", fields)
             case Extra(reply):
                 self._extra |= reply
                 stream.timings = self._extra.get("timings")

@@ -9,10 +9,10 @@ from msgspec import Raw
 from chatshim.backends.base import Backend, Call
 from chatshim.backends.chat_route import chat_body
 from chatshim.backends.ids import Ids, Tokenized
-from chatshim.backends.llamacpp import budget
+from chatshim.backends.llamacpp import budget, flags
 from chatshim.backends.llamacpp.native import Completion
 from chatshim.backends.llamacpp.readers import CompletionReader, PrefillReader
-from chatshim.backends.llamacpp.screen import defuse, screen
+from chatshim.backends.llamacpp.screen import bias_pairs, defuse, screen
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.transport import Json
 from chatshim.errors import BadRequest
@@ -89,9 +89,11 @@ class LlamaCpp(Backend):
             eos=props.get("eos_token") or None,
             controls=await self._control_tokens(),
         )
-        # The builds that show this setting are those that have a reasoning budget.
+        # The builds that show this setting are those that have a reasoning budget and these flags.
         if "generation_prompt" in props["default_generation_settings"].get("params", ()):
             served.budget_fields = ("thinking_budget_tokens", "reasoning_budget_tokens")
+            served.chat_defaults = await flags.find_chat_defaults(self)
+            served.continues_final_turn = await flags.continues_final_turn(self)
         served.note_wrapping([*await self.text_ids("a", add_special=True)], await self.tokenize("a"))
         # For a model with no BOS, it reports an ordinary token.
         if props.get("bos_token") in served.controls or served.added_before:
@@ -144,7 +146,7 @@ class LlamaCpp(Backend):
         return text
 
     def _check_ids(self, ids: list[int], param: str) -> None:
-        if max(ids) >= self._size:
+        if max(ids, default=0) >= self._size:
             raise BadRequest(f"'{param}' holds a token id past the vocabulary's {self._size}.", param)
 
     async def chat_tokens(self, body: Json) -> list[int]:
@@ -227,8 +229,10 @@ class LlamaCpp(Backend):
         if "repetition_penalty" in body:
             body["repeat_penalty"] = body.pop("repetition_penalty")
         if "logit_bias" in body:
-            body["logit_bias"] = [[int(token), bias] for token, bias in body["logit_bias"].items()]
-            self._check_ids([token for token, _ in body["logit_bias"]], "logit_bias")
+            body["logit_bias"] = bias_pairs(body["logit_bias"])
+            self._check_ids(
+                [token for token, _ in body["logit_bias"] if isinstance(token, int)], "logit_bias"
+            )
         if plan.grammar:
             body["grammar"] = plan.grammar
         if kept := plan.visible.union(stop for stop in plan.stops if stop in self.served.controls):

@@ -37,6 +37,9 @@ def screen(body: Json) -> list[Change]:
     if not grammar and schema is None:
         return defuse(body)
     param = "grammar" if grammar else "json_schema"
+    if body.get("ignore_eos"):  # The latest builds refuse this too, and earlier ones die of it.
+        message = f"'ignore_eos' cannot be used beside '{param}', since a grammar must be able to end."
+        raise BadRequest(message, "ignore_eos", "unsupported_parameter")
     try:
         compiled = compile_gbnf(grammar) if grammar else compile_schema(schema)
     except SchemaError as error:
@@ -59,14 +62,15 @@ def defuse(body: Json) -> list[Change]:
         body[field] = _harmless(body[field], field, details)
     if body.pop("ignore_eos", None):
         details.append("'ignore_eos' was dropped, since a grammar must be able to end.")
-    biases = _pairs(body.get("logit_bias"))
+    biases = bias_pairs(body.get("logit_bias"))
     if any(_bounded(bias) is not bias for _, bias in biases):
         body["logit_bias"] = [[token, _bounded(bias)] for token, bias in biases]
         details.append(f"'logit_bias' was held within ±{STRONGEST_BIAS}, so that a grammar can end.")
     return [Change("crash-screen", detail) for detail in dict.fromkeys(details)]
 
 
-def _pairs(biases: Any) -> list[list[Any]]:
+def bias_pairs(biases: Any) -> list[list[Any]]:
+    """Returns `logit_bias` as pairs of a token id or a text and its bias, the form that every build reads."""
     if isinstance(biases, dict):
         return [[int(key) if re.fullmatch("[0-9]{1,9}", key) else key, bias] for key, bias in biases.items()]
     listed = biases if isinstance(biases, list) else []
