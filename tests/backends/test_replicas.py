@@ -206,7 +206,7 @@ async def test_a_replica_that_disagrees_is_reported_and_never_used(fake, proxy, 
     for upstream in usual:
         upstream.stop()
     assert [(await client.post(path, CHAT)).status for path in (CHATS, "/tokenize")] == [503, 503]
-    assert {request.method for request in odd.requests} <= {"GET"}
+    assert not any(b"river" in request.data or b"ship" in request.data for request in odd.requests)
 
 
 @pytest.mark.parametrize("kind", ["llama", "vllm"])

@@ -45,22 +45,20 @@ def test_an_edit_that_could_serve_no_request_is_not_taken(started, tmp_path, wor
     assert instance.prompts() == {"old Hi"}
 
 
-def test_sigterm_drains_and_leaves_nothing(started, upstream, tmp_path, workers):
+def test_sigterm_drains(started, upstream, workers):
     instance = started(workers)
     upstream.script("one", gate := Gate(), " two")
     stream, port = instance.stream(), instance.port
-    assert any((tmp_path / "tmp").iterdir())
 
     instance.process.terminate()
     until(lambda: refuses(port))
     gate.open()
     assert b" two" in stream.read()
     assert instance.process.wait(60) == 0
-    assert not any((tmp_path / "tmp").iterdir())
     assert "Traceback" not in instance.log
 
 
-def test_a_second_ctrl_c_ends_open_requests(started, upstream, tmp_path, workers):
+def test_a_second_ctrl_c_ends_open_requests(started, upstream, workers):
     instance = started(workers)
     upstream.script("one", Gate())
     with instance.stream():
@@ -69,5 +67,4 @@ def test_a_second_ctrl_c_ends_open_requests(started, upstream, tmp_path, workers
         os.killpg(instance.process.pid, signal.SIGINT)
         assert instance.process.wait(60) == 130
         until(lambda: upstream.open_generations == 0)
-    assert not any((tmp_path / "tmp").iterdir())
     assert "Traceback" not in instance.log

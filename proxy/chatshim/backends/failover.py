@@ -41,7 +41,7 @@ async def on_some_replica(
         except UpstreamFault as fault:
             replica.failed(fault)
             tried.append(replica)
-            deliveries -= fault.code != "upstream_unavailable"
+            deliveries -= fault.code not in ("upstream_unavailable", "out_of_sockets")
             if not deliveries or is_committed():
                 raise
             try:

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import time
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from chatshim.backends.affinity import find_reply_cue
 from chatshim.backends.base import Backend
+from chatshim.backends.faults import OutOfSockets
 from chatshim.backends.llamacpp import LlamaCpp
 from chatshim.backends.probe import probe
 from chatshim.backends.tgi import Tgi
@@ -30,6 +31,16 @@ log = logging.getLogger("chatshim")
 def distinct_models(cards: list[Json]) -> int:
     """vLLM lists a model once for each of its names."""
     return len({card.get("root") or card["id"] for card in cards})
+
+
+class _ModelEntry(TypedDict):
+    id: str
+
+
+class _ModelList(TypedDict):
+    """The least that a server's `/v1/models` must hold."""
+
+    data: list[_ModelEntry]
 
 
 class Ready(NamedTuple):
@@ -66,6 +77,7 @@ class Replica:
         """It does not answer health checks in time, as a very busy server may not."""
         self.in_flight = 0
         self._identity: object = None
+        self._wants_probe = False
         self._check: asyncio.Task[None] | None = None
         self._checked_at = 0.0
         self._refusal: tuple[object, float, str] | None = None
@@ -78,12 +90,20 @@ class Replica:
     def check(self, *, load: bool = False) -> asyncio.Task[None]:
         """The running check, or a new one. Only with `load` may it make the server load the model."""
         current = self._check
-        waking = load and self.is_unloaded
+        is_urgent = self._wants_probe or (load and self.is_unloaded)
         if current is None or (
-            current.done() and (waking or time.monotonic() - self._checked_at > RECHECK_SECONDS)
+            current.done() and (is_urgent or time.monotonic() - self._checked_at > RECHECK_SECONDS)
         ):
             current = self._check = asyncio.create_task(self._run_check(load))
         return current
+
+    def reprobe(self) -> None:
+        """Probes the model again even if it seems unchanged. Meanwhile, requests use the old profile."""
+        self._wants_probe, self._refusal = True, None
+        # A check that is already running may be past the point at which it decides.
+        self.check().add_done_callback(
+            lambda check: self._wants_probe and not check.cancelled() and self.check()
+        )
 
     def failed(self, error: ApiError) -> None:
         """A request has found it faulty."""
@@ -97,9 +117,13 @@ class Replica:
             self._check.cancel()
 
     async def _run_check(self, load: bool) -> None:
+        wants_probe, self._wants_probe = self._wants_probe, False
         try:
-            await self._look(load)
+            await self._look(load, wants_probe)
             self._set_fault(None)
+        except OutOfSockets as error:
+            if self.ready is None:
+                self._set_fault(error.message)
         except ApiError as error:
             self._refusal = None
             self.slow = error.status == 504 and self.ready is not None
@@ -108,11 +132,15 @@ class Replica:
         except ConfigError as error:
             self._set_fault(str(error))
         except Exception as error:
-            self._set_fault(f"The server's answers are not in the expected form ({error!r}).")
+            fault = f"chatshim's own probe failed with {type(error).__name__}; its log has the traceback."
+            if fault != self.fault:
+                log.exception("The probe of model %s at %s failed.", self._name, self.link.label)
+            self._refuse(self._identity, fault)
+            self._set_fault(fault)
         finally:
             self._checked_at = time.monotonic()
 
-    async def _look(self, load: bool) -> None:
+    async def _look(self, load: bool, wants_probe: bool) -> None:
         self.cards = await self._list_models()
         kind = self._detect(self.cards[0])
         card = self._choose(kind)
@@ -126,10 +154,13 @@ class Replica:
         )
         if same_model and self.ready and (identity == self._identity or None in (identity, self._identity)):
             self._identity = identity or self._identity
-            return
-        self.backend, self.ready, self._identity = backend, None, identity
+            if not wants_probe or identity is None:
+                return
+        else:
+            self.backend, self.ready, self._identity = backend, None, identity
         if identity is not None or load:
             profile = await self._probe(backend, identity)
+            self.backend = backend
             self.ready = Ready(self, backend, profile, find_reply_cue(profile.templating))
             served = profile.served
             self.signature = (kind, served.fingerprint, served.template, served.bos, profile.adds_bos)
@@ -145,8 +176,11 @@ class Replica:
         except TimeoutError:
             raise ConfigError(f"The probe of the model has not ended after {PROBE_SECONDS} s.") from None
         except ConfigError as error:
-            self._refusal = identity, time.monotonic() + REPROBE_SECONDS, str(error)
+            self._refuse(identity, str(error))
             raise
+
+    def _refuse(self, identity: object, reason: str) -> None:
+        self._refusal = identity, time.monotonic() + REPROBE_SECONDS, reason
 
     async def _list_models(self) -> list[Json]:
         response = await self.link.get("/v1/models")
@@ -157,6 +191,7 @@ class Replica:
             raise ConfigError("The model server is still loading.")
         if response.status != 200:
             raise ConfigError(f"The server answers {response.status} for /v1/models. Is the URL right?")
+        parse(data, _ModelList)
         cards: list[Json] = parse(data)["data"]
         if not cards:
             raise ConfigError("The server lists no model.")

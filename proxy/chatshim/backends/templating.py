@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from chatshim.backends.base import Backend
 from chatshim.backends.server_variables import find_server_variables
 from chatshim.config import ModelConfig
+from chatshim.detached import run_detached
 from chatshim.errors import ConfigError
 from chatshim.formats import detect_format
 from chatshim.profile import Templating
@@ -75,9 +76,7 @@ async def choose_template(backend: Backend, config: ModelConfig) -> Choice:
 async def _at_hand(backend: Backend, config: ModelConfig) -> TemplateFiles | None:
     """The configured template, else the one that the server shows."""
     if config.template != "auto":
-        files: TemplateFiles = config.template_files or await asyncio.to_thread(
-            load_template, config.template
-        )
+        files: TemplateFiles = config.template_files or await _load(config.template)
         return files
     served = backend.served
     return TemplateFiles(served.template, "from the server", served.variants) if served.template else None
@@ -88,9 +87,13 @@ async def _from_hub(model: str | None) -> TemplateFiles | None:
     if not _HUB_ID.fullmatch(model or ""):
         return None
     try:
-        return await asyncio.to_thread(load_template, f"hf:{model}")
+        return await _load(f"hf:{model}")
     except NoTemplate as base:
         return TemplateFiles("", "", bos_token=base.bos_token, eos_token=base.eos_token)
+
+
+async def _load(spec: str) -> TemplateFiles:
+    return await asyncio.wrap_future(run_detached(load_template, spec))
 
 
 def _first(tokens: Iterable[str | None]) -> str | None:

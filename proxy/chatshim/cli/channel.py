@@ -1,9 +1,33 @@
-"""The private line between the supervisor and one worker. Its end tells each that the other is leaving."""
+"""The private line between the supervisor and one worker, and its messages. Closing it stops the worker."""
 
 import asyncio
 import pickle
 import socket
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
+
+
+class Reprobe:
+    """Tells a worker to probe its servers again. A `Config` tells it to reload."""
+
+
+class Probed(NamedTuple):
+    """What a worker found out about its models on starting."""
+
+    status: list[dict[str, Any]]
+
+
+class Leaving:
+    """Says that a worker accepts no more connections, and will exit once it has drained."""
+
+
+class CountsWanted:
+    """Asks the other side for its `Counts`."""
+
+
+class Counts(NamedTuple):
+    """The values of the metrics: a worker's own, or from the supervisor the sum over all workers."""
+
+    samples: dict[Any, float]
 
 
 class Channel:

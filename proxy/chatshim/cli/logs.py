@@ -4,6 +4,8 @@ import json
 import logging
 import time
 
+from chatshim.log_writer import LOG_WRITER
+
 
 def printable(text: str) -> str:
     """With an escape for each character that a terminal would hide or act on."""
@@ -33,12 +35,17 @@ class _JsonFormatter(_TextFormatter):
         return json.dumps(entry)
 
 
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        LOG_WRITER.write([self.format(record)])
+
+
 FORMATTERS = {"text": _TextFormatter(), "json": _JsonFormatter()}
 
 
 def set_up_logging(log_format: str) -> None:
     """Send chatshim's events, and its libraries' warnings, to standard error."""
-    handler = logging.StreamHandler()
+    handler = _Handler()
     handler.setFormatter(FORMATTERS[log_format])
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)

@@ -8,10 +8,10 @@ import socket
 import sys
 import time
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any
 
-from chatshim.cli.channel import Channel
+from chatshim.cli.channel import Channel, Counts, CountsWanted, Leaving, Probed, Reprobe
+from chatshim.cli.counts import WorkerCounts
 from chatshim.config import Config
 from chatshim.errors import ConfigError
 
@@ -24,10 +24,10 @@ log = logging.getLogger("chatshim")
 
 
 class WorkerPool:
-    def __init__(self, config: Config, shared: Path) -> None:
+    def __init__(self, config: Config) -> None:
         self._config = config
-        self._shared = shared
-        self._channels: set[Channel] = set()
+        self.counts = WorkerCounts()
+        self._channels: dict[Channel, asyncio.Task[None]] = {}
         self._exits: dict[asyncio.subprocess.Process, asyncio.Task[None]] = {}
         self._status: list[dict[str, Any]] = []
         self._probed = asyncio.Event()
@@ -36,6 +36,10 @@ class WorkerPool:
         self._config = config
         for channel in self._channels:
             channel.send(config)
+
+    def reprobe(self) -> None:
+        for channel in self._channels:
+            channel.send(Reprobe())
 
     async def probed(self) -> None:
         await self._probed.wait()
@@ -60,8 +64,10 @@ class WorkerPool:
                 await asyncio.sleep(delay)
                 delay = min(max(2 * delay, 0.5), STEADY_SECONDS)
 
-    async def drained(self) -> None:
-        """Wait for the workers to exit, and kill any that outstay the limit."""
+    async def drain(self) -> None:
+        """Tells the workers to stop, waits for them to exit, and kills any that outstay the limit."""
+        for channel in self._channels:
+            channel.close()
         try:
             if self._exits:
                 await asyncio.wait(
@@ -75,24 +81,39 @@ class WorkerPool:
     async def _run_worker(self, listener: socket.socket) -> None:
         """Returns when the worker stops accepting, which may be long before it exits."""
         ours, theirs = socket.socketpair()
+        leaving = asyncio.Event()
         with theirs:
             channel = await Channel.over(ours)
-            self._channels.add(channel)
-            try:
-                channel.send(self._config)
-                await self._spawn(listener.fileno(), theirs.fileno())
-                theirs.close()
-                async for status in channel:
-                    self._status = status
-                    self._probed.set()
-            finally:
-                self._channels.discard(channel)
-                channel.close()
+            self._channels[channel] = asyncio.create_task(self._listen(channel, leaving))
+            channel.send(self._config)
+            await self._spawn(listener.fileno(), theirs.fileno())
+        await leaving.wait()
+
+    async def _listen(self, channel: Channel, leaving: asyncio.Event) -> None:
+        async def send_total() -> None:
+            channel.send(await self.counts.total())
+
+        async with asyncio.TaskGroup() as answers:
+            async for message in channel:
+                match message:
+                    case Probed(status):
+                        self._status = status
+                        self._probed.set()
+                    case Counts():
+                        self.counts.received(channel, message)
+                    case CountsWanted():
+                        answers.create_task(send_total())
+                    case Leaving():
+                        leaving.set()
+            leaving.set()
+            self.counts.ended(channel)
+        del self._channels[channel]
+        channel.close()
 
     async def _spawn(self, *descriptors: int) -> None:
         # The worker imports from where this process does, and not from the working directory.
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "chatshim.cli.worker", *map(str, (*descriptors, self._shared))),
+            *(sys.executable, "-P", "-m", "chatshim.cli.worker", *map(str, descriptors)),
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
             pass_fds=descriptors,
         )
@@ -108,17 +129,15 @@ class WorkerPool:
 
 
 @contextlib.asynccontextmanager
-async def worker_pool(
-    config: Config, listeners: list[socket.socket], shared: Path
-) -> AsyncIterator[WorkerPool]:
+async def worker_pool(config: Config, listeners: list[socket.socket]) -> AsyncIterator[WorkerPool]:
     """Serve from worker processes. Leaving the block closes their channels, on which they drain and exit."""
     if os.name == "nt":
         raise ConfigError("several workers need Linux or macOS. Set workers to 1.")
-    pool = WorkerPool(config, shared)
-    slots = [asyncio.create_task(pool.staff(listener)) for listener in listeners]
+    pool = WorkerPool(config)
+    tasks = [asyncio.create_task(job) for job in (*map(pool.staff, listeners), pool.counts.keep_fresh())]
     try:
         yield pool
     finally:
-        for slot in slots:
-            slot.cancel()
-        await pool.drained()
+        for task in tasks:
+            task.cancel()
+        await pool.drain()

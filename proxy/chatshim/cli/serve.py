@@ -6,10 +6,8 @@ import logging
 import signal
 import socket
 import sys
-import tempfile
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
@@ -19,6 +17,7 @@ from chatshim.cli.process import on_signal, run
 from chatshim.cli.source import ConfigSource
 from chatshim.cli.summary import announce, summarise
 from chatshim.config import Config
+from chatshim.detached import run_detached
 from chatshim.errors import ConfigError
 
 Address = tuple[str, int]
@@ -33,6 +32,7 @@ class Service(Protocol):
     """The gateway in this process, or a pool of workers that each run one."""
 
     def reload(self, config: Config) -> None: ...
+    def reprobe(self) -> None: ...
     async def probed(self) -> None: ...
     def status(self) -> list[dict[str, Any]]: ...
 
@@ -53,29 +53,26 @@ async def _serve(
 ) -> None:
     stop, hangup = asyncio.Event(), asyncio.Event()
     _handle_signals(stop, hangup.set)
-    with tempfile.TemporaryDirectory(prefix="chatshim-", ignore_cleanup_errors=True) as shared:
-        async with _service(config, listeners, Path(shared)) as service, asyncio.TaskGroup() as group:
-            announce(config, *address)
-            tasks = [
-                group.create_task(_report(service)),
-                group.create_task(_follow(source, config, address, service, hangup)),
-            ]
-            await stop.wait()
-            log.info("Stopping once open requests have finished. Ctrl-C ends them now.")
-            for task in tasks:
-                task.cancel()
+    async with _service(config, listeners) as service, asyncio.TaskGroup() as group:
+        announce(config, *address)
+        tasks = [
+            group.create_task(_report(service)),
+            group.create_task(_follow(source, config, address, service, hangup)),
+        ]
+        await stop.wait()
+        log.info("Stopping once open requests have finished. Ctrl-C ends them now.")
+        for task in tasks:
+            task.cancel()
 
 
-def _service(
-    config: Config, listeners: list[socket.socket], shared: Path
-) -> AbstractAsyncContextManager[Service]:
+def _service(config: Config, listeners: list[socket.socket]) -> AbstractAsyncContextManager[Service]:
     if config.workers > 1:
         from chatshim.cli.pool import worker_pool
 
-        return worker_pool(config, listeners, shared)
+        return worker_pool(config, listeners)
     from chatshim.server import serving
 
-    return serving(config, listeners[0], shared=shared)
+    return serving(config, listeners[0])
 
 
 def _handle_signals(stop: asyncio.Event, reload: Callable[[], None]) -> None:
@@ -98,15 +95,20 @@ async def _report(service: Service) -> None:
 async def _follow(
     source: ConfigSource, started: Config, address: Address, service: Service, hangup: asyncio.Event
 ) -> None:
-    """Reload on SIGHUP and whenever a file changes. Whatever goes wrong, the old config stays."""
+    """Reloads when a file changes, and on SIGHUP, which also has the servers probed again.
+
+    Whatever goes wrong, the old config stays.
+    """
     while True:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(hangup.wait(), POLL_SECONDS)
-        if not hangup.is_set() and not source.changed():
+        if hangup.is_set():
+            hangup.clear()
+            service.reprobe()
+        elif not source.changed():
             continue
-        hangup.clear()
         try:
-            config = _keep_restart_keys(await asyncio.to_thread(source.load), started)
+            config = _keep_restart_keys(await asyncio.wrap_future(run_detached(source.load)), started)
             _refuse_loop(config, *address)
             service.reload(config)
         except Exception as error:

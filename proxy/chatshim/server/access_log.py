@@ -1,14 +1,13 @@
 """One line for each request. It holds no key, no query and no text of a prompt or a reply."""
 
 import asyncio
-import sys
 import time
-from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from chatshim.api.codec import to_json
+from chatshim.log_writer import LOG_WRITER
 
 if TYPE_CHECKING:
     from chatshim.server.exchange import Exchange
@@ -52,13 +51,12 @@ class AccessLog:
             line = f"{now} " + " ".join([f"{name}={value}" for name, value in fields.items()])
         if not self._lines:
             asyncio.get_running_loop().call_later(FLUSH_SECONDS, self.flush)
-        self._lines.append(line + "\n")
+        self._lines.append(line)
 
     def flush(self) -> None:
         lines, self._lines = self._lines, []
-        with suppress(OSError, ValueError):  # A closed log must not fail requests.
-            sys.stderr.write("".join(lines))
-            sys.stderr.flush()
+        if lines:
+            LOG_WRITER.write(lines)
 
 
 @lru_cache(maxsize=256)

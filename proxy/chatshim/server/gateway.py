@@ -1,13 +1,13 @@
 """What one worker holds for all its requests."""
 
 import asyncio
-from pathlib import Path
 from typing import Any
 
 from chatshim.backends.catalog import Catalog
 from chatshim.backends.model import Model
 from chatshim.backends.transport import Transport
 from chatshim.config import ANY_MODEL, Config
+from chatshim.log_writer import LOG_WRITER
 from chatshim.server.access_log import AccessLog
 from chatshim.server.cors import Cors
 from chatshim.server.keys import Keys
@@ -16,10 +16,10 @@ from chatshim.store import Store
 
 
 class Gateway:
-    def __init__(self, config: Config, shared: Path | None) -> None:
+    def __init__(self, config: Config) -> None:
         self.transport = Transport(config.limits)
         self.catalog = Catalog(self.transport)
-        self.metrics = Metrics(self.catalog, shared if config.workers > 1 else None)
+        self.metrics = Metrics(self.catalog)
         self.access_log = AccessLog()
         self.store = Store(config.store, config.limits)
         self.draining = False
@@ -34,6 +34,12 @@ class Gateway:
         self.store.limits = config.limits
         self.catalog.load(config.models)
 
+    def reprobe(self) -> None:
+        """Has every server probed again, in the background."""
+        for model in self.catalog.models:
+            for replica in model.replicas:
+                replica.reprobe()
+
     async def probed(self) -> None:
         await asyncio.wait([check for model in self.catalog.models for check in model.first_checks])
 
@@ -44,6 +50,7 @@ class Gateway:
         self.catalog.close()
         await self.store.close()
         self.access_log.flush()
+        LOG_WRITER.flush()
         await self.transport.close()
 
 

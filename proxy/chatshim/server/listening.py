@@ -5,7 +5,6 @@ import logging
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from aiohttp import web
 
@@ -21,11 +20,9 @@ _protocol_log = logging.Logger("chatshim.protocol", logging.CRITICAL)
 
 
 @asynccontextmanager
-async def serving(
-    config: Config, sock: socket.socket, *, shared: Path | None = None
-) -> AsyncIterator[Gateway]:
-    """Serves until the block ends, then drains. `shared` is a folder that one instance's workers all have."""
-    gateway = Gateway(config, shared)
+async def serving(config: Config, sock: socket.socket) -> AsyncIterator[Gateway]:
+    """Serves until the block ends, then drains."""
+    gateway = Gateway(config)
     dispatcher = Dispatcher(gateway)
     server = WatchedServer(
         dispatcher.handle,

@@ -1,37 +1,33 @@
 """Prometheus metrics. No label takes a value that a client chooses."""
 
-import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from functools import lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess, values
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from chatshim.backends.catalog import Catalog
+from chatshim.log_writer import LOG_WRITER
 
 if TYPE_CHECKING:
     from chatshim.server.exchange import Exchange
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
+Samples = dict[tuple[str, str, tuple[tuple[str, str], ...]], float]
+"""The value of each sample, by its metric's name, its own name and its labels."""
+
 
 class Metrics:
-    def __init__(self, catalog: Catalog, shared: Path | None) -> None:
-        """With a `shared` folder, every worker counts in files there, and any of them can sum those."""
-        self._registry = CollectorRegistry()
-        self._registry.register(_Health(catalog))
-        own: CollectorRegistry | None = self._registry
-        if shared:
-            folder = shared / "metrics"
-            folder.mkdir(exist_ok=True)
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(folder)
-            values.ValueClass = values.MultiProcessValue()  # type: ignore[no-untyped-call]
-            multiprocess.MultiProcessCollector(self._registry)  # type: ignore[no-untyped-call]
-            own = None
+    def __init__(self, catalog: Catalog) -> None:
+        self.sum_over_workers: Callable[[], Awaitable[Samples]] | None = None
+        """Where there are several workers, this returns the sum of their `counts`."""
+        self._health = _Health(catalog)
+        own = self._counted = CollectorRegistry()
+        own.register(_DroppedLogLines())
 
         def counter(name: str, meaning: str, *labels: str) -> Callable[..., Counter]:
             return lru_cache(maxsize=4096)(Counter(f"chatshim_{name}", meaning, labels, registry=own).labels)
@@ -72,8 +68,42 @@ class Metrics:
                 if change.rule in ("json-retry", "failover"):
                     self._retries(model, change.rule).inc()
 
-    def exposition(self) -> bytes:
-        return generate_latest(self._registry)
+    def counts(self) -> Samples:
+        """Returns what this worker has counted. The times at which series were created cannot be summed."""
+        return {
+            (metric.name, sample.name, tuple(sample.labels.items())): sample.value
+            for metric in self._counted.collect()
+            for sample in metric.samples
+            if not sample.name.endswith("_created")
+        }
+
+    async def exposition(self) -> bytes:
+        counted = (
+            _Summed(self._counted, await self.sum_over_workers()) if self.sum_over_workers else self._counted
+        )
+        return generate_latest(self._health) + generate_latest(counted)
+
+
+class _Summed(Collector):
+    """The metrics of a registry, with other samples in place of its own."""
+
+    def __init__(self, registry: CollectorRegistry, samples: Samples) -> None:
+        self._registry = registry
+        self._samples = samples
+
+    def collect(self) -> Iterator[Metric]:
+        metrics = {
+            own.name: Metric(own.name, own.documentation, own.type) for own in self._registry.collect()
+        }
+        for (metric, name, labels), value in self._samples.items():
+            metrics[metric].add_sample(name, dict(labels), value)
+        yield from metrics.values()
+
+
+class _DroppedLogLines(Collector):
+    def collect(self) -> Iterator[Metric]:
+        meaning = "Log lines that standard error did not take."
+        yield CounterMetricFamily("chatshim_log_lines_dropped", meaning, LOG_WRITER.dropped)
 
 
 class _Health(Collector):

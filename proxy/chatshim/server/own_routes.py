@@ -35,7 +35,7 @@ async def status(exchange: Exchange) -> web.StreamResponse:
 async def metrics(exchange: Exchange) -> web.StreamResponse:
     exchange.keys.require_any(exchange.http.headers)
     return exchange.reply(
-        exchange.gateway.metrics.exposition(), content_type="text/plain; version=0.0.4; charset=utf-8"
+        await exchange.gateway.metrics.exposition(), content_type="text/plain; version=0.0.4; charset=utf-8"
     )
 
 

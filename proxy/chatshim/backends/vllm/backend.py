@@ -10,6 +10,7 @@ from chatshim.backends.faults import UpstreamFault
 from chatshim.backends.ids import Ids, Tokenized
 from chatshim.backends.transport import Json
 from chatshim.backends.vllm.readers import CompletionReader
+from chatshim.backends.vllm.template_sample import render_samples
 from chatshim.errors import ApiError, BadRequest
 from chatshim.markers import marker_like
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
@@ -56,7 +57,8 @@ class Vllm(Backend):
 
     async def identity(self) -> object:
         await self.ask("/health")
-        return [self.card.get(key) for key in ("root", "parent", "max_model_len")]
+        settings = [self.card.get(key) for key in ("root", "parent", "max_model_len")]
+        return settings, await render_samples(self)
 
     async def discover(self) -> Served:
         version = re.findall(r"\d+", (await self._optional("/version")).get("version", ""))

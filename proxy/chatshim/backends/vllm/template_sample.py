@@ -1,0 +1,53 @@
+"""Notices a change of vLLM's template, which it shows only on request, and a restart does not reveal."""
+
+import asyncio
+import re
+
+from chatshim.backends.base import Backend
+from chatshim.backends.faults import network_fault
+from chatshim.backends.transport import CHECK_SECONDS, Json
+from chatshim.errors import ApiError
+
+_CALL = {"id": "call00001", "type": "function", "function": {"name": "tide", "arguments": '{"port": "Aden"}'}}
+_PARAMETERS = {"type": "object", "properties": {"port": {"type": "string", "description": "A port."}}}
+_TURNS = [
+    {"role": "user", "content": "One?"},
+    {"role": "assistant", "content": "Nile."},
+    {"role": "user", "content": "Two?"},
+]
+_FULL_CHAT: Json = {
+    "messages": [
+        {"role": "system", "content": "Be brief."},
+        *_TURNS,
+        {"role": "assistant", "content": "", "tool_calls": [_CALL]},
+        {"role": "tool", "tool_call_id": _CALL["id"], "content": "High."},
+    ],
+    "tools": [
+        {
+            "type": "function",
+            "function": {"name": "tide", "description": "The tide.", "parameters": _PARAMETERS},
+        }
+    ],
+}
+_SAMPLES = (_FULL_CHAT, {"messages": _TURNS})
+"""Only the second shows a template's default system prompt, and some templates refuse the first."""
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d[\d:.]*")
+
+
+async def render_samples(backend: Backend) -> list[str | None]:
+    """Returns how the server renders each sample chat, less any time of day, or None if it refuses to."""
+    try:
+        async with asyncio.timeout(CHECK_SECONDS):
+            return [await _render(backend, sample) for sample in _SAMPLES]
+    except TimeoutError as error:
+        raise network_fault(error) from None
+
+
+async def _render(backend: Backend, sample: Json) -> str | None:
+    try:
+        reply = await backend.ask("/tokenize", sample | {"model": backend.model, "return_token_strs": True})
+    except ApiError as error:
+        if error.status not in (400, 404, 502):  # A template that raises is a 500, which becomes a 502.
+            raise
+        return None
+    return _TIME_OF_DAY.sub("", "".join(map(str, reply.get("token_strs") or reply["tokens"])))
