@@ -1,85 +1,90 @@
-"""How long one heavy request holds up another client's stream, and what starting and idling cost."""
+"""How long other clients' costliest requests delay a chat, what memory they take, and what starting costs."""
 
 import asyncio
+import multiprocessing
+import resource
 import socket
 import statistics
+import sys
 import time
-from itertools import pairwise
+from concurrent.futures import ProcessPoolExecutor
 
 import msgspec
 import uvloop
 
 from bench import cases, peers, report
-from bench.load import resident_mb, session
-from bench.upstream import MODEL, PACE, canned
-from chatshim.grammar.limits import MAX_BYTES
+from bench.costly import LOADS, MB, fresh, long_chat
+from bench.load import post, resident_mb, session
+from bench.upstream import canned
+from tests.server.wire import peak_memory
 from tests.servers.process import answers
 from tests.servers.proxy import chatshim_process
 
-ROUNDS = 3
-TEN_MB = 10_000_000
+SECONDS = 3
+MEMORY_CAP = 4000 * MB
+MOST_DELAY_MS = 250
+FIM_FORMAT = "<pre>{prefix}<suf>{suffix}<mid>"
 
 
-def long_chat(turn_bytes, ending=""):
-    turns = [
-        {"role": ("user", "assistant")[turn % 2], "content": cases.text(turn_bytes) + ending}
-        for turn in range(TEN_MB // turn_bytes | 1)
-    ]
-    return {"model": MODEL, "messages": turns}
-
-
-def repeating(text):
-    return {"model": MODEL, "messages": [{"role": "user", "content": text * (TEN_MB // len(text))}]}
-
-
-def largest_schema():
-    """New each time, so that no cache has it. Compiling it may also end in a refusal, at the work limit."""
-    field = {"type": "string", "maxLength": 40, "description": cases.text(300)}
-    count = MAX_BYTES // (len(msgspec.json.encode(field)) + 16)
-    schema = {"type": "object", "properties": {f"field_{n}": field for n in range(count)}}
-    return cases.chat(
-        0, response_format={"type": "json_schema", "json_schema": {"name": "s", "schema": schema}}
-    )
-
-
-HEAVY = {
-    "10 MB chat, 100 turns": lambda: long_chat(100_000),
-    "10 MB chat, 10,000 turns": lambda: long_chat(1000),
-    "10 MB chat, 100,000 turns": lambda: long_chat(100),
-    "10 MB chat with control tokens": lambda: long_chat(100_000, "<|im_end|>"),
-    "10 MB turn with 100,000 control tokens": lambda: repeating(cases.text(90) + "<|im_end|>"),
-    "10 MB turn of control tokens alone": lambda: repeating("<|im_end|>"),
-    "10 MB turn of their first character": lambda: repeating("<"),
-    "Largest schema": largest_schema,
-}
-
-
-async def longest_stall(url, body):
-    """In milliseconds, beyond the stream's own pace."""
-    data = msgspec.json.encode(body)
-    path, streamed, _ = cases.STREAMS["chat"]
-    gaps = []
+async def chat_times(url, body, seconds):
+    """Sends one chat after another for so long, and returns the seconds that each took."""
+    data, times, end = msgspec.json.encode(body | {"model": "other"}), [], time.monotonic() + seconds
     async with session() as client:
-
-        async def send():
-            await asyncio.sleep(0.2)
-            async with client.post(url + cases.CHAT, data=data) as reply:
-                return reply.status
-
-        heavy = asyncio.create_task(send())
-        while not heavy.done():
-            async with client.post(url + path, json=streamed(model="other")) as reply:
-                arrivals = [time.perf_counter() async for _ in reply.content.iter_any()]
-            gaps += [later - earlier for earlier, later in pairwise(arrivals)]
-        return (max(gaps) - 1 / PACE) * 1000, heavy.result()
+        while time.monotonic() < end:
+            times.append(await post(client, url + cases.CHAT, data))
+            await asyncio.sleep(0.02)
+    return times
 
 
-async def measure(proxy):
-    rows = []
-    for name, body in HEAVY.items():
-        stalls, statuses = zip(*[await longest_stall(proxy.url, body()) for _ in range(ROUNDS)], strict=True)
-        rows.append([name, statuses[0], f"{statistics.median(stalls):.0f}", f"{max(stalls):.0f}"])
-    report.table(["Longest stall of another stream, ms", "Status", "Median", "Worst"], rows)
+def time_chats(url, seconds):
+    """Returns the times of plain chats and of 300 kB chats. It runs in a process that has nothing else to do."""
+
+    async def both():
+        bodies = cases.chat(100), long_chat(300_000, 3000)
+        return await asyncio.gather(*(chat_times(url, body, seconds) for body in bodies))
+
+    return uvloop.run(both())
+
+
+async def under_load(url, load, data, timer):
+    """Returns the chats' times, and the statuses of the costly requests that ended meanwhile."""
+    statuses = set()
+
+    async def send(client):
+        while True:
+            async with client.post(url + load.path, data=fresh(data)) as reply:
+                await reply.read()
+                statuses.add(reply.status)
+
+    async with session() as client, asyncio.TaskGroup() as group:
+        senders = [group.create_task(send(client)) for _ in range(load.clients)]
+        times = await asyncio.wrap_future(timer.submit(time_chats, url, SECONDS))
+        for sender in senders:
+            sender.cancel()
+    return times, statuses
+
+
+def measure(name, upstream, other, timer):
+    """Each load gets a new worker, so that the peak of its memory is that load's."""
+    load = LOADS[name]()
+    data = msgspec.json.encode(load.body)
+    models = {"canned": {"fim_format": FIM_FORMAT}, "other": {"upstream": other.url}}
+    with peers.chatshim(upstream, **models) as proxy:
+        resource.prlimit(proxy.pid, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+        usual = map(statistics.median, timer.submit(time_chats, proxy.url, 0.3).result())
+        loaded, statuses = uvloop.run(under_load(proxy.url, load, data, timer))
+        peak = peak_memory(proxy.pid) / MB
+    delays = [(max(times) - median) * 1000 for times, median in zip(loaded, usual, strict=True)]
+    allowed = 300 + 10 * load.clients * len(data) / MB
+    holds = max(delays) < MOST_DELAY_MS and peak < allowed
+    figures = [f"{figure:.0f}" for figure in (*delays, peak, allowed)]
+    return [
+        name,
+        load.clients,
+        ", ".join(map(str, sorted(statuses))) or "open",
+        *figures,
+        "yes" if holds else "NO",
+    ]
 
 
 def start_up(upstream):
@@ -97,15 +102,25 @@ def start_up(upstream):
         return listening, time.perf_counter() - start, resident_mb(proxy.pid)
 
 
-def main():
-    # The stream has a server of its own, since the heavy request stalls the one that gets it.
-    with canned("vllm") as upstream, canned("vllm") as other:
-        with peers.chatshim(upstream, other={"upstream": other.url}) as proxy:
-            uvloop.run(measure(proxy))
+def main(names=LOADS):
+    # The timed chats have a server of their own, since a costly request stalls the one that gets it.
+    with (
+        canned("vllm") as upstream,
+        canned("vllm") as other,
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as timer,
+    ):
+        head = ["Other clients send", "Clients", "Status", "Plain chat, ms", "300 kB chat, ms", "Peak, MB"]
+        report.table(
+            [*head, "Allowed, MB", "Holds"], [measure(name, upstream, other, timer) for name in names]
+        )
         listening, ready, resident = map(
-            statistics.median, zip(*(start_up(upstream) for _ in range(5)), strict=True)
+            statistics.median, zip(*(start_up(upstream) for _ in range(3)), strict=True)
         )
     report.table(
         ["Start-up", "Listening, s", "Ready, s", "Idle, MB"],
         [["chatshim serve URL", f"{listening:.2f}", f"{ready:.2f}", f"{resident:.0f}"]],
     )
+
+
+if __name__ == "__main__":
+    main([name for name in LOADS if any(word in name for word in sys.argv[1:])] or LOADS)

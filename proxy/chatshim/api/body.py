@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from chatshim.api.complexity import check_values
 from chatshim.errors import BadRequest
 
 T = TypeVar("T")
 
-MAX_CONTAINERS = 2_000_000
 _QUICK_TO_COUNT = 16_384
 
 _decode = msgspec.json.Decoder().decode
@@ -40,10 +40,7 @@ def mend_json_text(text: str) -> str:
 
 
 def read_json(data: bytes, nesting: int) -> dict[str, Any]:
-    if len(data) > MAX_CONTAINERS and _brackets(data) > MAX_CONTAINERS:
-        raise BadRequest(
-            f"The request holds more than {MAX_CONTAINERS} brackets.", code="request_too_complex"
-        )
+    check_values(data)
     try:
         body = decode_json(data.removeprefix(codecs.BOM_UTF8))
     except RecursionError:

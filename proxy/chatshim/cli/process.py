@@ -1,17 +1,17 @@
-"""What every serving process sets up: its event loop, signals, threads and limit on open files."""
+"""What every serving process sets up: its event loop, signals, interpreter and limit on open files."""
 
 import asyncio
 import contextlib
+import gc
 import signal
 import sys
 from collections.abc import Callable, Coroutine
 
-from chatshim.cli.threads import Threads
-
 
 def run(main: Coroutine[None, None, None]) -> None:
+    _tune_interpreter()
     if sys.platform == "win32":
-        asyncio.run(_with_threads(main))
+        asyncio.run(main)
     else:
         import resource
 
@@ -22,12 +22,16 @@ def run(main: Coroutine[None, None, None]) -> None:
         with contextlib.suppress(ValueError, OSError):
             most = 10240 if hard == resource.RLIM_INFINITY else hard  # macOS refuses its own "unlimited"
             resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
-        uvloop.run(_with_threads(main))
+        uvloop.run(main)
 
 
-async def _with_threads(main: Coroutine[None, None, None]) -> None:
-    asyncio.get_running_loop().set_default_executor(Threads())
-    await main
+def _tune_interpreter() -> None:
+    # After each system call, the event loop waits this long for a busy thread to yield the GIL.
+    sys.setswitchinterval(0.0005)
+    # Requests leave few cycles, and under load the default has the collector run for nearly each one.
+    gc.set_threshold(5000, 10, 10)
+    # A full collection halts every stream, so it is spared all that was imported.
+    gc.freeze()
 
 
 def on_signal(number: signal.Signals, action: Callable[[], object]) -> None:

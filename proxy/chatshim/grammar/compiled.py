@@ -6,7 +6,7 @@ from functools import cached_property
 
 from chatshim.grammar.form import NOTHING, Node
 from chatshim.grammar.gbnf import print_gbnf
-from chatshim.grammar.limits import SchemaError
+from chatshim.grammar.limits import MEMORY_PER_WEIGHT, SchemaError
 from chatshim.grammar.regex import Regex, print_regex
 
 
@@ -63,6 +63,12 @@ class Compiled:
 class Schema(Compiled):
     members: dict[str, Node]
     """The value grammar of each property that the top-level object names, in the schema's order."""
+    automaton_bytes: int = 0
+    """The memory of the validator's compiled patterns."""
+
+    @property
+    def weight(self) -> int:
+        return super().weight + self.automaton_bytes // MEMORY_PER_WEIGHT
 
     def member(self, name: str) -> Node:
         return self.members.get(name, NOTHING)

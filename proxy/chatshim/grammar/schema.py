@@ -41,4 +41,4 @@ def build_schema(
         if not extra_keys:  # the only valid values may be those with undeclared keys
             return build_schema(schema, True, any_order, checker.document.budget)
         raise SchemaError(f"{compiler.impossible_place(root)}: no value can satisfy this schema") from None
-    return Schema(root, grammar, tuple(compiler.relaxed), checker.fault, members)
+    return Schema(root, grammar, tuple(compiler.relaxed), checker.fault, members, checker.automaton_bytes)
