@@ -107,6 +107,7 @@ class Reply:
         "met_stop",
         "over_budget",
         "reason",
+        "unreadable",
     )
 
     def __init__(self) -> None:
@@ -118,6 +119,8 @@ class Reply:
         self.echo = ""
         self.met_stop = False
         """One of the client's stop strings ended it."""
+        self.unreadable = ""
+        """The text of a call that the model began but that cannot be read with certainty."""
         self.over_budget = False
         """It was cut off because its reasoning had used up the budget."""
         self.logprobs: list[Logprob] = []

@@ -13,9 +13,9 @@ from chatshim.backends.generation import Caller, generate
 from chatshim.backends.model import Model
 from chatshim.backends.replica import Ready
 from chatshim.errors import ApiError
-from chatshim.events import Event, Finish, Reply, Usage
-from chatshim.output import InlineReasoning, Output, find_fault
-from chatshim.plan import Plan
+from chatshim.events import CallStart, Event, Finish, Reply, Usage
+from chatshim.output import CallHold, InlineReasoning, Output, find_fault, split_at_calls
+from chatshim.plan import Fault, Plan
 from chatshim.request import Change, Request
 
 PARALLEL_CHOICES = 32
@@ -75,6 +75,7 @@ class _Choice:
         self._target = target
         self._client = client
         self._sent = False
+        self._call_sent = False
         self._inline: InlineReasoning | None = None
         self._usage = Usage()
         self.prompt_usage = Usage()
@@ -84,32 +85,49 @@ class _Choice:
         if profile.templating and first.request.extra.get("reasoning_format") == "none":
             self._inline = InlineReasoning(profile.templating.reply)
         unsent, reply = await self._attempt(first)
-        fault = find_fault(first.contract, reply) if first.contract else None
-        retries = 0
-        while fault and first.contract and not self._sent and retries < profile.config.json_policy.retries:
-            retries += 1
+        if fault := find_fault(first, reply):
+            unsent, reply = await self._retry(first, unsent, reply, fault)
+        await self._send([*unsent, Finish(reply.reason or "stop")])
+        return self._usage
+
+    async def _retry(
+        self, first: Plan, unsent: list[Event], reply: Reply, fault: Fault
+    ) -> tuple[list[Event], Reply]:
+        """Replaces what the client has not yet got of a failed reply, or raises its fault."""
+        profile = self._target.profile
+        # The first attempt under a grammar does not count as a retry.
+        retries = profile.config.json_policy.retries + (fault.in_calls and not first.grammar)
+        before_calls = split_at_calls(first, unsent)[0]
+        for number in range(1, retries + 1):
+            if self._call_sent or (self._sent and not fault.in_calls):
+                break
+            plan = await asyncio.to_thread(policy.retry, first, reply, fault, number, profile)
             try:
-                again = await asyncio.to_thread(policy.retry, first, fault, retries, profile)
-                unsent, reply = await self._attempt(again)
+                events, again = await self._attempt(plan, is_held=fault.in_calls)
             except ApiError as error:
                 # The client's own prompt did fit, so the failure to report is the reply's.
                 if error.code != "context_length_exceeded":
                     raise
                 break
-            fault = find_fault(first.contract, reply)
-        if fault and not fault.tolerated:
+            if fault.in_calls:
+                events = before_calls + split_at_calls(plan, events)[1]
+            if (next_fault := find_fault(plan, again)) is None:
+                return events, again
+            # A call that can be delivered is not given up for a worse reply.
+            if next_fault.tolerated or not fault.tolerated:
+                unsent, reply, fault = events, again, next_fault
+        if not fault.tolerated:
             raise fault.error()
-        await self._send([*unsent, Finish(reply.reason or "stop")])
-        return self._usage
+        return unsent, reply
 
-    async def _attempt(self, plan: Plan) -> tuple[list[Event], Reply]:
+    async def _attempt(self, plan: Plan, *, is_held: bool = False) -> tuple[list[Event], Reply]:
         """One reply, and what the client has yet to get of it."""
         unsent: list[Event] = []
         first = plan
         while True:
             events, reply, spent = await on_some_replica(
                 self._target,
-                partial(self._generate, plan),
+                partial(self._generate, plan, plan.is_live and not is_held),
                 partial(self._model.pick, plan.request),
                 lambda: self._sent,
                 self._client.changes,
@@ -123,25 +141,29 @@ class _Choice:
             if rest is None:
                 return unsent, reply
             plan = rest
-            if unsent and plan.is_live:
+            if unsent and plan.is_live and not is_held:
                 self._sent = True
                 await self._send(unsent)
                 unsent = []
 
-    async def _generate(self, plan: Plan, target: Ready) -> tuple[list[Event], Reply, Usage]:
+    async def _generate(self, plan: Plan, live: bool, target: Ready) -> tuple[list[Event], Reply, Usage]:
         self._target, backend, client = target, target.backend, self._client
-        output, live = Output(plan), plan.is_live
+        output, hold = Output(plan), CallHold(plan) if plan.holds_calls else None
 
         def flush() -> Awaitable[None]:
             events = output.take() if live else []
+            if hold:
+                events = hold.release(events)
             if events:
                 self._sent = True
+                for event in events:
+                    self._call_sent |= type(event) is CallStart
             return self._send(events)
 
         call = await backend.lower(plan)
         client.changes += plan.changes + call.changes
         reason, usage = await generate(backend, plan, call, client, output, flush)
-        events = output.finish(reason)
+        events = (hold.held if hold else []) + output.finish(reason)
         if not (output.counter.is_exact or usage.reasoning):
             usage.reasoning = min(len(await backend.text_ids(output.reply.reasoning)), output.counter.tokens)
         return events, output.reply, output.usage(usage)

@@ -61,20 +61,28 @@ class Contract(Struct):
 
     answer: Compiled | None
     calls: dict[str, Compiled]
-    """By tool name, the arguments that are checked."""
+    """By tool name, the schema of the arguments."""
     strict: frozenset[str]
     """The tools whose failed calls are never delivered."""
     call_required: bool
     relaxed: tuple[str, ...]
     """What only validation enforces."""
+    is_answer_relaxed: bool
+    """Whether some of that is in the answer, and not only in calls."""
     grammars: dict[Thinking, str]
-    """In the server's dialect, for each state that a prompt can leave the thoughts in."""
+    """In the server's dialect, for each state that a prompt can leave the thoughts in. There may be none."""
     bare_grammar: str | None
     """For the answer alone, where the reply is not read in the model's format."""
 
     @property
     def weight(self) -> int:
-        return sum(map(len, {*self.grammars.values(), self.bare_grammar or ""}))
+        held = [*self.calls.values(), *filter(None, [self.answer])]
+        return sum(map(len, {*self.grammars.values(), self.bare_grammar or ""})) + sum(c.weight for c in held)
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether it comes from `constrain_calls` alone, and so must cost the request nothing else."""
+        return not (self.binds_all or self.strict)
 
     @property
     def binds_all(self) -> bool:
@@ -89,7 +97,9 @@ class Fault(Struct):
     text: str
     call: ToolCall | None = None
     tolerated: bool = False
-    """Clients of a forced tool that is not strict repair its arguments themselves."""
+    """Clients repair or refuse a call that is not strict themselves, so it may be delivered."""
+    in_calls: bool = False
+    """Only the calls need to be generated again. The reasoning and prose before them stand."""
 
     def error(self) -> ApiError:
         message = f"The model's reply failed validation: {self.problem}"
@@ -139,7 +149,17 @@ class Plan(Struct):
     @property
     def is_live(self) -> bool:
         """Whether the reply streams as it comes. One that may well have to be taken back is held."""
-        return self.request.stream and not (self.contract and self.contract.relaxed)
+        return self.request.stream and not (self.contract and self.contract.is_answer_relaxed)
+
+    @property
+    def lacks_call_grammar(self) -> bool:
+        """Whether `constrain_calls` rests on validation here, with a grammar only for a second attempt."""
+        return bool(self.contract and self.contract.is_optional and not self.grammar)
+
+    @property
+    def holds_calls(self) -> bool:
+        """Whether a live reply is held from its first call on, since calls may have to be taken back."""
+        return bool(self.contract and self.contract.relaxed) or self.lacks_call_grammar
 
     @property
     def watches_stops(self) -> bool:

@@ -42,19 +42,19 @@ async def model(request, fake, proxy):
 
 async def test_tools_leak_into_content(model):
     """A call is a call and nothing else, however the request let or made the model write it."""
-    for body, constrained in [
-        ({}, False),
-        ({"tool_choice": "auto", "tools": [STRICT]}, True),
-        ({"tool_choice": "required"}, True),
-        ({"tool_choice": "any", "stop": "Br"}, True),
-        ({"tool_choice": named("tide")}, True),
-        ({"tool_choice": {"type": "function", "name": "tide"}}, True),
-        ({"response_format": FORM}, True),
-        ({"response_format": FORM, "tool_choice": named("tide")}, True),
+    for body in [
+        {},
+        {"tool_choice": "auto", "tools": [STRICT]},
+        {"tool_choice": "required"},
+        {"tool_choice": "any", "stop": "Br"},
+        {"tool_choice": named("tide")},
+        {"tool_choice": {"type": "function", "name": "tide"}},
+        {"response_format": FORM},
+        {"response_format": FORM, "tool_choice": named("tide")},
     ]:
         answer = await model.writes(model.family.calling("Brest"), **body)
         assert (answer.calls, answer.text, answer.finish) == ([BREST], "", "tool_calls"), body
-        assert bool(model.grammar) == constrained, body
+        assert model.grammar, body
 
 
 async def test_tools_delta_shape(model):
@@ -142,7 +142,7 @@ async def test_legacy_functions_get_one_function_call(qwen, choice):
     body = {"tools": None, "functions": [TIDE["function"]], "function_call": choice}
     answer = await qwen.writes(qwen.family.calling("Brest", "Cork"), **body)
     assert (answer.calls, answer.ids, answer.finish) == ([BREST], [], "function_call")
-    assert bool(qwen.grammar) == isinstance(choice, dict)
+    assert qwen.grammar
 
 
 async def test_legacy_history_is_rendered_as_calls_and_results(qwen):

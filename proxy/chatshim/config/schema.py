@@ -85,6 +85,8 @@ class ModelConfig(Section):
     """How JSON replies are asked for and retried."""
     tool_format: str = "auto"
     """How the model writes tool calls. `auto` learns it from the template."""
+    constrain_calls: bool = True
+    """Hold calls to the tools' names and schemas under `tool_choice: auto` too. Text stays free."""
     reasoning_format: str = "auto"
     """How the model marks its reasoning. `auto` learns it from the template."""
     reasoning_field: Literal["both", "reasoning", "reasoning_content"] = "both"

@@ -83,7 +83,8 @@ def _in_any_order(pairs: list[tuple[Node, bool]], other: Node, values: Values) -
     pairs = [(Rule("member", pair), is_needed) for pair, is_needed in pairs]
     needed = [pair for pair, is_needed in pairs if is_needed]
     optionals = [pair for pair, is_needed in pairs if not is_needed]
-    any_optional, others = Rule("optional", choice(*optionals)), separated(other)
+    any_optional: Node = Rule("optional", choice(*optionals))
+    others = separated(other)
 
     def ending(start: Node, most: int | None) -> Node:
         ends = sequence(start, repeat(sequence(COMMA, any_optional), 0, most), optional(COMMA, others))
@@ -98,7 +99,7 @@ def _in_any_order(pairs: list[tuple[Node, bool]], other: Node, values: Values) -
         parts = [part for pair in needed for part in (COMMA, gap, pair)][1:] or [any_optional]
         body = ending(sequence(*parts), len(optionals))
 
-    # A regex copies a part for each place that it stands in, so there the free order starts after the needed keys.
+    # A regex copies a part for each place that it is in, so there the free order follows the needed keys.
     ordered = pairs[: pairs.index((needed[-1], True)) + 1] if needed else [(any_optional, True)]
     return Rule("members", body, ending(_in_order(ordered), None if optionals[1:] else 1), is_compact=True)
 

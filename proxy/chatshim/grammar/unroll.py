@@ -58,7 +58,9 @@ class Unroller:
             elif not parts:
                 flat[at] = NOTHING
             elif isinstance(node, Rule) or node in self.loops:
-                flat[at] = parts[0] if len(parts) == 1 or NOTHING in parts else Rule("either", *parts)
+                flat[at] = (
+                    parts[0] if len(parts) == 1 or NOTHING in parts else Rule("either", parts[0], parts[1])
+                )
             else:
                 flat[at] = rebuilt(node, parts)
         return flat[self.root, depth]

@@ -9,7 +9,7 @@ from chatshim.plan import Fault, Plan, ReasoningBudget, ServerChat, TextPrompt
 from chatshim.policy import literal
 from chatshim.policy.chats import plan_chat
 from chatshim.profile import Profile
-from chatshim.request import Change, Message, Request, ToolCall
+from chatshim.request import Change, Message, Request
 
 QUOTED_CHARACTERS = 2000
 """How much of a failed reply the model is shown again."""
@@ -20,6 +20,7 @@ _NEW_TURN = Change(
     "prefill", "The model had nothing to add to the last assistant turn, so it starts a new one."
 )
 _RETRIED = Change("json-retry", "A reply failed validation, so the model was asked again.")
+_NOT_RUN = "The call was not run, since another one was refused. Make it again."
 
 
 def nth_choice(plan: Plan, number: int) -> Plan:
@@ -73,7 +74,7 @@ def _close_reasoning(plan: Plan, reasoning: str, tokens: int, profile: Profile, 
         prompt=prompt.extended(opener + _quoted(reasoning, profile) + closer),
         changes=[why],
         reading=replace(reading, thinking="closed", continued=False),
-        grammar=plan.contract.grammars["closed"] if plan.contract else None,
+        grammar=plan.contract.grammars["closed"] if plan.contract and plan.grammar else None,
         echo=None,
     )
 
@@ -86,28 +87,30 @@ def _is_prefill(plan: Plan) -> bool:
     return bool(final and final.role == "assistant" and not final.tool_calls and not closed)
 
 
-def retry(first: Plan, fault: Fault, attempt: int, profile: Profile) -> Plan:
+def retry(first: Plan, reply: Reply, fault: Fault, attempt: int, profile: Profile) -> Plan:
     """A new attempt, which tells the model what was wrong if there is a finished turn to tell it after."""
     request = replace(_reseeded(first.request, attempt * first.request.n), changes=[_RETRIED])
-    if request.messages is None or _is_prefill(first):
+    if request.messages is None or (_is_prefill(first) and not fault.in_calls):
         return replace(first, request=request, changes=[_RETRIED])
-    return replace(plan_chat(request, profile, feedback=_feedback(fault, profile)), echo=first.echo)
+    plan = plan_chat(request, profile, feedback=_feedback(reply, fault, profile), must_call=fault.in_calls)
+    return replace(plan, echo=first.echo)
 
 
-def _feedback(fault: Fault, profile: Profile) -> list[Message]:
+def _feedback(reply: Reply, fault: Fault, profile: Profile) -> list[Message]:
     """A call fails as a tool's result does, which is how models have learned to correct one."""
-    failed, problem = _quoted(fault.text[:QUOTED_CHARACTERS], profile), _quoted(fault.problem, profile)
-    if (call := fault.call) and _is_json(failed):
-        return [
-            Message("assistant", tool_calls=(ToolCall(call.id, call.name, failed),)),
-            Message(
-                "tool",
-                f"The call was refused: {problem}\nCorrect that, and call again.",
-                tool_call_id=call.id,
-            ),
+    problem = _quoted(fault.problem, profile)
+    calls = tuple(replace(call, arguments=_quoted(call.arguments, profile)) for call in reply.calls)
+    if fault.call and all(
+        len(call.arguments) <= QUOTED_CHARACTERS and _is_json(call.arguments) for call in calls
+    ):
+        refused = f"The call was refused: {problem}\nCorrect that, and call again."
+        results = [
+            Message("tool", refused if call.id == fault.call.id else _NOT_RUN, tool_call_id=call.id)
+            for call in calls
         ]
+        return [Message("assistant", _quoted(reply.text, profile), tool_calls=calls), *results]
     return [
-        Message("assistant", failed or "(no answer)"),
+        Message("assistant", _quoted(fault.text[:QUOTED_CHARACTERS], profile) or "(no answer)"),
         Message("user", f"That reply was refused: {problem}\nCorrect that, and answer again."),
     ]
 

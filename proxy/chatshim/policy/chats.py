@@ -10,6 +10,7 @@ from chatshim.errors import BadRequest
 from chatshim.formats import Thinking
 from chatshim.plan import Contract, Plan, Reading, ServerChat
 from chatshim.policy import bos, contracts, fields, literal, prefill
+from chatshim.policy.call_grammar import call_grammar
 from chatshim.policy.describe import describe
 from chatshim.policy.endings import with_endings
 from chatshim.policy.gate import pass_gate
@@ -37,9 +38,17 @@ class _Draft(Struct):
 
 
 def plan_chat(
-    request: Request, profile: Profile, *, must_render: bool = False, feedback: Sequence[Message] = ()
+    request: Request,
+    profile: Profile,
+    *,
+    must_render: bool = False,
+    feedback: Sequence[Message] = (),
+    must_call: bool = False,
 ) -> Plan:
-    """`feedback` tells the model of a failed attempt, after all that the attempt's prompt held."""
+    """`feedback` tells the model of a failed attempt, after all that the attempt's prompt held.
+
+    With `must_call`, the reply can only be calls, which replace those of that attempt.
+    """
     changes = [*request.changes]
     server, templating = profile.server, profile.templating
     if defaults := profile.served.chat_defaults:
@@ -52,7 +61,7 @@ def plan_chat(
     if by_server := why_chat_route(request, profile, must_render=must_render):
         changes.append(Change("chat-route", f"The server renders the chat: {by_server}."))
     request = fields.sift(request, server.chat_fields if by_server else server.fields, server.name, changes)
-    contract = contracts.contract_for(request, profile, changes)
+    contract = contracts.contract_for(request, profile, changes, must_call=must_call)
 
     messages = request.messages or []
     continued = prefill.continues(request, profile.served, bool(contract and contract.binds_all), changes)
@@ -121,7 +130,9 @@ def _render(draft: _Draft, templating: Templating, profile: Profile) -> Plan:
     pieces = literal.pieces(text, profile, changes, "messages", has_joints=draft.words.has_joints)
     prompt = bos.lead_text(pieces, bos.mode_for(request, profile), profile, changes)
     plan = Plan(request, prompt, changes, contract=contract)
-    if contract and profile.served.grammar_gate:
+    if contract and contract.is_optional:
+        plan.grammar = call_grammar(contract, thinking, request, profile, continued=draft.continued)
+    elif contract and profile.served.grammar_gate:
         plan.prompt, thinking = pass_gate(prompt, thinking, reply, profile, changes)
         plan.grammar = contract.grammars["closed"]
     elif contract:
@@ -156,14 +167,20 @@ def _leave_to_server(draft: _Draft, profile: Profile) -> Plan:
         plan.reading = Reading(templating.reply, thinking, [] if tools else request.tools)
     if contract and tools:
         plan.contract = _only_validated(contract, request, changes)
+    elif contract and contract.is_optional:
+        thinking = plan.reading.thinking if plan.reading else "closed"
+        plan.grammar = call_grammar(contract, thinking, request, profile, continued=draft.continued)
     elif contract:
         plan.grammar = contract.grammars[plan.reading.thinking] if plan.reading else contract.bare_grammar
     return with_endings(plan, (), profile)
 
 
-def _only_validated(contract: Contract, request: Request, changes: list[Change]) -> Contract:
+def _only_validated(contract: Contract, request: Request, changes: list[Change]) -> Contract | None:
+    if contract.is_optional:  # The server holds the calls that it parses as it would for any client.
+        changes.remove(contracts.CALLS_HELD)
+        return None
     if contract.answer and (constraint := request.constraint) and not constraint.can_be_checked:
         message = f"'{constraint.param}' cannot be enforced beside tools on the server's chat route."
         raise BadRequest(message, constraint.param, "unsupported_parameter")
     changes.append(Change("relaxed", _UNENFORCED))
-    return replace(contract, relaxed=(_UNENFORCED,))
+    return replace(contract, relaxed=(_UNENFORCED,), is_answer_relaxed=contract.answer is not None)

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from chatshim.errors import BadRequest
 from chatshim.formats import ReplyFormat, Thinking
@@ -21,6 +22,7 @@ from chatshim.grammar import (
 )
 from chatshim.grammar.cache import CACHE
 from chatshim.plan import Contract
+from chatshim.policy import tool_schemas
 from chatshim.profile import Profile
 from chatshim.request import Change, Constraint, Request, Tool
 
@@ -36,6 +38,7 @@ _COMPILERS: dict[str, Callable[[Any], Compiled]] = {
 _STATES: tuple[Thinking, ...] = ("closed", "open", "possible")
 _LOOSER = "the parts of the grammar for which an exact regex would be too large"
 _HELD = Change("grammar", "The reply is held to a grammar, and then validated.")
+CALLS_HELD = Change("constrain-calls", "Calls are held to the tools' names and schemas. Text is free.")
 
 
 class _Demand(Struct, array_like=True):
@@ -45,6 +48,12 @@ class _Demand(Struct, array_like=True):
     tools: list[Tool]
     required: bool
     parallel: bool
+    may_loosen: bool
+    """The client forced no call, so the schema of a tool that is not strict may be loosened."""
+
+    @property
+    def is_optional(self) -> bool:
+        return not (self.required or self.constraint or any(tool.strict for tool in self.tools))
 
 
 class _Target(Struct, frozen=True):
@@ -57,30 +66,49 @@ class _Target(Struct, frozen=True):
 
 def is_compiled(request: Request, profile: Profile) -> bool:
     """Whether planning is quick, with no grammar to compile."""
-    demand = _demand(request)
+    demand = _demand(request, profile)
     return demand is None or CACHE.holds(_compile, demand, _target(profile))
 
 
-def contract_for(request: Request, profile: Profile, changes: list[Change]) -> Contract | None:
-    if (demand := _demand(request)) is None:
+def contract_for(
+    request: Request, profile: Profile, changes: list[Change], *, must_call: bool = False
+) -> Contract | None:
+    """`must_call` is for a second attempt at calls that the model chose to make."""
+    if (demand := _demand(request, profile, must_call=must_call)) is None:
         return None
     try:
-        contract = CACHE.get(_compile, demand, _target(profile))
+        contract = _compiled(demand, _target(profile))
     except SchemaError as error:
+        if demand.may_loosen and replace(demand, required=False).is_optional:
+            changes.append(Change("relaxed", f"the tools' names and schemas, since {error}"))
+            return None
         raise _refusal(demand.constraint.param if demand.constraint else "tools", error) from None
-    changes.append(_HELD)
+    changes.append(CALLS_HELD if contract.is_optional else _HELD)
     changes += [Change("relaxed", place) for place in contract.relaxed]
     return contract
 
 
-def _demand(request: Request) -> _Demand | None:
-    tools = request.tools if request.tool_choice != "none" else []
+def _compiled(demand: _Demand, target: _Target) -> Contract:
+    try:
+        return CACHE.get(_compile, demand, target)
+    except SchemaError:
+        if not demand.may_loosen:
+            raise
+    return CACHE.get(_compile, replace(demand, tools=tool_schemas.names_only(demand.tools)), target)
+
+
+def _demand(request: Request, profile: Profile, *, must_call: bool = False) -> _Demand | None:
+    tools, parallel = request.tools if request.tool_choice != "none" else [], request.may_call_several
     if request.tool_choice == "required":  # A forced tool wins over a form for the answer.
         offered = [tool for tool in tools if request.forced_tool in (None, tool.name)]
-        return _Demand(None, offered, True, request.may_call_several)
-    if request.constraint or (tools and any(tool.strict for tool in tools)):
-        return _Demand(request.constraint, tools, False, request.may_call_several)
-    return None
+        return _Demand(None, offered, True, parallel, may_loosen=False)
+    if not (tools or request.constraint):
+        return None
+    demand = _Demand(None if must_call else request.constraint, tools, must_call, parallel, may_loosen=True)
+    if demand.is_optional:
+        reads_calls = profile.templating and profile.templating.reply.spelling.calls
+        return demand if profile.config.constrain_calls and reads_calls else None
+    return demand
 
 
 def _target(profile: Profile) -> _Target:
@@ -91,10 +119,12 @@ def _target(profile: Profile) -> _Target:
 def _compile(source: Any, target: _Target) -> Contract:
     demand = msgspec.convert(source, _Demand)
     constraint = demand.constraint
-    calls = _checked_calls(demand, target.extra_keys)
+    if demand.may_loosen:
+        demand.tools = tool_schemas.affordable(demand.tools, extra_keys=target.extra_keys)
+    calls = _argument_schemas(demand.tools, target.extra_keys)
     answer = _answer(constraint, target) if constraint else None
     forms, of_calls = _reply_grammars(demand, answer, target)
-    relaxed = (answer.relaxed if answer else ()) + of_calls
+    relaxed = answer.relaxed if answer else ()
     every = [*forms.values(), *([answer.grammar] if answer else [])]
     if target.dialect == "regex" and any(form.regex_is_looser for form in every):
         if constraint and not constraint.can_be_checked:
@@ -109,7 +139,8 @@ def _compile(source: Any, target: _Target) -> Contract:
         calls=calls,
         strict=frozenset(tool.name for tool in demand.tools if tool.strict),
         call_required=demand.required,
-        relaxed=relaxed,
+        relaxed=relaxed + of_calls,
+        is_answer_relaxed=bool(answer and relaxed),
         grammars={state: written(form) for state, form in forms.items()},
         bare_grammar=written(answer.grammar) if answer else None,
     )
@@ -119,7 +150,8 @@ def _reply_grammars(
     demand: _Demand, answer: Compiled | None, target: _Target
 ) -> tuple[dict[Thinking, Grammar], tuple[str, ...]]:
     """A whole reply's grammar for each state of the thoughts, and what it leaves unenforced in calls."""
-    if (reply := target.reply) is None:
+    # TGI stops everyone while it compiles a regex, and cuts a reply that has one at 1,024 tokens.
+    if (reply := target.reply) is None or (demand.is_optional and target.dialect == "regex"):
         return {}, ()
     node, relaxed = reply.answer_grammar(
         demand.tools,
@@ -135,23 +167,17 @@ def _reply_grammars(
     return forms, relaxed
 
 
-def _checked_calls(demand: _Demand, extra_keys: bool) -> dict[str, Compiled]:
-    """The other tools are compiled here too, so that the grammar finds them done and their time counts."""
+def _argument_schemas(tools: list[Tool], extra_keys: bool) -> dict[str, Compiled]:
     deadline = time.thread_time() + MAX_SECONDS
     calls: dict[str, Compiled] = {}
-    for tool in demand.tools:
+    for tool in tools:
         if time.thread_time() > deadline:
             message = f"The tools' schemas take more than {MAX_SECONDS} seconds to compile."
             raise BadRequest(message, "tools", "invalid_schema")
-        is_checked = demand.required or tool.strict
         try:
-            compiled = compile_schema(tool.parameters, extra_keys=extra_keys)
+            calls[tool.name] = compile_schema(tool.parameters, extra_keys=extra_keys, any_order=True)
         except SchemaError as error:
-            if is_checked:
-                raise _refusal("tools", f"in the parameters of '{tool.name}', {error}") from None
-        else:
-            if is_checked:
-                calls[tool.name] = compiled
+            raise _refusal("tools", f"in the parameters of '{tool.name}', {error}") from None
     return calls
 
 

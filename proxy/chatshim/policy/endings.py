@@ -21,7 +21,8 @@ def with_endings(plan: Plan, ends: tuple[str, ...], profile: Profile) -> Plan:
     else:
         plan.stops = ends
 
-    if plan.grammar or not request.skip_special_tokens:
+    is_document = plan.grammar and not (plan.contract and plan.contract.is_optional)
+    if is_document or not request.skip_special_tokens:
         # A control token can satisfy a grammar by its spelling; hidden, it would hollow the document out.
         plan.visible = profile.all_tokens
     elif plan.reading:
