@@ -51,8 +51,6 @@ class LlamaCpp(Backend):
     grammar_fields = frozenset({"grammar", "json_schema"})
     overflow = re.compile(r"exceeds? the available context|context size")
 
-    _has_budget_flag: bool | None = None
-
     @staticmethod
     def recognises(card: Json) -> bool:
         return card.get("owned_by") == "llamacpp"
@@ -81,6 +79,7 @@ class LlamaCpp(Backend):
         cards = (await self.ask("/v1/models"))["data"]
         meta = next((card.get("meta") for card in cards if card["id"] == self.model), None) or {}
         self._size: int = meta.get("n_vocab") or await self._count_vocabulary()
+        self._has_budget_flag: bool | None = None
         self._guards_context = "n_ctx" in meta or self._routed
         served = Served(
             fingerprint=(self._size, meta.get("n_params"), meta.get("size")),
