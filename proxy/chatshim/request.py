@@ -44,9 +44,13 @@ class Message(Struct):
     """Keys that chatshim does not own, for the template or the server's chat route."""
 
 
-class Tool(Struct):
+class Tool(Struct, omit_defaults=True):
     function: dict[str, Any]
     """OpenAI's function object, keys in the client's order, since templates print it."""
+    is_custom: bool = False
+    """The client takes its one argument, `input`, as free text."""
+    input_grammar: "Constraint | None" = None
+    """What a custom tool's input must fit."""
 
     @property
     def name(self) -> str:
@@ -59,7 +63,7 @@ class Tool(Struct):
 
     @property
     def strict(self) -> bool:
-        return bool(self.function.get("strict"))
+        return bool(self.function.get("strict") or self.input_grammar)
 
 
 class Constraint(Struct):

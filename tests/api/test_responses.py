@@ -116,7 +116,7 @@ def test_every_kind_of_tool_is_a_function_or_is_recorded():
     assert first.function["description"] == "Tides.\n\nAbout the sea tools: All at sea."
     assert custom.parameters["required"] == ["input"]
     assert custom.function["description"].endswith("lark grammar:\nx")
-    assert [change.rule for change in request.changes] == ["ignored-tool", "custom-tool"]
+    assert [change.rule for change in request.changes] == ["ignored-tool"]
 
 
 @pytest.mark.parametrize(

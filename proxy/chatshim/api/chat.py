@@ -3,12 +3,13 @@
 from typing import Any
 
 from chatshim.api.codec import ChoicesCodec
+from chatshim.api.custom_tools import CallInput, InputStream, custom_input
 from chatshim.api.fields import Alternatives, SharedFields, read_fields
 from chatshim.api.messages import read_messages
 from chatshim.api.tools import choose_tools, read_function, read_tools
 from chatshim.errors import BadRequest
 from chatshim.events import CallArguments, CallStart, Echo, Event, Finish, Logprob, Reasoning, Reply, Text
-from chatshim.request import Continuation
+from chatshim.request import Continuation, ToolCall
 
 _IMPOSSIBLE = -9999.0
 """OpenAI's score for a token that is too unlikely to have one."""
@@ -57,7 +58,14 @@ class ChatCodec(ChoicesCodec):
             choose_tools(request, fields.function_call, "function_call")
         else:
             choose_tools(request, fields.tool_choice)
+        self._custom_names = {tool.name for tool in request.tools if tool.is_custom}
+        self._inputs: dict[int, InputStream] = {}
         super().__init__(request, bool(fields.stream_options.include_usage))
+
+    def chunks(self, choice: int, events: list[Event]) -> bytes:
+        if self._custom_names:
+            events = list(self._inputs.setdefault(choice, InputStream(self._custom_names)).decoded(events))
+        return super().chunks(choice, events)
 
     def _choice(self, index: int, reply: Reply) -> dict[str, Any]:
         calls = reply.calls
@@ -68,15 +76,18 @@ class ChatCodec(ChoicesCodec):
         if calls and self._legacy:
             message["function_call"] = {"name": calls[0].name, "arguments": calls[0].arguments}
         elif calls:
-            message["tool_calls"] = [
-                {
-                    "id": call.id,
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": call.arguments},
-                }
-                for call in calls
-            ]
+            message["tool_calls"] = [self._call(call) for call in calls]
         return {"message": message, "finish_reason": self._reason(reply.reason)}
+
+    def _call(self, call: ToolCall) -> dict[str, Any]:
+        if call.name in self._custom_names:
+            custom = {"name": call.name, "input": custom_input(call.arguments)}
+            return {"id": call.id, "type": "custom", "custom": custom}
+        return {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments},
+        }
 
     def _opening(self, index: int) -> list[bytes]:
         return [self._chunk(index, {"delta": {"role": "assistant", "content": ""}})]
@@ -87,6 +98,12 @@ class ChatCodec(ChoicesCodec):
                 return {"delta": {"content": text}}
             case Reasoning(text):
                 return {"delta": self._reasoning(text)}
+            case CallInput(index, text):
+                return {"delta": {"tool_calls": [{"index": index, "custom": {"input": text}}]}}
+            case CallStart(index, call_id, name) if name in self._custom_names:
+                return {
+                    "delta": {"tool_calls": [{"index": index, **self._call(ToolCall(call_id, name, ""))}]}
+                }
             case CallArguments(index, text):
                 return self._call_delta({"index": index}, {"arguments": text})
             case CallStart(index, call_id, name):

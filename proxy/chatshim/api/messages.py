@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from chatshim.api.body import checked, is_set, mend_json_text
+from chatshim.api.custom_tools import custom_arguments
 from chatshim.errors import BadRequest
 from chatshim.request import Message, ToolCall
 
@@ -29,8 +30,14 @@ class _Function(Struct):
     arguments: str | dict[str, Any] | None = None
 
 
+class _Custom(Struct):
+    name: Annotated[str, Meta(min_length=1)]
+    input: str | None = None
+
+
 class _Call(Struct):
-    function: _Function
+    function: _Function | None = None
+    custom: _Custom | None = None
     id: str | None = None
 
 
@@ -87,12 +94,20 @@ def _read_message(item: dict[str, Any], index: int, earlier: list[Message]) -> M
         if message.role != "assistant":
             raise BadRequest("Only an assistant message can hold tool calls.", f"{param}.tool_calls")
         message.tool_calls = tuple(
-            ToolCall(call.id or f"call_{index}_{place}", call.function.name, _text(call.function.arguments))
+            _read_call(call, f"call_{index}_{place}", f"{param}.tool_calls[{place}]")
             for place, call in enumerate(calls)
         )
     if fields.role == "function" and earlier and earlier[-1].tool_calls:
         message.tool_call_id = earlier[-1].tool_calls[0].id
     return message
+
+
+def _read_call(call: _Call, default_id: str, param: str) -> ToolCall:
+    if call.custom:
+        return ToolCall(call.id or default_id, call.custom.name, custom_arguments(call.custom.input or ""))
+    if call.function:
+        return ToolCall(call.id or default_id, call.function.name, _text(call.function.arguments))
+    raise BadRequest(f"'{param}' must hold 'function' or 'custom'.", param, "invalid_value")
 
 
 def _other_reasoning(fields: _Message, parts: list[dict[str, Any] | str]) -> str | None:

@@ -5,8 +5,13 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from chatshim.api.body import checked
+from chatshim.api.custom_tools import read_custom_tool
 from chatshim.errors import BadRequest
 from chatshim.request import Change, Request, Tool
+
+NAMED_TYPES = ("function", "custom")
+"""The types of tool that a client defines and names."""
+_MODES = ("none", "auto", "required", "any")
 
 
 class _Declaration(Struct):
@@ -17,31 +22,46 @@ class _Declaration(Struct):
 
 
 def read_function(function: Any, param: str) -> Tool:
+    if isinstance(function, dict) and "arguments" in function and "parameters" not in function:
+        # TGI's name for them.
+        function = {"parameters" if key == "arguments" else key: value for key, value in function.items()}
     checked(function, _Declaration, param)
     return Tool({key: value for key, value in function.items() if value is not None})
 
 
-def _is_function(item: dict[str, Any]) -> bool:
-    return item.get("type") in ("function", None)
+def tool_type(item: dict[str, Any]) -> str:
+    return str(item.get("type") or "function")
+
+
+def ignored_tool(item: dict[str, Any], param: str) -> Change:
+    """Records a tool that the client expects the server to run."""
+    label = item.get("name") or item.get("server_label")
+    name = f"{tool_type(item):.40}:{label!s:.64}" if label else f"{tool_type(item):.40}"
+    return Change("ignored-tool", f"{param} ({name}) is a hosted tool, so it is not offered.", ignored=name)
 
 
 def read_tools(items: list[dict[str, Any]], changes: list[Change]) -> list[Tool]:
     tools = []
     for index, item in enumerate(items):
-        if _is_function(item):
-            tools.append(read_function(item.get("function"), f"tools[{index}].function"))
-        else:
-            changes.append(Change("ignored-tool", f"tools[{index}] is not a function, so it is not offered."))
+        match tool_type(item):
+            case "function":
+                tools.append(read_function(item.get("function"), f"tools[{index}].function"))
+            case "custom":
+                tools.append(read_custom_tool(item.get("custom", item), f"tools[{index}].custom"))
+            case _:
+                changes.append(ignored_tool(item, f"tools[{index}]"))
     return tools
 
 
 def choose_tools(request: Request, choice: str | dict[str, Any], param: str = "tool_choice") -> None:
     """Apply a `tool_choice`, in the chat or the Responses form, to a request that has its tools."""
+    if choice not in _MODES and any(tool.name == choice for tool in request.tools):
+        choice = {"name": choice}  # TGI takes a tool's bare name.
     if isinstance(choice, dict):
         if choice.get("type") == "allowed_tools":
             allowed = checked(choice.get("allowed_tools", choice), dict, param)
             entries = checked(allowed.get("tools"), list[dict[str, Any]], f"{param}.tools")
-            names = {_chosen_name(entry, param) for entry in entries if _is_function(entry)}
+            names = {_chosen_name(entry, param) for entry in entries if tool_type(entry) in NAMED_TYPES}
             request.tools = [tool for tool in request.tools if tool.name in names]
             choice = checked(allowed.get("mode", "auto"), str, f"{param}.mode")
         else:
@@ -60,6 +80,6 @@ def choose_tools(request: Request, choice: str | dict[str, Any], param: str = "t
 
 
 def _chosen_name(choice: dict[str, Any], param: str) -> str:
-    if not _is_function(choice):
+    if (kind := tool_type(choice)) not in NAMED_TYPES:
         raise BadRequest(f"'{param}' asks for a tool that only OpenAI hosts.", param, "unsupported_value")
-    return checked(choice.get("function", choice), _Declaration, param).name
+    return checked(choice.get(kind, choice), _Declaration, param).name

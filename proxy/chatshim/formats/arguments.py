@@ -7,7 +7,7 @@ from chatshim.formats.notation import SIMPLE_KEY
 from chatshim.formats.raw_text import MAX_COUNTED
 from chatshim.formats.respell import Respeller
 from chatshim.formats.syntax import Code, Tags
-from chatshim.grammar import SchemaError, compile_schema
+from chatshim.grammar import SchemaError, compile_arguments
 from chatshim.grammar.form import NOTHING, Literal, Node
 from chatshim.grammar.syntax import OBJECT
 from chatshim.request import Tool
@@ -43,7 +43,7 @@ def argument_grammars(
     for tool in tools:
         is_checked = required or tool.strict
         try:
-            schema = compile_schema(tool.parameters, extra_keys=extra_keys, any_order=True)
+            schema = compile_arguments(tool, extra_keys=extra_keys, any_order=True)
             root = Literal("{}") if _takes_nothing(tool) and not extra_keys else schema.root
             grammars[tool.name] = spelled(root, tool)
         except SchemaError:

@@ -4,12 +4,14 @@ from chatshim.grammar.compiled import Compiled, Grammar, Schema
 from chatshim.grammar.kinds import compile_choice, compile_gbnf, compile_lark, compile_regex
 from chatshim.grammar.limits import SchemaError
 from chatshim.grammar.schema import compile_schema
+from chatshim.grammar.tool_arguments import compile_arguments
 
 __all__ = [
     "Compiled",
     "Grammar",
     "Schema",
     "SchemaError",
+    "compile_arguments",
     "compile_choice",
     "compile_gbnf",
     "compile_lark",

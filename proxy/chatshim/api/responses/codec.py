@@ -125,8 +125,8 @@ class ResponsesCodec(Codec):
                 stream.delta(text)
             case CallArguments(index, text):
                 self._calls[index].pieces.append(text)
-                if self._calls[index] is item:
-                    stream.delta(text)
+                if self._calls[index] is item and (delta := item.delta_of(text)):
+                    stream.delta(delta)
             case Text(text):
                 if type(item) is not Answer:
                     item = Answer()

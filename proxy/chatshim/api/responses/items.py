@@ -4,10 +4,13 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
-from chatshim.api.body import checked
+from chatshim.api.body import checked, mend_json_text
+from chatshim.api.codec import to_json
+from chatshim.api.custom_tools import custom_arguments
 from chatshim.api.messages import read_parts
 from chatshim.api.responses import thoughts
-from chatshim.api.responses.tools import Name, Toolbox, custom_arguments, flat_name
+from chatshim.api.responses.built_in_tools import BUILT_IN_CALLS, BUILT_IN_RESULTS
+from chatshim.api.responses.tools import Name, Toolbox, flat_name
 from chatshim.errors import BadRequest
 from chatshim.request import Change, Message, ToolCall
 
@@ -112,7 +115,9 @@ class Transcript:
             case "function_call" | "custom_tool_call":
                 call = checked(item, _Call, param)
                 arguments = call.arguments if kind == "function_call" else custom_arguments(call.input or "")
-                made = ToolCall(call.call_id, flat_name(call.name, call.namespace), arguments or "")
+                made = ToolCall(
+                    call.call_id, flat_name(call.name, call.namespace), mend_json_text(arguments or "")
+                )
                 return Message("assistant", tool_calls=(made,))
             case "function_call_output" | "custom_tool_call_output":
                 result = checked(item, _Result, param)
@@ -125,15 +130,37 @@ class Transcript:
                     return Message("assistant", reasoning=text)
                 self._changes.append(Change("ignored-item", f"{param} is reasoning with no text to read."))
             case "additional_tools":
-                self._toolbox.offer(
-                    checked(item.get("tools"), list[Item], f"{param}.tools"), f"{param}.tools"
+                self._offer(item, param)
+            case "tool_search_output":
+                names = ", ".join(str(tool.get("name", tool["type"])) for tool in self._offer(item, param))
+                if item.get("call_id") and item.get("execution") != "server":
+                    return Message(
+                        "tool", f"Tools found: {names or 'none'}", tool_call_id=_call_id(item, param)
+                    )
+            case "tool_search_call" if item.get("execution") == "server" or not item.get("call_id"):
+                self._changes.append(Change("ignored-item", f"{param} is a hosted tool's {kind}."))
+            case str() if tool := BUILT_IN_CALLS.get(kind):
+                made = ToolCall(
+                    _call_id(item, param), tool.name, to_json(tool.arguments(item, param)).decode()
                 )
+                return Message("assistant", tool_calls=(made,))
+            case str() if tool := BUILT_IN_RESULTS.get(kind):
+                text, parts = _read_content(tool.output(item, param), f"{param}.output")
+                return Message("tool", text, tool_call_id=_call_id(item, param), parts=parts)
             case str() if kind in _HOSTED_WORK:
                 self._changes.append(Change("ignored-item", f"{param} is a hosted tool's {kind}."))
             case _:
                 message = f"'{param}' has the type {kind!s:.40}, which is not supported."
                 raise BadRequest(message, f"{param}.type", "unsupported_value")
         return None
+
+    def _offer(self, item: Item, param: str) -> list[Item]:
+        return self._toolbox.offer(checked(item.get("tools"), list[Item], f"{param}.tools"), f"{param}.tools")
+
+
+def _call_id(item: Item, param: str) -> str:
+    """Some clients give a `local_shell_call_output` its call's id as its own `id`."""
+    return checked(item.get("call_id") or item.get("id"), str, f"{param}.call_id")
 
 
 def _plain_message(item: Item) -> Message | None:

@@ -3,9 +3,13 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+import msgspec
+
+from chatshim.api.custom_tools import InputDecoder, custom_input
 from chatshim.api.responses import thoughts
+from chatshim.api.responses.built_in_tools import BUILT_IN_TOOLS
 from chatshim.api.responses.ids import item_id
-from chatshim.api.responses.tools import Callee, custom_input
+from chatshim.api.responses.tools import Callee
 
 Json = dict[str, Any]
 Notice = tuple[str, Json]
@@ -13,9 +17,11 @@ Notice = tuple[str, Json]
 
 
 class OutputItem(ABC):
-    prefix: ClassVar[str]
+    prefix: str
     deltas: ClassVar[list[Notice]] = []
     """The events that each piece of text goes out in."""
+    waits_until_whole = False
+    """Whether a stream tells of it only once it is complete."""
 
     def __init__(self) -> None:
         self.id = ""
@@ -28,6 +34,10 @@ class OutputItem(ABC):
 
     def opening(self) -> list[Notice]:
         return []
+
+    def delta_of(self, piece: str) -> str:
+        """What a stream sends for the next piece."""
+        return piece
 
     @abstractmethod
     def closing(self, item: Json) -> list[Notice]: ...
@@ -124,22 +134,52 @@ class _FunctionCall(_Call):
 
 
 class _CustomCall(_Call):
-    """Its input goes out in one piece: only the whole of the arguments shows where in them it is."""
-
     prefix = "ctc"
+    deltas = [("custom_tool_call_input.delta", {})]
+
+    def __init__(self, call_id: str, callee: Callee) -> None:
+        super().__init__(call_id, callee)
+        self._decoder = InputDecoder()
 
     def json(self) -> Json:
         return {**self._head("custom_tool_call"), **self._fields, "input": custom_input("".join(self.pieces))}
 
+    def delta_of(self, piece: str) -> str:
+        return self._decoder.feed(piece)
+
     def closing(self, item: Json) -> list[Notice]:
-        return [
-            ("custom_tool_call_input.delta", {"delta": item["input"]}),
-            ("custom_tool_call_input.done", {"input": item["input"]}),
-        ]
+        rest = self._decoder.finish()
+        last_delta = [("custom_tool_call_input.delta", {"delta": rest})] if rest else []
+        return [*last_delta, ("custom_tool_call_input.done", {"input": item["input"]})]
+
+
+class _BuiltInCall(_FunctionCall):
+    """With arguments that are cut or unreadable it stays a function call, so that no client runs a guess."""
+
+    deltas = []
+    waits_until_whole = True
+
+    def __init__(self, call_id: str, callee: Callee) -> None:
+        super().__init__(call_id, callee)
+        self._tool = BUILT_IN_TOOLS[callee.type]
+        self.prefix = self._tool.prefix
+
+    def json(self) -> Json:
+        try:
+            fields = self._tool.call_fields(msgspec.json.decode("".join(self.pieces), type=Json))
+        except msgspec.DecodeError:
+            return super().json()
+        # Whole arguments make a whole call, even if the reply was cut right after them.
+        head = self._head(f"{self._tool.name}_call") | {"status": "completed"}
+        return {**head, "call_id": self._fields["call_id"], **fields}
+
+    def closing(self, item: Json) -> list[Notice]:
+        return super().closing(item) if item["type"] == "function_call" else []
 
 
 def call_item(call_id: str, callee: Callee) -> OutputItem:
-    return (_CustomCall if callee.is_custom else _FunctionCall)(call_id, callee)
+    kind = {"function": _FunctionCall, "custom": _CustomCall}.get(callee.type, _BuiltInCall)
+    return kind(call_id, callee)
 
 
 def append(items: list[OutputItem], item: OutputItem, response_id: str) -> None:

@@ -29,8 +29,8 @@ class Stream:
     def open(self, item: OutputItem, index: int) -> None:
         self.item = item
         self._where = {"item_id": item.id, "output_index": index}
-        self.send("response.output_item.added", {"output_index": index, "item": item.json()})
-        self.tell(item.opening())
+        if not item.waits_until_whole:
+            self._announce(item)
         # Nearly every event is such a frame round a little text, so it is encoded once.
         blanks = {**self._where, "delta": Raw(b"%b"), "sequence_number": Raw(b"%d")}
         self._frames = [_event(f"response.{kind}", fields | blanks) for kind, fields in item.deltas]
@@ -51,12 +51,19 @@ class Stream:
 
     def close(self, status: str) -> None:
         if item := self.item:
+            if item.waits_until_whole:
+                self._announce(item)
             item.status, self.item = status, None
             whole = item.json()
             self.tell(item.closing(whole))
             self.send(
                 "response.output_item.done", {"output_index": self._where["output_index"], "item": whole}
             )
+
+    def _announce(self, item: OutputItem) -> None:
+        added = item.json() | {"status": "in_progress"}
+        self.send("response.output_item.added", {"output_index": self._where["output_index"], "item": added})
+        self.tell(item.opening())
 
 
 def _event(kind: str, fields: Json) -> bytes:

@@ -2,20 +2,18 @@
 
 from typing import Annotated, Any, NamedTuple
 
-import msgspec
 from msgspec import Meta, Struct
 
 from chatshim.api.body import checked
-from chatshim.api.codec import to_json
-from chatshim.api.tools import choose_tools, read_function
+from chatshim.api.custom_tools import read_custom_tool
+from chatshim.api.responses.built_in_tools import BUILT_IN_TOOLS
+from chatshim.api.tools import NAMED_TYPES, choose_tools, ignored_tool, read_function, tool_type
 from chatshim.errors import BadRequest
-from chatshim.request import Change, Request, Tool
+from chatshim.request import Request, Tool
 
 Name = Annotated[str, Meta(min_length=1, max_length=512)]
 
-_CALLABLE = ("function", "custom")
 _FUNCTION_KEYS = ("name", "description", "parameters", "strict")
-_ONE_STRING = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
 class Callee(NamedTuple):
@@ -23,40 +21,17 @@ class Callee(NamedTuple):
 
     name: str
     namespace: str | None = None
-    is_custom: bool = False
-
-
-class _Format(Struct):
-    syntax: str = ""
-    definition: str = ""
+    type: str = "function"
 
 
 class _Named(Struct):
     name: Name
     namespace: Name | None = None
     description: str | None = None
-    format: _Format | None = None
-
-
-def _kind(tool: dict[str, Any]) -> object:
-    return tool.get("type") or "function"
 
 
 def flat_name(name: str, namespace: str | None) -> str:
     return f"{namespace.rstrip('_')}__{name}" if namespace else name
-
-
-def custom_arguments(text: str) -> str:
-    return to_json({"input": text}).decode()
-
-
-def custom_input(arguments: str) -> str:
-    """The one string of a call, whatever the model named it. Anything else goes as it was written."""
-    try:
-        values = list(msgspec.json.decode(arguments, type=dict[str, str]).values())
-    except msgspec.DecodeError:
-        return arguments
-    return values[0] if len(values) == 1 else arguments
 
 
 class Toolbox:
@@ -70,14 +45,17 @@ class Toolbox:
         """Returns those of the tools that the model gets, as a response lists them."""
         offered = []
         for index, tool in enumerate(tools):
-            place, kind = f"{param}[{index}]", _kind(tool)
-            if kind in _CALLABLE:
+            place, kind = f"{param}[{index}]", tool_type(tool)
+            if kind in NAMED_TYPES:
                 offered.append(self._add(tool, place))
             elif kind == "namespace":
                 offered.append(self._add_namespace(tool, place))
+            elif (built_in := BUILT_IN_TOOLS.get(kind)) and built_in.is_run_by_client(tool):
+                function = read_function({"name": built_in.name, **built_in.function(tool)}, place)
+                self._register(Callee(built_in.name, type=kind), function, place)
+                offered.append(tool)
             else:
-                detail = f"{place} ({kind!s:.40}) is a tool that only OpenAI hosts, so it is not offered."
-                self._request.changes.append(Change("ignored-tool", detail))
+                self._request.changes.append(ignored_tool(tool, place))
         return offered
 
     def choose(self, choice: str | dict[str, Any]) -> None:
@@ -87,7 +65,9 @@ class Toolbox:
             entries = checked(choice.get("tools"), list[dict[str, Any]], "tool_choice.tools")
             spaces = {str(entry.get("name")) for entry in entries if entry.get("type") == "namespace"}
             allowed = [{"name": name} for name, one in self._callees.items() if one.namespace in spaces]
-            allowed += [self._chosen(one) for one in entries if _kind(one) in _CALLABLE]
+            allowed += [
+                self._chosen(one) for one in entries if tool_type(one) in (*NAMED_TYPES, *BUILT_IN_TOOLS)
+            ]
             choice = {**choice, "tools": allowed}
         elif isinstance(choice, dict):
             choice = self._chosen(choice)
@@ -101,8 +81,10 @@ class Toolbox:
         return candidates[0] if len(candidates) == 1 else Callee(name)
 
     def _chosen(self, choice: dict[str, Any]) -> dict[str, Any]:
-        if (kind := _kind(choice)) not in _CALLABLE:
-            message = f"'tool_choice' forces {kind!s:.40}, a tool that only OpenAI hosts."
+        if built_in := BUILT_IN_TOOLS.get(kind := tool_type(choice)):
+            return {"name": built_in.name}
+        if kind not in NAMED_TYPES:
+            message = f"'tool_choice' forces {kind:.40}, a tool that only OpenAI hosts."
             raise BadRequest(message, "tool_choice", "unsupported_value")
         named = checked(choice, _Named, "tool_choice")
         callee = self.callee(flat_name(named.name, named.namespace))
@@ -112,7 +94,7 @@ class Toolbox:
         space = checked(tool, _Named, param)
         members = []
         for index, member in enumerate(checked(tool.get("tools"), list[dict[str, Any]], f"{param}.tools")):
-            if _kind(member) not in _CALLABLE:
+            if tool_type(member) not in NAMED_TYPES:
                 place = f"{param}.tools[{index}].type"
                 raise BadRequest(f"'{place}' must be function or custom.", place, "invalid_value")
             # Said once: with every member, it would cost its length times their number.
@@ -124,31 +106,26 @@ class Toolbox:
         self, tool: dict[str, Any], param: str, namespace: str | None = None, about: str | None = None
     ) -> dict[str, Any]:
         named = checked(tool, _Named, param)
-        callee = Callee(named.name, namespace, tool.get("type") == "custom")
-        name = flat_name(named.name, namespace)
-        if self._callees.get(name, callee) != callee:
-            raise BadRequest(f"Two tools would both be called '{name}'.", f"{param}.name", "invalid_value")
-        notes = [named.description, about and f"About the {namespace} tools: {about}"]
-        if callee.is_custom:
-            function = Tool({"name": name, "description": "", "parameters": _ONE_STRING})
-            notes.append(self._describe(named.format, param))
+        callee = Callee(named.name, namespace, tool_type(tool))
+        if callee.type == "custom":
+            function = read_custom_tool(tool, param)
         else:
             function = read_function({key: tool[key] for key in tool if key in _FUNCTION_KEYS}, param)
-            function.function["name"] = name
             tool = {"parameters": None, "strict": None, **tool, "type": "function"}
-        if any(notes):
-            function.function["description"] = "\n\n".join(filter(None, notes))
+        if about:
+            description = (
+                f"{function.function.get('description', '')}\n\nAbout the {namespace} tools: {about}"
+            )
+            function.function["description"] = description.lstrip()
+        self._register(callee, function, param)
+        return tool
+
+    def _register(self, callee: Callee, function: Tool, param: str) -> None:
+        """A later declaration, as in `additional_tools`, replaces an earlier one."""
+        name = function.function["name"] = flat_name(callee.name, callee.namespace)
+        if self._callees.get(name, callee) != callee:
+            raise BadRequest(f"Two tools would both be called '{name}'.", f"{param}.name", "invalid_value")
         if name not in self._callees:
             self._callees[name] = callee
             self._by_bare_name.setdefault(callee.name, []).append(callee)
-        self._functions[name] = (
-            function  # A later declaration, as in `additional_tools`, replaces an earlier.
-        )
-        return tool
-
-    def _describe(self, form: _Format | None, param: str) -> str | None:
-        if not form or not form.definition:
-            return None
-        detail = f"The grammar of {param} is shown to the model, but not enforced."
-        self._request.changes.append(Change("custom-tool", detail))
-        return f"The input must fit this {form.syntax} grammar:\n{form.definition}"
+        self._functions[name] = function

@@ -1,0 +1,250 @@
+"""The tools that the API defines and the client runs. A model sees each as a function."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal
+
+import msgspec
+from msgspec import Struct
+
+from chatshim.api.body import checked
+from chatshim.api.codec import to_json
+
+Json = dict[str, Any]
+Output = str | list[Json | str] | None
+"""A result's content, as a function's would be sent."""
+
+_TEXT, _INTEGER = {"type": "string"}, {"type": "integer"}
+_TEXTS = {"type": "array", "items": _TEXT}
+
+
+def _object(*required: str, **properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def _without_unset(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value is not None and value != {}}
+
+
+class BuiltInTool(ABC):
+    name: ClassVar[str]
+    """The function's name. Its calls are items of the type `{name}_call`."""
+    prefix: ClassVar[str]
+    """What the ids of those items start with."""
+
+    def is_run_by_client(self, tool: Json) -> bool:
+        return True
+
+    @abstractmethod
+    def function(self, tool: Json) -> Json:
+        """The description and parameters that the model is shown for a declaration."""
+
+    @abstractmethod
+    def call_fields(self, arguments: Json) -> Json:
+        """The call item's own fields. Raises `msgspec.ValidationError` if the arguments do not give them."""
+
+    @abstractmethod
+    def arguments(self, call: Json, param: str) -> Json:
+        """The arguments that a call item stands for."""
+
+    def output(self, result: Json, param: str) -> Output:
+        return checked(result.get("output"), str, f"{param}.output")
+
+
+class _Operation(Struct):
+    type: Literal["create_file", "update_file", "delete_file"]
+    path: str
+    diff: str = ""
+
+
+class _ApplyPatch(BuiltInTool):
+    name, prefix = "apply_patch", "apc"
+
+    def function(self, tool: Json) -> Json:
+        diff = (
+            "For create_file, every line of the file after a '+'. For update_file, hunks that each start "
+            "with a line '@@', followed by lines that start with ' ' (kept), '-' (removed) or '+' (added)."
+        )
+        return {
+            "description": "Creates, updates or deletes one file.",
+            "parameters": _object(
+                "type",
+                "path",
+                type={**_TEXT, "enum": ["create_file", "update_file", "delete_file"]},
+                path=_TEXT,
+                diff={**_TEXT, "description": diff},
+            ),
+        }
+
+    def call_fields(self, arguments: Json) -> Json:
+        operation = msgspec.to_builtins(msgspec.convert(arguments.get("operation", arguments), _Operation))
+        if operation["type"] == "delete_file":
+            del operation["diff"]
+        return {"operation": operation}
+
+    def arguments(self, call: Json, param: str) -> Json:
+        return checked(call.get("operation"), dict, f"{param}.operation")
+
+    def output(self, result: Json, param: str) -> Output:
+        log = checked(result.get("output") or "", str, f"{param}.output")
+        return f"Failed. {log}".rstrip() if result.get("status") == "failed" else log or "Done."
+
+
+class _Exec(Struct):
+    command: list[str]
+    env: dict[str, str] = {}
+    working_directory: str | None = None
+    timeout_ms: int | None = None
+
+
+class _LocalShell(BuiltInTool):
+    name, prefix = "local_shell", "lsh"
+
+    def function(self, tool: Json) -> Json:
+        return {
+            "description": "Runs a program on the user's machine, and returns its output.",
+            "parameters": _object(
+                "command",
+                command={**_TEXTS, "description": 'The program and its arguments, such as ["ls", "-l"].'},
+                working_directory=_TEXT,
+                timeout_ms=_INTEGER,
+                env={"type": "object", "additionalProperties": _TEXT},
+            ),
+        }
+
+    def call_fields(self, arguments: Json) -> Json:
+        action = msgspec.to_builtins(msgspec.convert(arguments.get("action", arguments), _Exec))
+        return {"action": {"type": "exec", "env": {}, **_without_unset(action)}}
+
+    def arguments(self, call: Json, param: str) -> Json:
+        return _without_unset(checked(call.get("action"), dict, f"{param}.action") | {"type": None})
+
+
+class _Commands(Struct):
+    commands: list[str]
+    timeout_ms: int | None = None
+    max_output_length: int | None = None
+
+
+class _Outcome(Struct):
+    type: str
+    exit_code: int = 0
+
+
+class _CommandOutput(Struct):
+    outcome: _Outcome
+    stdout: str = ""
+    stderr: str = ""
+
+    @property
+    def text(self) -> str:
+        ending = "Timed out." if self.outcome.type == "timeout" else f"Exit code: {self.outcome.exit_code}"
+        return "\n".join(filter(None, (self.stdout, self.stderr and f"stderr: {self.stderr}", ending)))
+
+
+class _Shell(BuiltInTool):
+    name, prefix = "shell", "sh"
+
+    def is_run_by_client(self, tool: Json) -> bool:
+        environment = tool.get("environment")
+        return not isinstance(environment, dict) or environment.get("type") == "local"
+
+    def function(self, tool: Json) -> Json:
+        description = "Runs shell commands on the user's machine, and returns their output."
+        if isinstance(environment := tool.get("environment"), dict) and environment.get("skills"):
+            skills = to_json(environment["skills"]).decode()
+            description += f" Before you use one of these skills, read SKILL.md at its path: {skills}"
+        parameters = _object("commands", commands=_TEXTS, timeout_ms=_INTEGER, max_output_length=_INTEGER)
+        return {"description": description, "parameters": parameters}
+
+    def call_fields(self, arguments: Json) -> Json:
+        action = msgspec.to_builtins(msgspec.convert(arguments.get("action", arguments), _Commands))
+        return {"action": action, "environment": None}
+
+    def arguments(self, call: Json, param: str) -> Json:
+        return _without_unset(checked(call.get("action"), dict, f"{param}.action"))
+
+    def output(self, result: Json, param: str) -> Output:
+        outputs = checked(result.get("output"), list[_CommandOutput], f"{param}.output")
+        return "\n\n".join(output.text for output in outputs)
+
+
+class _ToolSearch(BuiltInTool):
+    name, prefix = "tool_search", "tsc"
+
+    def is_run_by_client(self, tool: Json) -> bool:
+        return tool.get("execution") == "client"
+
+    def function(self, tool: Json) -> Json:
+        return {
+            "description": tool.get("description") or "Finds more tools.",
+            "parameters": tool.get("parameters") or _object("query", query=_TEXT),
+        }
+
+    def call_fields(self, arguments: Json) -> Json:
+        return {"execution": "client", "arguments": arguments}
+
+    def arguments(self, call: Json, param: str) -> Json:
+        return checked(call.get("arguments"), dict, f"{param}.arguments")
+
+
+def _action(kind: str, **fields: Json) -> Json:
+    return _object("type", *fields, type={"const": kind}, **fields)
+
+
+_POINT = {"x": _INTEGER, "y": _INTEGER}
+_ACTIONS = [
+    _action("screenshot"),
+    _action("click", button={"enum": ["left", "right", "wheel", "back", "forward"]}, **_POINT),
+    _action("double_click", **_POINT, keys=_TEXTS),
+    _action("move", **_POINT),
+    _action("drag", path={"type": "array", "items": _object(*_POINT, **_POINT)}),
+    _action("scroll", **_POINT, scroll_x=_INTEGER, scroll_y=_INTEGER),
+    _action("type", text=_TEXT),
+    _action("keypress", keys=_TEXTS),
+    _action("wait"),
+]
+
+
+class _ComputerActions(Struct, omit_defaults=True):
+    action: Json | None = None
+    actions: list[Json] | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.action or self.actions):
+            raise ValueError("Expected an action")
+
+
+class _Computer(BuiltInTool):
+    name, prefix = "computer", "cu"
+
+    def function(self, tool: Json) -> Json:
+        description = "Uses the mouse and keyboard of a computer, and returns a screenshot."
+        action = {"anyOf": _ACTIONS}
+        if tool["type"] == "computer":
+            parameters = _object("actions", actions={"type": "array", "items": action})
+        else:
+            parameters = _object("action", action=action)
+            width, height = tool.get("display_width"), tool.get("display_height")
+            description += f" Environment: {tool.get('environment')}, {width} by {height} pixels."
+        return {"description": description, "parameters": parameters}
+
+    def call_fields(self, arguments: Json) -> Json:
+        return {
+            **msgspec.to_builtins(msgspec.convert(arguments, _ComputerActions)),
+            "pending_safety_checks": [],
+        }
+
+    def arguments(self, call: Json, param: str) -> Json:
+        return dict(msgspec.to_builtins(checked(call, _ComputerActions, param)))
+
+    def output(self, result: Json, param: str) -> Output:
+        return [{**checked(result.get("output"), dict, f"{param}.output"), "type": "input_image"}]
+
+
+BUILT_IN_TOOLS: dict[str, BuiltInTool] = {
+    **{tool.name: tool for tool in (_ApplyPatch(), _LocalShell(), _Shell(), _ToolSearch())},
+    **dict.fromkeys(("computer", "computer_use", "computer_use_preview"), _Computer()),
+}
+"""By the `type` of a declaration or a `tool_choice`."""
+BUILT_IN_CALLS = {f"{tool.name}_call": tool for tool in BUILT_IN_TOOLS.values()}
+BUILT_IN_RESULTS = {f"{tool.name}_call_output": tool for tool in BUILT_IN_TOOLS.values()}
