@@ -7,15 +7,15 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import urllib.request
 
 import pytest
 
-from chatshim.errors import ConfigError
 from chatshim.log_writer import MAX_QUEUED_BYTES, LogWriter
 from chatshim.templates import load_template
-from chatshim.templates.hub import DOWNLOAD_SECONDS
+from chatshim.templates.hub import ANSWER_SECONDS
 from tests.cli.instance import CHAT, refuses, until
 from tests.server.wire import total
 from tests.servers.process import free_port
@@ -108,26 +108,35 @@ def test_a_cached_template_is_used_when_the_hub_never_answers(serve, fake, silen
     assert instance.process.wait(30) == 0
 
 
-def test_an_exit_does_not_wait_for_the_hub(serve, fake, silent_hub):
+@pytest.mark.parametrize(("kind", "options"), [("vllm", {"tokenizer_info": False}), ("tgi", {})])
+def test_an_exit_does_not_wait_for_the_hub(serve, fake, silent_hub, kind, options):
     env, was_called = silent_hub
-    instance = serve(fake("vllm", root="org/model", tokenizer_info=False).url, "--listen", 0, env=env)
+    instance = serve(fake(kind, **options).url, "--listen", 0, env=env)
     until(was_called)
     instance.process.terminate()
-    assert instance.process.wait(DOWNLOAD_SECONDS - 3) == 0
+    assert instance.process.wait(1.5 * ANSWER_SECONDS) == 0
 
 
-def test_the_wait_for_a_template_that_is_not_cached_is_bounded(monkeypatch):
+def test_the_wait_for_a_template_that_is_not_cached_is_bounded(silent_hub):
+    program = "hub.ANSWER_SECONDS = 0.2; hub.fetch_files('hf:org/model', [])"
+    command = [sys.executable, "-c", f"from chatshim.templates import hub; {program}"]
+    ended = subprocess.run(
+        command, env=os.environ | silent_hub[0], capture_output=True, text=True, timeout=60
+    )
+    assert "hf:org/model is not cached, and the Hub is not reachable" in ended.stderr
+
+
+def test_a_slow_download_goes_on_while_the_hub_answers(monkeypatch, tmp_path):
     def download(*_, local_files_only=False, **options):
-        if not local_files_only:
-            released.wait()
-        raise FileNotFoundError
+        if not local_files_only and answered.wait(30):
+            (tmp_path / "chat_template.jinja").write_text(PLAIN)
+        return tmp_path
 
-    released = threading.Event()
+    answered = threading.Event()
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
-    monkeypatch.setattr("chatshim.templates.hub.DOWNLOAD_SECONDS", 0.1)
-    with pytest.raises(ConfigError, match="not cached, and the Hub is not reachable"):
-        load_template("hf:org/model")
-    released.set()
+    monkeypatch.setattr("huggingface_hub.repo_info", lambda *_, timeout: answered.set())
+    monkeypatch.setattr("chatshim.templates.hub.ANSWER_SECONDS", 0.01)
+    assert load_template("hf:org/model").source == PLAIN
 
 
 @pytest.mark.parametrize("workers", [1, 2])

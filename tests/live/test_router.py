@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 from chatshim.config import ANY_MODEL
 from tests.server.smuggling import smuggled
 from tests.server.wire import CHAT, CHATS, bearer, head, sent
-from tests.servers.llama import llama_server
+from tests.servers.llama import BUILDS, llama_server
 from tests.servers.model import MODEL, read_json
 from tests.servers.proxy import Client
 from tests.servers.vllm import vllm_server
@@ -59,8 +59,9 @@ async def test_a_router_that_may_not_load_by_itself_is_not_made_to(proxy):
 
 
 @pytest.mark.llama
-async def test_a_routers_unlisted_model_can_be_neither_reached_nor_seen(proxy):
-    with llama_server(router=["public", "private"], api_key="lock") as router:
+@pytest.mark.parametrize("build", BUILDS)
+async def test_a_routers_unlisted_model_can_be_neither_reached_nor_seen(proxy, build):
+    with llama_server(build, router=["public", "private"], api_key="lock") as router:
         config = {"api_keys": ["own"]}
         client = await proxy(router, upstream_model="public", upstream_api_key="lock", config=config)
         for path, content_type, data in smuggled(content="a", input="a"):
@@ -76,6 +77,10 @@ async def test_a_routers_unlisted_model_can_be_neither_reached_nor_seen(proxy):
         assert [(card["id"], card["status"]["value"]) for card in reply.json["data"]] == [("m", "loaded")]
         assert "private" not in reply.text
         assert await loaded(router, bearer("lock")) == ["public"]
+
+        async with Client(router.url) as direct:  # The server alone does read such a body.
+            await direct.post("/tokenize", b'{"model":"private","content":"a"}\0', bearer("lock"))
+        assert "private" in await loaded(router, bearer("lock"))
 
 
 def write_adapter(folder):

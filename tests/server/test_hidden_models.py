@@ -124,3 +124,17 @@ async def test_a_relayed_reply_carries_the_clients_name_for_the_model(upstream, 
     client = await proxy(upstream, upstream_model="public")
     assert (await client.post(EMBEDDINGS, asked)).json == others | {"model": wanted}
     assert (await client.post("/events", asked)).events == [{"message": {"model": wanted}}] * 2
+
+
+@pytest.mark.parametrize(
+    ("content_type", "data"),
+    [
+        (URLENCODED, b"a=" + b"%41" * 400_000),
+        (URLENCODED, b"model=m&" * 3000),
+        (MULTIPART, form(*[(b"name=a", b"")] * 3000)),
+    ],
+    ids=["bytes", "fields", "parts"],
+)
+async def test_a_form_past_what_servers_take_is_refused(upstream, proxy, content_type, data):
+    status, reply = await send(await proxy(upstream), content_type, data)
+    assert (status, json.loads(reply)["error"]["code"]) == (400, "invalid_form")

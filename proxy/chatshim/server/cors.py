@@ -1,6 +1,7 @@
 """Which web pages may use a model: those that its own server allows."""
 
 import asyncio
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,6 +20,7 @@ REMEMBERED_ANSWERS = 1024
 REMEMBERED_SECONDS = 30
 
 _MIRRORED = (ALLOW_ORIGIN, "Access-Control-Allow-Credentials", "Vary")
+_BY_ADDRESS = re.compile(r"https?://(localhost|[\d.]+|\[[\da-f:]+\])(:\d+)?")
 
 CorsHeaders = Mapping[str, str]
 """The headers that let a page read a reply. There are none for a page that is barred."""
@@ -30,6 +32,12 @@ def foreign_origin(http: web.BaseRequest) -> str | None:
     if not origin or http.headers.get("Sec-Fetch-Site") == "same-origin":
         return None
     return None if origin.partition("://")[2] == http.headers.get("Host") else origin
+
+
+def is_own_page_by_address(http: web.BaseRequest) -> bool:
+    """Whether chatshim served the page, under a host that cannot be another site's name pointed at it."""
+    origin = http.headers.get("Origin", "")
+    return bool(_BY_ADDRESS.fullmatch(origin)) and foreign_origin(http) is None
 
 
 class _Answer(NamedTuple):

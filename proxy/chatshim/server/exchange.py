@@ -16,7 +16,7 @@ from chatshim.backends.model import Model
 from chatshim.errors import ApiError, BadRequest
 from chatshim.events import Usage
 from chatshim.request import Change
-from chatshim.server.cors import ALLOW_ORIGIN, CorsHeaders, foreign_origin
+from chatshim.server.cors import ALLOW_ORIGIN, CorsHeaders, foreign_origin, is_own_page_by_address
 from chatshim.server.headers import REWRITTEN_REPLY, REWRITTEN_REQUEST, forwarded
 from chatshim.server.keys import KEY_HEADERS
 
@@ -134,6 +134,10 @@ class Exchange:
         if not self.keys.may_forward(self.http.headers):
             for name in KEY_HEADERS:
                 headers.popall(name, None)
+        if "Origin" in headers and is_own_page_by_address(self.http):
+            del headers[
+                "Origin"
+            ]  # The server has another address, and would take the page for a foreign one.
         # vLLM takes this for its own id, which must not repeat.
         headers["X-Request-Id"] = f"{self.id}-{self._calls}" if self._calls else self.id
         self._calls += 1

@@ -18,8 +18,8 @@ _CONTENT_TYPE = re.compile(
     r"(?:; *charset=[\w-]+)?",
     re.IGNORECASE | re.ASCII,
 )
-_OTHER_HEADERS = rb"(?:(?!content-disposition)[\w-]+:[^\r\n]*\r\n)*"
-_OTHER_PARAMETERS = rb"(?:;(?![^\w;]*name)[^;\r\n]*)*"
+_OTHER_HEADERS = rb"(?:(?!content-disposition)[\w-]+:[^\r\n]*\r\n){0,16}"
+_OTHER_PARAMETERS = rb"(?:;(?![^\w;]*name)[^;\r\n]*){0,16}"
 _NAME = rb'; *name=("?)(?P<name>[\w.\[\]:/@+$ \x80-\xff-]*)\1'
 _PART_HEADERS = re.compile(
     rb"\r\n%bcontent-disposition: *form-data%b%b%b\r\n%b\r\n"

@@ -24,6 +24,7 @@ JSON_ONLY = frozenset(
     | {"/v1/messages", "/v1/messages/count_tokens"}
 )
 """Their bodies must be JSON, so that none gets past the crash screen in another form."""
+MAX_URLENCODED_BYTES = 1024 * 1024
 
 _DECOMPRESSED = frozenset({"gzip", "deflate", "br", "zstd"})
 # Python's JSON reader, which vLLM uses, also takes UTF-16 and UTF-32.
@@ -111,8 +112,9 @@ class _UrlEncoded(RelayedBody):
         super().__init__(exchange, data)
         self._fields: list[tuple[str, str]] = []
         if _may_name_model(data):
-            if data.count(b"&") >= MAX_PARTS:
-                raise BadRequest(f"The form has more than {MAX_PARTS} fields.", code="invalid_form")
+            if len(data) > MAX_URLENCODED_BYTES or data.count(b"&") >= MAX_PARTS:
+                message = f"A URL-encoded form can have {MAX_PARTS} fields and {MAX_URLENCODED_BYTES} bytes."
+                raise BadRequest(f"{message} Is the Content-Type right?", code="invalid_form")
             self._fields = parse_qsl(data.decode(errors="replace"), keep_blank_values=True)
         self.model = named_model(self._fields)
 
@@ -136,7 +138,7 @@ class _Multipart(RelayedBody):
         exchange, size = self._exchange, len(chunk)
         while True:
             self.is_whole = exchange.http.content.at_eof()
-            self._pieces += self._scanner.feed(chunk, is_last=self.is_whole)
+            self._pieces += await exchange.work(self._scanner.feed, chunk, is_last=self.is_whole)
             if self.is_whole or size > exchange.limits.body_bytes:
                 break
             size += len(chunk := await exchange.read_chunk())

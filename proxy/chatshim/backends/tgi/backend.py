@@ -19,6 +19,7 @@ from chatshim.backends.tgi.readers import TgiChatReader, TokenReader
 from chatshim.backends.tgi.screen import screen
 from chatshim.backends.tgi.vocabulary import Vocabulary
 from chatshim.backends.transport import Json
+from chatshim.detached import run_detached
 from chatshim.errors import BadRequest, ConfigError
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
 from chatshim.profile import Abilities, Served
@@ -90,7 +91,7 @@ class Tgi(Backend):
         served.added_before, served.added_after = ids[:before], ids[before:]
         self._vocabulary = Vocabulary(info["model_id"])
         try:
-            named = await asyncio.to_thread(self._vocabulary.special_tokens)
+            named = await asyncio.wrap_future(run_detached(self._vocabulary.special_tokens))
         except ConfigError as error:
             named = []
             served.warnings.append(f"Only well-known control tokens and the template's are guarded. {error}")
