@@ -14,6 +14,7 @@ from chatshim.grammar import (
     Compiled,
     Grammar,
     SchemaError,
+    compile_arguments,
     compile_choice,
     compile_gbnf,
     compile_lark,
@@ -175,7 +176,7 @@ def _argument_schemas(tools: list[Tool], extra_keys: bool) -> dict[str, Compiled
             message = f"The tools' schemas take more than {MAX_SECONDS} seconds to compile."
             raise BadRequest(message, "tools", "invalid_schema")
         try:
-            calls[tool.name] = compile_schema(tool.parameters, extra_keys=extra_keys, any_order=True)
+            calls[tool.name] = compile_arguments(tool, extra_keys=extra_keys, any_order=True)
         except SchemaError as error:
             raise _refusal("tools", f"in the parameters of '{tool.name}', {error}") from None
     return calls

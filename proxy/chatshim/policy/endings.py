@@ -4,7 +4,9 @@ from chatshim.plan import Plan
 from chatshim.profile import Profile
 from chatshim.request import Change
 
-_DROPPED = Change("stop", "'stop' is not applied, since it could only cut the constrained reply short.", "stop")
+_DROPPED = Change(
+    "stop", "'stop' is not applied, since it could only cut the constrained reply short.", "stop"
+)
 
 
 def with_endings(plan: Plan, ends: tuple[str, ...], profile: Profile) -> Plan:
