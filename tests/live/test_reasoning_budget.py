@@ -58,8 +58,7 @@ async def test_the_servers_flag_is_followed(proxy, name):
         assert answer.usage["completion_tokens"] == expected["usage"]["completion_tokens"] - (
             name == "qwen3.5"
         )
-        if name != "gpt-oss":  # Its puppet would start anew after the role, which ends the first prompt too.
-            assert counts(await ask(chatshim, **ASKED, thinking_budget_tokens=20)) == (20, 20)
+        assert counts(await ask(chatshim, **ASKED, thinking_budget_tokens=20)) == (20, 20)
 
 
 @pytest.mark.parametrize("build", BUILDS)

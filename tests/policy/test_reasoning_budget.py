@@ -30,11 +30,11 @@ async def qwen(fake, proxy):
 async def test_reasoning_is_closed_at_the_budget(fake, proxy, name):
     server, family = serve(fake, name), FAMILIES[name]
     chatshim = await proxy(server, defaults={"thinking_budget_tokens": 5})
-    answer = await ask_both_ways(chatshim, server, thinking(name), family.answer.format("Noon."))
+    answer = await ask_both_ways(chatshim, server, thinking(name), "Noon.")
     assert (answer.reasoning, answer.text, answer.finish) == (FIVE, "Noon.", "stop")
     first, second = server.generations
     assert second.prompt.startswith(first.prompt)
-    closer = family.thoughts.partition("{}")[2].strip()
+    closer = family.thoughts.partition("{}")[2].strip() + family.answer.format("")
     assert second.prompt.rpartition(FIVE)[2].strip() == closer
     assert reasoning_tokens(answer) == 5
     assert answer.usage["prompt_tokens"] == len(first.prompt_ids)
@@ -97,6 +97,17 @@ async def test_each_choice_has_its_own_budget(qwen):
 async def test_a_model_that_keeps_reopening_its_reasoning_is_given_up_on(qwen):
     answer = await ask_both_ways(*qwen, *[thinking("qwen-3")] * 3, thinking_budget_tokens=5)
     assert (answer.reasoning, answer.finish, reasoning_tokens(answer)) == (FIVE, "length", 5)
+
+
+async def test_beside_tools_the_final_channel_is_opened_only_as_a_last_resort(fake, proxy):
+    server = serve(fake, "gpt-oss")
+    chatshim = await proxy(server, defaults={"thinking_budget_tokens": 5})
+    endless, tools = thinking("gpt-oss"), [as_tool("tide", record(port={"type": "string"}))]
+    answer = await ask_both_ways(chatshim, server, endless, FAMILIES["gpt-oss"].calling("Brest"), tools=tools)
+    assert answer.calls == [("tide", {"port": "Brest"})]
+    answer = await ask_both_ways(chatshim, server, endless, endless, "Noon.", tools=tools)
+    assert (answer.reasoning, answer.text) == (FIVE, "Noon.")
+    assert server.generations[-1].prompt.endswith("<|channel|>final<|message|>")
 
 
 async def test_the_budget_message_ends_the_reasoning_and_stays_text(qwen):

@@ -56,7 +56,21 @@ def _after_budget(plan: Plan, reasoning: str, tokens: int, profile: Profile) -> 
     if isinstance(plan.prompt, ServerChat):
         # A chat route cannot be relied on to continue a turn after its reasoning.
         plan = plan_chat(plan.request, profile, must_render=True)
-    return _close_reasoning(replace(plan, budget=spent), reasoning, tokens, profile, _BUDGET_SPENT)
+    rest = _close_reasoning(replace(plan, budget=spent), reasoning, tokens, profile, _BUDGET_SPENT)
+    # Opening the answer rules a call out, so beside tools it is the last resort.
+    return _open_answer(rest) if rest and not (rest.request.tools and spent.closings) else rest
+
+
+def _open_answer(plan: Plan) -> Plan:
+    """Starts the answer's message, in a format where the model could start one of reasoning instead."""
+    prompt, reading = plan.prompt, plan.reading
+    if not (reading and isinstance(prompt, TextPrompt)) or (plan.contract and plan.contract.binds_all):
+        return plan
+    spelling = reading.format.spelling
+    if not (spelling.thoughts and spelling.thoughts.turn_opener and spelling.wrapper.open):
+        return plan
+    opened = prompt.extended(spelling.wrapper.open)
+    return replace(plan, prompt=opened, reading=replace(reading, continued=True), grammar=None)
 
 
 def _close_reasoning(plan: Plan, reasoning: str, tokens: int, profile: Profile, why: Change) -> Plan | None:
