@@ -1,102 +1,146 @@
-"""How right constrained replies are on a real server, and what they cost in tokens.
+"""How many BFCL tasks a real model gets right, through chatshim and on the server alone.
 
-Run `python -m bench.accuracy URL`, with a server such as `python -m tests.servers llama --slots 8`.
-It exits with 1 if an invalid reply is delivered as complete, or if chatshim gets fewer extractions
-right than the server alone.
+Run `python -m bench.accuracy URL`, where the server at URL runs a SmolLM2 Instruct model. The runs are:
+
+  tools        the task's functions as `tools`, through chatshim
+  tools-alone  the same in the system prompt from the model card, on the server alone
+  json         the right function's parameters as `response_format`, through chatshim
+  json-alone   the same on the server alone
 """
 
 import argparse
 import asyncio
+import contextlib
 import json
-import random
-import sys
-from collections import Counter
+import re
+import tempfile
+from functools import cache
+from pathlib import Path
 
-import jsonschema
+import aiohttp
+import jinja2
+from huggingface_hub import hf_hub_download
 
-from bench import extractions
-from tests.corpus import SHARED
-from tests.servers.proxy import Client, chatshim_process
+from bench import bfcl
+from bench.report import table
+from tests.servers.process import exit_on_signals
+from tests.servers.proxy import chatshim_process
 
-LONGEST_SCHEMA = 400
-"""Characters of compact JSON. A CPU reads prompts slowly, and short schemas have replies that finish."""
-
-
-def corpus_schemas(count):
-    with (SHARED / "data/schemas.jsonl").open(encoding="utf-8") as lines:
-        schemas = [json.loads(line)["schema"] for line in lines]
-    short = [one for one in schemas if len(json.dumps(one, separators=(",", ":"))) <= LONGEST_SCHEMA]
-    return random.Random(0).sample(short, count)
+CARD = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+"""The one size whose model card has a prompt for tools."""
+TOKENS_PER_CALL = 128
 
 
-def is_right(text, expected):
-    return json.loads(text.lower()) == json.loads(json.dumps(expected).lower())
+class Tools:
+    categories = bfcl.CATEGORIES
+
+    def request(self, task):
+        return {"messages": task.messages, "tools": task.tools}
+
+    def calls(self, task, message):
+        functions = [call["function"] for call in message.get("tool_calls") or ()]
+        return [(function["name"], json.loads(function["arguments"])) for function in functions]
 
 
-def is_valid(text, schema):
-    """Judged by another library than the one that chatshim validates with."""
-    kind = jsonschema.validators.validator_for(schema)
-    return kind(schema, format_checker=kind.FORMAT_CHECKER).is_valid(json.loads(text))
+class CardPrompt(Tools):
+    """Asks for calls and reads them as the model card's example does."""
+
+    def request(self, task):
+        system = card_template().render(tools=json.dumps(task.tools))
+        return {"messages": [{"role": "system", "content": system}, *task.messages]}
+
+    def calls(self, task, message):
+        listed = re.search(r"<tool_call>(.*?)(</tool_call>|$)", message["content"], re.DOTALL)
+        return [(call["name"], call["arguments"]) for call in json.loads(listed[1])] if listed else []
 
 
-async def tally(client, cases, judge, options):
-    """Each case is a question, a schema and what `judge` needs to tell a good reply."""
-    counts, turns = Counter(good=0, bad=0), asyncio.Semaphore(options.parallel)
+class ResponseFormat:
+    categories = ("simple_python", "multiple")
 
-    async def ask(question, schema, truth):
-        body = {
-            "messages": [{"role": "user", "content": question}],
-            "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
-            "temperature": 0,
-            "max_tokens": options.max_tokens,
-        }
-        async with turns:
-            reply = await client.post("/v1/chat/completions", body)
-        if reply.status != 200:
-            counts[f"status {reply.status}"] += 1
-            return
-        (choice,), usage = reply.json["choices"], reply.json["usage"]
-        counts.update({key: usage[key] for key in ("prompt_tokens", "completion_tokens")})
-        if choice["finish_reason"] != "stop":
-            counts[choice["finish_reason"]] += 1
-            return
-        try:
-            counts["good" if judge(choice["message"]["content"], truth) else "bad"] += 1
-        except json.JSONDecodeError:
-            counts["bad"] += 1
+    def request(self, task):
+        ((name, _),) = task.expected
+        form = {"name": name, "schema": task.functions[name]["parameters"]}
+        return {"messages": task.messages, "response_format": {"type": "json_schema", "json_schema": form}}
 
-    await asyncio.gather(*(ask(*case) for case in cases))
-    return counts
+    def calls(self, task, message):
+        ((name, _),) = task.expected
+        return [(name, json.loads(message["content"]))]
 
 
-async def measure(options, chatshim):
-    async def run(title, url, cases, judge):
-        async with Client(url) as client:
-            counts = await tally(client, cases, judge, options)
-        print(f"{title}: {dict(counts)}", flush=True)
-        return counts
+RUNS = {
+    "tools": Tools(),
+    "tools-alone": CardPrompt(),
+    "json": ResponseFormat(),
+    "json-alone": ResponseFormat(),
+}
 
-    holds = True
-    for kind in (extractions.tuned, extractions.held_out):
-        tasks = [(question, *answer) for question, answer in kind()][: options.extractions]
-        through = await run(f"{kind.__name__} extractions, chatshim", chatshim.url, tasks, is_right)
-        alone = await run(f"{kind.__name__} extractions, the server alone", options.url, tasks, is_right)
-        holds &= through["good"] >= alone["good"]
-    examples = [("Give a short example.", schema, schema) for schema in corpus_schemas(options.schemas)]
-    corpus = await run("corpus schemas, chatshim", chatshim.url, examples, is_valid)
-    return holds and not corpus["bad"]
+
+@cache
+def card_template():
+    card = Path(hf_hub_download(CARD, "README.md")).read_text(encoding="utf-8")
+    return jinja2.Template(re.search(r'system_prompt = Template\("""(.*?)"""\)', card, re.DOTALL)[1])
+
+
+def is_right(run, task, reply):
+    """An error is wrong, and so is a call that cannot be read, even where no call is expected."""
+    try:
+        return task.is_solved_by(run.calls(task, reply["choices"][0]["message"]))
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
+async def replies_to(tasks, run, url, folder, parallel):
+    """Each task's reply, from its file in `folder` if an earlier run left one."""
+    folder.mkdir(parents=True, exist_ok=True)
+    connector = aiohttp.TCPConnector(limit=parallel, force_close=True)
+
+    async def reply_to(task):
+        path = folder / f"{task.id}.json"
+        if not path.exists():
+            settings = {"temperature": 0, "max_tokens": TOKENS_PER_CALL * max(len(task.expected), 1)}
+            async with session.post(f"{url}/v1/chat/completions", json=run.request(task) | settings) as reply:
+                if reply.status >= 500:
+                    raise RuntimeError(f"{task.id}: {await reply.text()}")
+                path.write_bytes(await reply.read())
+        return json.loads(path.read_bytes())
+
+    async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as session:
+        return await asyncio.gather(*map(reply_to, tasks))
+
+
+def figures(run, tasks, replies):
+    """A row of the table: the right answers in each category and in all, and the tokens spent."""
+    right = [task.category for task, reply in zip(tasks, replies, strict=True) if is_right(run, task, reply)]
+    by_category = [right.count(name) if name in run.categories else "" for name in bfcl.CATEGORIES]
+    usages = [reply["usage"] for reply in replies if "usage" in reply]
+    tokens = [sum(usage[key] for usage in usages) for key in ("prompt_tokens", "completion_tokens")]
+    return [*by_category, f"{len(right)} of {len(tasks)}", "{:,} + {:,}".format(*tokens)]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("url")
-    parser.add_argument("--extractions", type=int, default=50)
-    parser.add_argument("--schemas", type=int, default=100)
-    parser.add_argument("--max-tokens", type=int, default=64)
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
+    parser.add_argument("--tasks", type=int, default=100, help="for each run, divided among its categories")
+    parser.add_argument("--skip", type=int, default=0, help="leave out this many tasks, for another sample")
+    parser.add_argument("--chatshim", metavar="URL", help="use this chatshim, such as an older release")
+    parser.add_argument("--replies", type=Path, help="keep the replies in this folder, and reuse those in it")
     parser.add_argument("--parallel", type=int, default=8)
     options = parser.parse_args()
-    with chatshim_process(options.url) as chatshim:
-        sys.exit(0 if asyncio.run(measure(options, chatshim)) else 1)
+
+    exit_on_signals()
+    with contextlib.ExitStack() as stack:
+        chatshim = options.chatshim or stack.enter_context(chatshim_process(options.url)).url
+        folder = options.replies or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        rows = []
+        for name in options.runs:
+            run, url = RUNS[name], options.url if name.endswith("-alone") else chatshim
+            tasks = bfcl.sample(options.tasks, run.categories, options.skip)
+            replies = asyncio.run(replies_to(tasks, run, url, folder / name, options.parallel))
+            rows.append([name, *figures(run, tasks, replies)])
+    table(["Run", *bfcl.CATEGORIES, "Right", "Prompt + completion tokens"], rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Converts the test model to a q8_0 GGUF file, without torch."""
+"""Converts a SmolLM2 model, of any size, to a q8_0 GGUF file, without torch."""
 
 import json
 import struct
@@ -7,22 +7,25 @@ import gguf
 import numpy as np
 
 from tests.servers.cache import cached
-from tests.servers.model import MODEL, model_folder, read_json
+from tests.servers.model import MODEL, cache_name, model_folder, read_json
 
 Q8 = gguf.GGMLQuantizationType.Q8_0
+FILE = "smollm2.gguf"
 
 
-def gguf_file(*, with_template=True):
-    name = "smollm2-gguf" if with_template else "smollm2-gguf-no-template"
-    return cached(name, lambda folder: convert(folder / "smollm2.gguf", with_template)) / "smollm2.gguf"
+def gguf_file(model=MODEL, *, with_template=True):
+    name = cache_name(model) + ("-gguf" if with_template else "-gguf-no-template")
+    return cached(name, lambda folder: convert(model, folder / FILE, with_template)) / FILE
 
 
-def convert(path, with_template):
-    config = read_json("config.json")
+def convert(model, path, with_template):
+    folder = model_folder(model)
+    config = json.loads((folder / "config.json").read_bytes())
     out = gguf.GGUFWriter(path, "llama")
+    out.add_name(model.partition("/")[2])
     add_architecture(out, config)
     add_vocabulary(out, with_template)
-    add_tensors(out, config)
+    add_tensors(out, config, folder / "model.safetensors")
     out.write_header_to_file()
     out.write_kv_data_to_file()
     out.write_tensors_to_file()
@@ -34,7 +37,6 @@ def head_size(config):
 
 
 def add_architecture(out, config):
-    out.add_name(MODEL.partition("/")[2])
     out.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     out.add_quantization_version(gguf.GGML_QUANT_VERSION)
     out.add_vocab_size(config["vocab_size"])
@@ -50,6 +52,7 @@ def add_architecture(out, config):
 
 
 def add_vocabulary(out, with_template):
+    """Every size has the test model's tokenizer and chat template."""
     tokenizer, settings = read_json("tokenizer.json"), read_json("tokenizer_config.json")
     added = tokenizer["added_tokens"]
     ids = tokenizer["model"]["vocab"] | {token["content"]: token["id"] for token in added}
@@ -71,9 +74,9 @@ def add_vocabulary(out, with_template):
         out.add_chat_template(settings["chat_template"])
 
 
-def add_tensors(out, config):
+def add_tensors(out, config, path):
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, weight in read_tensors(model_folder() / "model.safetensors"):
+    for name, weight in read_tensors(path):
         target = names.get_name(name, try_suffixes=(".weight",))
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             weight = pair_rotary_rows(weight, head_size(config))

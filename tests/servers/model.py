@@ -19,18 +19,24 @@ OWN = object()
 TOKENIZER_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json"]
 
 
-def download(name, files):
-    return cached(name, lambda folder: snapshot_download(MODEL, local_dir=folder, allow_patterns=files))
+def cache_name(model):
+    return "smollm2" if model == MODEL else model.replace("/", "--")
 
 
-def model_folder():
-    return download("smollm2", [*TOKENIZER_FILES, "generation_config.json", "model.safetensors"])
+def download(model, name, files):
+    return cached(name, lambda folder: snapshot_download(model, local_dir=folder, allow_patterns=files))
+
+
+def model_folder(model=MODEL):
+    """The test model with its weights, or another model from the Hugging Face Hub."""
+    files = [*TOKENIZER_FILES, "generation_config.json", "model.safetensors"]
+    return download(model, cache_name(model), files)
 
 
 @cache
 def tokenizer_folder():
     """The model without its weights."""
-    return download("smollm2-tokenizer", TOKENIZER_FILES)
+    return download(MODEL, "smollm2-tokenizer", TOKENIZER_FILES)
 
 
 @cache
