@@ -37,7 +37,7 @@ async def chat_times(url, body, seconds):
 
 
 def time_chats(url, seconds):
-    """Returns the times of plain chats and of 300 kB chats. It runs in a process that has nothing else to do."""
+    """Returns the times of plain chats and of 300 kB chats. It runs in a process of its own."""
 
     async def both():
         bodies = cases.chat(100), long_chat(300_000, 3000)

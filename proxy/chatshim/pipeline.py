@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Protocol
 
+import msgspec
 from msgspec.structs import replace
 
 from chatshim import policy
@@ -12,21 +13,27 @@ from chatshim.backends.failover import on_some_replica
 from chatshim.backends.generation import Caller, generate
 from chatshim.backends.model import Model
 from chatshim.backends.replica import Ready
-from chatshim.errors import ApiError
+from chatshim.errors import ApiError, BadRequest
 from chatshim.events import CallStart, Event, Finish, Reply, Usage
 from chatshim.output import CallHold, InlineReasoning, Output, find_fault, split_at_calls
 from chatshim.plan import Fault, Plan
 from chatshim.request import Change, Request
+from chatshim.scheduling import Work
 
 PARALLEL_CHOICES = 32
-"""How many of one request's choices are generated at a time."""
+"""How many of one request's choices are generated at a time, if their copies of it are small."""
+MAX_SENT_COPY_BYTES = 1_000_000_000
+"""What all the choices of one request may repeat of it, one after another."""
+MAX_HELD_COPY_BYTES = 4_000_000
+"""The same, where all the plans exist at once."""
+_TURN_BYTES = 500
+"""Rendering a turn costs about as much as this much text."""
 
 
 class Client(Caller, Protocol):
     """The client's side of an exchange."""
 
-    is_large: bool
-    """Work on this request could hold up others, so it belongs in a thread."""
+    work: Work
     changes: list[Change]
 
     async def send(self, choice: int, events: list[Event]) -> None:
@@ -34,36 +41,76 @@ class Client(Caller, Protocol):
 
 
 async def prepare(
-    request: Request, model: Model, is_large: bool, *, must_render: bool = False
+    request: Request, model: Model, work: Work, *, must_render: bool = False
 ) -> tuple[Ready, list[Plan]]:
-    """The plans for a request, and the replica to send them to."""
+    """Returns the replica for a request, and all of its plans at once."""
     target = await model.pick(request)
-    if is_large or not policy.is_compiled(request, target.profile):
-        return target, await asyncio.to_thread(policy.plan, request, target.profile, must_render=must_render)
-    return target, policy.plan(request, target.profile, must_render=must_render)
+    plans: list[Plan] = []
+    for part in _one_for_each_prompt(request):
+        if len(plans) == 1:
+            shared = await work(_shared_size, request, plans[0])
+            _check_copies(len(request.prompts) - 1, shared, MAX_HELD_COPY_BYTES)
+        plans.append(await _plan(part, target, work, must_render))
+    return target, plans
 
 
 async def run(request: Request, model: Model, client: Client) -> Usage:
-    target, plans = await prepare(request, model, client.is_large)
+    target, work = await model.pick(request), client.work
+    parts = _one_for_each_prompt(request)
+    plan = await _plan(parts[0], target, work)
     if request.choices == 1:
-        return await _Choice(0, model, target, client).answer(plans[0])
+        return await _Choice(0, model, target, client).answer(plan)
 
-    turns = asyncio.Semaphore(PARALLEL_CHOICES)
+    shared = await work(_shared_size, request, plan)
+    _check_copies(request.choices, shared, MAX_SENT_COPY_BYTES)
+    size = shared + max(map(len, request.prompts), default=0)
+    usages: list[Usage] = []
 
-    async def answer(index: int) -> Usage:
-        async with turns:
-            plan = policy.nth_choice(plans[index // request.n], index % request.n)
-            choice = _Choice(index, model, target, client)
-            usage = await choice.answer(plan)
-            # A prompt counts once, however many choices it has.
-            return usage - choice.prompt_usage if index % request.n else usage
+    async def answer(index: int, plan: Plan) -> None:
+        choice = _Choice(index, model, target, client)
+        usage = await choice.answer(policy.nth_choice(plan, index % request.n))
+        # A prompt counts once, however many choices it has.
+        usages.append(usage - choice.prompt_usage if index % request.n else usage)
+        turns.release()
 
     try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(answer(index)) for index in range(request.choices)]
+        with work.copies(min(request.choices, PARALLEL_CHOICES), size) as parallel:
+            turns = asyncio.Semaphore(parallel)
+            async with asyncio.TaskGroup() as group:
+                for index in range(request.choices):
+                    await turns.acquire()
+                    if index and not index % request.n:
+                        plan = await _plan(parts[index // request.n], target, work)
+                    group.create_task(answer(index, plan))
+                    await asyncio.sleep(0)  # Other requests get a turn between two choices.
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
-    return sum((task.result() for task in tasks), Usage())
+    return sum(usages, Usage())
+
+
+def _one_for_each_prompt(request: Request) -> list[Request]:
+    if len(request.prompts) < 2:
+        return [request]
+    return [replace(request, prompts=[prompt]) for prompt in request.prompts]
+
+
+async def _plan(request: Request, target: Ready, work: Work, must_render: bool = False) -> Plan:
+    job = partial(policy.plan, request, target.profile, must_render=must_render)
+    return (await work.run(job, work.size + _TURN_BYTES * len(request.messages or ())))[0]
+
+
+def _shared_size(request: Request, plan: Plan) -> int:
+    """Returns about how many bytes each choice repeats: the grammar, and all of the request but `prompts`."""
+    return len(msgspec.json.encode(replace(request, prompts=[]))) + len(plan.grammar or "")
+
+
+def _check_copies(count: int, size: int, limit: int) -> None:
+    if count * size > limit:
+        message = (
+            f"The request would be copied for each of its prompts and choices, to over {limit:,} bytes. "
+            "Ask for fewer at a time."
+        )
+        raise BadRequest(message, code="request_too_large")
 
 
 class _Choice:
@@ -85,7 +132,7 @@ class _Choice:
         if profile.templating and first.request.extra.get("reasoning_format") == "none":
             self._inline = InlineReasoning(profile.templating.reply)
         unsent, reply = await self._attempt(first)
-        if fault := find_fault(first, reply):
+        if fault := await self._fault(first, reply):
             unsent, reply = await self._retry(first, unsent, reply, fault)
         await self._send([*unsent, Finish(reply.reason or "stop")])
         return self._usage
@@ -101,7 +148,7 @@ class _Choice:
         for number in range(1, retries + 1):
             if self._call_sent or (self._sent and not fault.in_calls):
                 break
-            plan = await asyncio.to_thread(policy.retry, first, reply, fault, number, profile)
+            plan = await self._client.work(policy.retry, first, reply, fault, number, profile)
             try:
                 events, again = await self._attempt(plan, is_held=fault.in_calls)
             except ApiError as error:
@@ -111,7 +158,7 @@ class _Choice:
                 break
             if fault.in_calls:
                 events = before_calls + split_at_calls(plan, events)[1]
-            if (next_fault := find_fault(plan, again)) is None:
+            if (next_fault := await self._fault(plan, again)) is None:
                 return events, again
             # A call that can be delivered is not given up for a worse reply.
             if next_fault.tolerated or not fault.tolerated:
@@ -119,6 +166,11 @@ class _Choice:
         if not fault.tolerated:
             raise fault.error()
         return unsent, reply
+
+    async def _fault(self, plan: Plan, reply: Reply) -> Fault | None:
+        if not (plan.contract or plan.reading):
+            return None
+        return await self._client.work.run_unknown(partial(find_fault, plan, reply))
 
     async def _attempt(self, plan: Plan, *, is_held: bool = False) -> tuple[list[Event], Reply]:
         """One reply, and what the client has yet to get of it."""
@@ -137,7 +189,11 @@ class _Choice:
             # The prompt of a continuation repeats what is counted already.
             self._usage += spent if plan is first else replace(spent, prompt=0, cached=0)
             unsent += events
-            rest = policy.carry_on(plan, reply, spent.completion, self._target.profile)
+            carry_on, work = partial(policy.carry_on, plan, reply, spent.completion), self._client.work
+            # Only a reply with no answer can need the chat rendered again.
+            rest = await work.run(
+                partial(carry_on, self._target.profile), 0 if reply.has_answer else work.size
+            )
             if rest is None:
                 return unsent, reply
             plan = rest
@@ -161,7 +217,9 @@ class _Choice:
             return self._send(events)
 
         call = await backend.lower(plan)
-        client.changes += plan.changes + call.changes
+        changes = plan.changes + call.changes
+        # A schema can bring thousands of changes, which further choices would only repeat.
+        client.changes += {change.rule: change for change in changes}.values() if self._index else changes
         reason, usage = await generate(backend, plan, call, client, output, flush)
         events = (hold.held if hold else []) + output.finish(reason)
         if not (output.counter.is_exact or usage.reasoning):

@@ -16,6 +16,7 @@ from chatshim.grammar.limits import MAX_BYTES, MEMORY_PER_WEIGHT, SchemaError
 MAX_ENTRIES = 512
 MAX_WEIGHT = 80_000_000 // MEMORY_PER_WEIGHT
 """Bytes of source and of grammar, in the whole cache and among the parts of one compilation."""
+_SMALL_WEIGHT = 2000
 
 
 class Weighed(Protocol):
@@ -101,10 +102,12 @@ class Cache:
 
     def _part(self, key: Key, parts: _Parts) -> Entry:
         if key not in parts.entries:
-            if parts.weight > self._most_weight:
+            entry = self.entry(key)
+            # A small schema always fits, so that there is something to fall back on.
+            if parts.weight > self._most_weight and entry.weight > _SMALL_WEIGHT:
                 raise SchemaError("#: together with the request's other schemas, it takes too much memory")
-            parts.entries[key] = self.entry(key)
-            parts.weight += parts.entries[key].weight
+            parts.entries[key] = entry
+            parts.weight += entry.weight
         return parts.entries[key]
 
     def _add(self, key: Key, entry: Entry) -> Entry:

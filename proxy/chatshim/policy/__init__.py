@@ -1,7 +1,6 @@
 """From a Request and a model's Profile to Plans. Pure: one file per rule, each recording its change."""
 
 from chatshim.policy.attempts import carry_on, nth_choice, retry
-from chatshim.policy.contracts import is_compiled
 from chatshim.policy.planning import plan
 
-__all__ = ["carry_on", "is_compiled", "nth_choice", "plan", "retry"]
+__all__ = ["carry_on", "nth_choice", "plan", "retry"]

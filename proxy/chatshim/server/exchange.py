@@ -5,7 +5,7 @@ import random
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
@@ -16,18 +16,13 @@ from chatshim.backends.model import Model
 from chatshim.errors import ApiError, BadRequest
 from chatshim.events import Usage
 from chatshim.request import Change
+from chatshim.scheduling import Work
 from chatshim.server.cors import ALLOW_ORIGIN, CorsHeaders, foreign_origin, is_own_page_by_address
 from chatshim.server.headers import REWRITTEN_REPLY, REWRITTEN_REQUEST, forwarded
 from chatshim.server.keys import KEY_HEADERS
 
 if TYPE_CHECKING:
     from chatshim.server.gateway import Gateway
-
-LARGE_BODY = 256 * 1024
-"""From this size, the work on a request is done in a thread."""
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _is_request_id = re.compile(r"[\w.:-]{1,128}", re.ASCII).fullmatch
 
@@ -44,7 +39,7 @@ class Exchange:
         self.path = http.path
         """As a lenient server might read it."""
         self.route = "other"
-        self.is_large = False
+        self.work = Work(gateway.scheduler)
         self.model: Model | None = None
         self.origin = foreign_origin(http)
         self.cors_headers: CorsHeaders | None = None
@@ -83,7 +78,7 @@ class Exchange:
         declared, is_whole = self.http.content_length or 0, False
         while max(size, declared) <= self.limits.body_bytes:
             if is_whole:
-                self.is_large = size > LARGE_BODY
+                self.work.size = size
                 return b"".join(parts)
             parts.append(await self.read_chunk())
             size += len(parts[-1])
@@ -101,10 +96,6 @@ class Exchange:
 
     async def read_json(self) -> dict[str, Any]:
         return await self.work(read_json, await self.read_body(), self.limits.nesting)
-
-    async def work(self, job: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Runs a job whose cost grows with the body."""
-        return await asyncio.to_thread(job, *args, **kwargs) if self.is_large else job(*args, **kwargs)
 
     async def find_model(self, name: object) -> Model:
         """The model of that name, if the client may use it."""

@@ -25,7 +25,7 @@ async def explain(exchange: Exchange) -> web.StreamResponse:
     body = await exchange.read_json()
     model = await exchange.find_model(body.get("model"))
     codec = await read_request(await _decoder(exchange, body), exchange, body, model)
-    target, plans = await pipeline.prepare(codec.request, model, exchange.is_large)
+    target, plans = await pipeline.prepare(codec.request, model, exchange.work)
     explained = [await _explained(plan, target, spell == "true") for plan in plans]
     explanation = {
         "model": codec.request.model,

@@ -8,6 +8,7 @@ from chatshim.backends.model import Model
 from chatshim.backends.transport import Transport
 from chatshim.config import ANY_MODEL, Config
 from chatshim.log_writer import LOG_WRITER
+from chatshim.scheduling import Scheduler
 from chatshim.server.access_log import AccessLog
 from chatshim.server.cors import Cors
 from chatshim.server.keys import Keys
@@ -22,6 +23,7 @@ class Gateway:
         self.metrics = Metrics(self.catalog)
         self.access_log = AccessLog()
         self.store = Store(config.store, config.limits)
+        self.scheduler = Scheduler()
         self.draining = False
         self.reload(config)
 
@@ -48,6 +50,7 @@ class Gateway:
 
     async def close(self) -> None:
         self.catalog.close()
+        self.scheduler.close()
         await self.store.close()
         self.access_log.flush()
         LOG_WRITER.flush()

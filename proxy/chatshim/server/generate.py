@@ -57,7 +57,7 @@ class _Client:
     def __init__(self, exchange: Exchange, codec: Codec) -> None:
         self._exchange = exchange
         self._codec = codec
-        self.is_large = exchange.is_large
+        self.work = exchange.work
         self.changes = exchange.changes
 
     def upstream_headers(self) -> CIMultiDict[str]:

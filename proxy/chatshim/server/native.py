@@ -39,7 +39,7 @@ async def native(exchange: Exchange) -> web.StreamResponse:
     request = Request(prompts=prompts, upstream_model=model.config.upstream_model)
     copies = [count for field in _COPIES if isinstance(count := body.get(field), int | float)]
     exchange.check_choices(len(request.prompts) * int(max([1, *copies])))
-    first, plans = await pipeline.prepare(request, model, exchange.is_large, must_render=True)
+    first, plans = await pipeline.prepare(request, model, exchange.work, must_render=True)
     exchange.changes += [change for plan in plans for change in plan.changes]
 
     async def send(target: Ready) -> web.StreamResponse:

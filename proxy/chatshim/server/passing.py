@@ -1,15 +1,16 @@
 """What the native routes and the relay share: a body and a reply that stay in the server's own dialect."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import msgspec
 from aiohttp import web
 
 from chatshim.backends.base import Backend
 from chatshim.backends.failover import MAX_DELIVERIES, Target, on_some_replica
 from chatshim.backends.faults import UpstreamFault
 from chatshim.backends.replica import Replica
+from chatshim.request import Change
 from chatshim.server.exchange import Exchange
 
 UNABLE = frozenset({429, 502, 503, 504})
@@ -47,9 +48,17 @@ async def pass_through(
 
 async def screened(exchange: Exchange, backend: Backend, body: dict[str, Any]) -> bool:
     """Puts a client's own body through the crash screen. Returns whether that mended anything."""
-    if exchange.is_large or not backend.grammar_fields.isdisjoint(body):
-        changes = await asyncio.to_thread(backend.screen, body)
+
+    def screen_a_copy() -> tuple[dict[str, Any], list[Change]]:
+        """The screen edits in place, and a job that compiles may be stopped and started again."""
+        copy = body | {name: msgspec.to_builtins(body[name]) for name in backend.grammar_fields & body.keys()}
+        return copy, backend.screen(copy)
+
+    if backend.grammar_fields.isdisjoint(body):
+        changes = await exchange.work(backend.screen, body)
     else:
-        changes = backend.screen(body)
+        mended, changes = await exchange.work.scheduler.run_unknown(screen_a_copy)
+        body.clear()
+        body.update(mended)
     exchange.changes += changes
     return bool(changes)

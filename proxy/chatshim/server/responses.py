@@ -11,7 +11,7 @@ from chatshim.api.codec import Codec, to_json
 from chatshim.api.responses import Past, ResponsesCodec, recall, refers_back, stored_response
 from chatshim.errors import ApiError, BadRequest
 from chatshim.request import Change
-from chatshim.server.exchange import LARGE_BODY, Exchange, Route
+from chatshim.server.exchange import Exchange, Route
 from chatshim.server.generate import Decode, answer
 from chatshim.server.keys import presented_key
 from chatshim.store import StoreError
@@ -25,7 +25,7 @@ async def decoder(exchange: Exchange, body: dict[str, Any]) -> Decode:
             past = await exchange.gateway.store.read(
                 _key(exchange), partial(recall, body, limit=exchange.limits.body_bytes)
             )
-        exchange.is_large |= past.size > LARGE_BODY
+        exchange.work.size += past.size
     return partial(ResponsesCodec, past)
 
 

@@ -1,0 +1,142 @@
+"""Decides where a worker's CPU-heavy jobs run, so that no request waits long behind a costlier one."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from math import inf
+from typing import ParamSpec, TypeVar
+
+from chatshim.effort import Effort, Interrupted
+from chatshim.grammar.cache import CACHE, Entry, Key, NotCompiled, deferring
+
+LARGE_REQUEST = 256 * 1024
+"""Above this size, the work on a request is done in a thread."""
+INLINE_SECONDS = 0.005
+"""The CPU time that a job of unknown cost may take on the event loop."""
+LEVEL_SECONDS = (0.03, 0.3, inf)
+"""The CPU time that a job of unknown cost may have used at each level of the queue."""
+OWN_COPY_BYTES = 1_000_000
+"""Each parallel choice sends a copy of its request, which may hold this much of them, or its own size."""
+SHARED_COPY_BYTES = 24_000_000
+"""What all requests together may hold in copies beyond that."""
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Scheduler:
+    """The threads and queues of one worker.
+
+    Jobs whose cost follows from a request's size queue only behind others of a similar size. Jobs of unknown
+    cost, such as compilations, go through a multilevel feedback queue that runs one job at each level.
+    """
+
+    def __init__(self) -> None:
+        self._by_size: dict[int, ThreadPoolExecutor] = defaultdict(partial(ThreadPoolExecutor, 1))
+        self._levels = [(asyncio.Lock(), seconds) for seconds in LEVEL_SECONDS]
+        self._level_threads = ThreadPoolExecutor(len(LEVEL_SECONDS))
+        self._compilations: dict[Key, asyncio.Task[Entry]] = {}
+        self._waiters: Counter[Key] = Counter()
+        self.spare_copy_bytes = SHARED_COPY_BYTES
+
+    def close(self) -> None:
+        for threads in (self._level_threads, *self._by_size.values()):
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    async def run_sized(self, size: int, job: Callable[[], T]) -> T:
+        """Runs a job in the thread for its size. Sizes that share a thread differ by at most four times."""
+        return await asyncio.wrap_future(self._by_size[(size.bit_length() + 1) // 2].submit(job))
+
+    async def run_unknown(self, job: Callable[[], T]) -> T:
+        """Runs a job that calls `checkpoint` and can be started again. Cancelling this stops the job.
+
+        A job that outlasts its level moves down. If it has to wait there, it is stopped and later starts
+        afresh, so that waiting jobs hold neither a thread nor memory.
+        """
+        running: asyncio.Future[T] | None = None
+        for depth, (level, seconds) in enumerate(self._levels, 1):
+            async with level:
+                if running is None:
+                    effort = Effort()
+                    running = asyncio.wrap_future(self._level_threads.submit(effort.run, job))
+                try:
+                    while not running.done() and effort.used < seconds:
+                        await asyncio.wait([running], timeout=min(seconds - effort.used + 0.002, 60))
+                except asyncio.CancelledError:
+                    await _stopped(effort, running)
+                    raise
+                if not running.done() and self._levels[depth][0].locked():
+                    await _stopped(effort, running)
+                if running.done():
+                    with suppress(Interrupted):
+                        return running.result()
+                    running = None
+        raise AssertionError("The last level has no time limit.")
+
+    async def compile(self, key: Key) -> Entry:
+        """Compiles once for all who ask at the same time, and for as long as any of them waits."""
+        if key not in self._compilations:
+            self._compilations[key] = asyncio.create_task(self.run_unknown(partial(CACHE.entry, key)))
+        self._waiters[key] += 1
+        try:
+            return await asyncio.shield(self._compilations[key])
+        finally:
+            self._waiters[key] -= 1
+            if not self._waiters[key]:
+                del self._waiters[key]
+                self._compilations.pop(key).cancel()
+
+
+async def _stopped(effort: Effort, running: "asyncio.Future[T]") -> None:
+    """Stops a job, and waits until its thread is free."""
+    effort.stop()
+    running.add_done_callback(asyncio.Future.exception)  # Otherwise asyncio logs the interruption.
+    await asyncio.wait([running])
+
+
+class Work:
+    """Runs the CPU-heavy steps of one request."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self.scheduler = scheduler
+        self.size = 0
+        """The request's bytes, with those of anything stored that it refers to."""
+        self._compiled: dict[Key, Entry] = {}
+
+    async def __call__(self, job: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Runs a job whose cost grows with the request's size."""
+        return await self.run(partial(job, *args, **kwargs), self.size)
+
+    async def run(self, job: Callable[[], T], size: int) -> T:
+        """Runs a job that costs as much as `size` bytes of text do.
+
+        If it needs a grammar that is not cached, that is compiled apart, and the job is run again.
+        """
+        while True:
+            try:
+                if size <= LARGE_REQUEST:
+                    return deferring(self._compiled, job)
+                return await self.scheduler.run_sized(size, partial(deferring, self._compiled, job))
+            except NotCompiled as miss:
+                key = miss.key
+            self._compiled[key] = await self.scheduler.compile(key)
+
+    async def run_unknown(self, job: Callable[[], T]) -> T:
+        """Like the scheduler's method, for a job that is nearly always quick enough for the event loop."""
+        with suppress(Interrupted):
+            return Effort(INLINE_SECONDS).run(job)
+        return await self.scheduler.run_unknown(job)
+
+    @contextmanager
+    def copies(self, wanted: int, size: int) -> Iterator[int]:
+        """Yields how many copies of `size` bytes the request may hold at once, which is at least one."""
+        own = min(wanted, 1 + max(self.size, OWN_COPY_BYTES) // size)
+        shared = min(wanted - own, self.scheduler.spare_copy_bytes // size)
+        self.scheduler.spare_copy_bytes -= shared * size
+        try:
+            yield own + shared
+        finally:
+            self.scheduler.spare_copy_bytes += shared * size
