@@ -57,6 +57,7 @@ class Reply:
     reasoning: str = ""
     raw_calls: list = field(default_factory=list)
     unfinished: bool = False
+    unreadable: str = ""
     ids: list = field(default_factory=list, compare=False)
 
     @property
@@ -89,7 +90,7 @@ def fold(events):
 def read_pieces(form, pieces, thinking="possible", tools=TOOLS, cut=False, **options):
     reader = form.reader(thinking, tools, **options)
     reply = fold([event for piece in pieces for event in reader.feed(piece)] + reader.close(cut=cut))
-    reply.unfinished = reader.unfinished
+    reply.unfinished, reply.unreadable = reader.unfinished, reader.unreadable
     return reply
 
 

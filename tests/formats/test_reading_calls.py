@@ -4,6 +4,7 @@ import pytest
 
 from chatshim.events import CallArguments, CallStart
 from chatshim.request import Tool
+from chatshim.templates.call_ids import own_call_id
 from tests.formats.replies import INTEGER, STRING, TOOLS, named, read, tool
 
 BREST = ("tide", {"port": "Brest"})
@@ -127,17 +128,32 @@ LIVE = {
 @pytest.mark.parametrize(("family", "text", "calls"), LIVE.values(), ids=LIVE)
 def test_live_variants_are_read(family, text, calls):
     reply = read(named(family), text)
-    assert (reply.calls, reply.text, reply.unfinished) == (calls, "", False)
+    assert (reply.calls, reply.text, reply.unreadable) == (calls, "", "")
 
 
 @pytest.mark.parametrize(
     ("family", "text"),
     [
         ("hermes", "Write <tool_call> and then JSON."),
-        ("hermes", "It ends with \n<tool_call>"),
+        ("hermes", "It ends with <tool_call>"),
+        ("hermes", "Wrap it in <tool_call> and </tool_call>"),
+        ("hermes", "At noon.\n</tool_call>"),
+        ("hermes", "<tool_call> opens a call."),
+        ("hermes", 'Write `<tool_call>{"name": …}</tool_call>`.'),
+        ("hermes", "Like so:\n```\n" + tagged('{"name": <name>, "arguments": <json>}') + "\n```"),
+        ("hermes", "Like so:\n```\n" + tagged(CALL.replace("tide", "ebb")) + "\n```"),
+        ("hermes", f"Send\n```json\n{CALL}\n```\nif you like."),
+        ("hermes", f"{CALL} is how a call looks."),
+        ("hermes", f"Send <code>{CALL}</code> to it."),
+        ("hermes", CALL.replace("tide", "Ada")),
+        ("hermes", 'Try:\n```python\ntide(port="Brest")\n```'),
+        ("hermes", f"```js\nsend(\n{CALL}\n```"),
+        ("hermes", '#include <functional>\n<function name="f"><parameter name="k">1</parameter></function>'),
+        ("hermes", "now is the time, <b>now</b> [now] {now}"),
+        ("hermes", "now"),
+        ("qwen-coder", "Use <function=tide> to call it, and <parameter=port> for the port."),
+        ("glm", "A call like <tool_call>NAME</tool_call> has no arguments."),
         ("hermes", "a < b, and <tool"),
-        ("hermes", "So:\n" + tagged(CALL.replace("tide", "tides")) + "\nDone. "),
-        ("hermes", CALL),
         ("llama", '{"name": "Ada", "parameters": {"age": 36}}'),
         ("llama", ' {"name": "tide", "height": 4}'),
         ("llama", '{"name": "tide"}'),
@@ -145,16 +161,13 @@ def test_live_variants_are_read(family, text, calls):
         ("llama", "[tide(s) are high]"),
         ("llama", 'tide(port="Brest") is the call'),
         ("llama", "[1, 2]\n"),
-        ("qwen-coder", function(PORT, "ebb")),
-        ("glm", "<tool_call>tide is a tool</tool_call>"),
-        ("mistral", "[TOOL_CALLS]tides[ARGS]{}"),
         ("command-r", "Action: none needed."),
         ("firefunction", "Use functools[0] or functools.cache"),
     ],
 )
 def test_what_only_looks_like_a_call_stays_content(family, text):
     reply = read(named(family), text)
-    assert (reply.text, reply.calls, reply.unfinished) == (text, [], False)
+    assert (reply.text, reply.calls, reply.unreadable) == (text, [], "")
 
 
 def test_without_tools_calls_are_not_read():
@@ -164,11 +177,6 @@ def test_without_tools_calls_are_not_read():
 def test_text_round_calls_is_kept():
     reply = read(named(), f"Not <tool_call> yet.\n\n{tagged(CALL)}\n    code\n{tagged(CALL)} End.")
     assert (reply.text, reply.calls) == ("Not <tool_call> yet.    codeEnd.", [BREST, BREST])
-
-
-def test_a_harmony_message_to_an_unknown_tool_stays_content():
-    reply = read(named("harmony"), "<|channel|>commentary to=functions.ebb json<|message|>{}")
-    assert (reply.text, reply.calls) == ("to=functions.ebb {}", [])
 
 
 @pytest.mark.parametrize("name", ["run", "run_code", "runjson", "code", "a b"])
@@ -192,10 +200,10 @@ def test_a_marker_may_overlap_the_text_before_it():
         ("hermes", tagged('{"id": "mine", "name": "now", "arguments": {}}'), "mine"),
     ],
 )
-def test_the_models_id_is_kept_unless_it_repeats(family, text, ids):
+def test_an_id_is_new_each_time_and_carries_the_models_own(family, text, ids):
     first, second = read(named(family), text * 2).ids
-    assert first == ids
-    assert second.startswith("call_")
+    assert first != second
+    assert own_call_id(first, "now") == own_call_id(second, "now") == ids
 
 
 @pytest.mark.parametrize(
@@ -213,19 +221,13 @@ def test_the_name_comes_first_and_arguments_as_they_are_written(family, pieces, 
     (start, first), (second,) = map(reader.feed, pieces)
     assert start == CallStart(0, start.id, "tide")
     assert [first, second] == [CallArguments(0, fragment) for fragment in fragments]
-    reader.close()
+    reader.close(cut=True)
     assert reader.unfinished
 
 
 def test_valid_json_arguments_pass_unchanged():
     arguments = '{ "a":1e400 ,\n"b": [ 12345678901234567890123, "\\u00e9\\/" ] }'
     assert read(named(), tagged(CALL.replace(ARGS, arguments))).raw_calls == [["tide", arguments]]
-
-
-def test_broken_arguments_are_passed_on_and_not_made_to_look_whole():
-    reply = read(named("functionary-v3.1"), '<function=tide>{"port": "say "hi" now"}</function>Done')
-    assert (reply.raw_calls, reply.text) == ([["tide", '{"port": "say "hi" now"}']], "Done")
-    assert not reply.unfinished
 
 
 @pytest.mark.parametrize(

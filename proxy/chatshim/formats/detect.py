@@ -140,7 +140,12 @@ def _candidates(samples: _Samples, thoughts: ThoughtSyntax | None) -> Iterator[t
     for rank in range(max(len(family.syntaxes) for family in TOOL_FAMILIES.values())):
         for name, family in TOOL_FAMILIES.items():
             for syntax in family.syntaxes[rank : rank + 1]:
-                if "".join(Notation(syntax).write_calls(SAMPLE_CALLS[:1]).split()) in one:
+                before, found, _ = one.partition(
+                    "".join(Notation(syntax).write_calls(SAMPLE_CALLS[:1]).split())
+                )
+                # The reader forgives any wrapper, so reading back would not show one that the family lacks.
+                known = "".join((*family.silent, thoughts.open + thoughts.close if thoughts else ""))
+                if found and "```" not in before and all(tag in known for tag in MARKER.findall(before)):
                     yield name, family
     if derived := derive_calls(both):
         yield DERIVED, ToolFamily(derived)

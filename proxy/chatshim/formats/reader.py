@@ -1,13 +1,25 @@
-"""Splits a reply into thoughts, text and calls while it streams."""
+"""Splits a reply into reasoning, text and tool calls while it streams."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 from chatshim.events import Event, Reasoning, Text
 from chatshim.formats.calls import CallReader
-from chatshim.formats.scanner import SPACE, Needles, Scanner, Wait, needles
-from chatshim.formats.syntax import CallSyntax, Spelling, Thinking, ThoughtSyntax
+from chatshim.formats.heads import FENCE, NAME_PREFIXES, Head, Toolbox
+from chatshim.formats.markup import Markup, Role, markup_of
+from chatshim.formats.scanner import Needles, Scanner, Wait, needles
+from chatshim.formats.syntax import Spelling, Thinking, ThoughtSyntax, ToolFamily
 from chatshim.formats.transcript import Transcript
 from chatshim.request import Tool
+
+_QUOTED_TAG = "`<"
+_CALL_STARTS = ("<", "[", "{", FENCE, _QUOTED_TAG)
+
+
+def _call_starts(family: ToolFamily) -> tuple[str, ...]:
+    """Where a call may start in running text."""
+    prefixes = (prefix for prefix in NAME_PREFIXES if f"{prefix}$name" in family.syntax.call)
+    return (*_CALL_STARTS, *family.triggers, *prefixes)
 
 
 class Reader:
@@ -22,14 +34,22 @@ class Reader:
         constrained: bool = False,
         continued: bool = False,
     ) -> None:
+        self.unfinished = False
+        """After `close`: the text ended inside a call."""
+        self.unreadable = ""
+        """After `close`: the text of a call that the model wrote, but that cannot be read with certainty."""
         self._spelling = spelling
-        self._tools = tools
+        self._family = spelling.calls if tools else None
+        self._tools = Toolbox(tools)
         self._constrained = constrained
         self._continued = continued
         self._scan = Scanner()
         self._out = Transcript()
-        self._calls = CallReader(self._scan, self._out, tools)
-        self._cut = False
+        self._searched = 0
+        """No call starts before this position. Text is searched only once, so that time stays linear."""
+        self._in_fence = False
+        self._may_hold_call = False
+        """The text so far has a bracket or a tag, so a closing tag at its end may close a damaged call."""
         self._running: type[Text | Reasoning] | None = None
         self._direct: type[Text | Reasoning] | None = None
         self._unsettled = needles().unsettled
@@ -44,16 +64,24 @@ class Reader:
         return self._out.collect()
 
     def close(self, *, cut: bool = False) -> list[Event]:
-        """With `cut`, a limit ended the text: markup that had yet to name its tool is not content."""
-        self._cut = cut
-        self._scan.ended = True
+        """With `cut`, it was a limit or a stop string that ended the text, and not the model."""
+        self._scan.ended, self._scan.cut = True, cut
         next(self._parser, None)
         return self._out.collect()
 
-    @property
-    def unfinished(self) -> bool:
-        """After `close`: the text ended inside a call."""
-        return self._out.unfinished
+    @cached_property
+    def _markup(self) -> Markup:
+        assert self._family
+        return markup_of(self._family)
+
+    @cached_property
+    def _calls(self) -> CallReader:
+        return CallReader(self._scan, self._markup, self._tools)
+
+    @cached_property
+    def _drafts(self) -> CallReader:
+        """Reads calls on trial. It is eager, since the prose that may follow them is held meanwhile."""
+        return CallReader(self._scan, self._markup, self._tools, eager=True)
 
     def _reply(self, thinking: Thinking) -> Wait[None]:
         if thoughts := self._spelling.thoughts:
@@ -66,7 +94,7 @@ class Reader:
         if self._constrained:
             yield from self._constrained_answer(closer, may_call=not wrapped)
         else:
-            yield from self._free_answer(closer, may_call=not wrapped)
+            yield from self._free_answer(closer)
 
     def _thoughts(self, syntax: ThoughtSyntax, thinking: Thinking) -> Wait[None]:
         scan = self._scan
@@ -80,46 +108,160 @@ class Reader:
             while (yield from scan.take("\n")):
                 pass
         if thinking == "open":
-            yield from self._run(Reasoning, needles(*syntax.closers, *syntax.ended_by))
-            yield from scan.take(*syntax.closers)
-            yield from self._skip_margin()
+            yield from self._open_thoughts(syntax)
 
-    def _free_answer(self, closer: str, *, may_call: bool) -> Wait[None]:
-        scan = self._scan
-        family = self._spelling.calls if self._tools else None
-        syntaxes = family.syntaxes if family else ()
+    def _open_thoughts(self, syntax: ThoughtSyntax) -> Wait[None]:
+        """A call in the reasoning is only a draft, unless the turn ends with it."""
+        scan, ends = self._scan, (*syntax.closers, *syntax.ended_by)
+        markers = needles(*ends, *(self._family.triggers if self._family else ()))
+        damaged = ""
+        while True:
+            space, marker = yield from self._run(Reasoning, markers)
+            if not marker or marker in ends:
+                break
+            start = scan.position
+            if start >= self._searched:
+                head = yield from self._drafts.heads.read(announced=False, in_sentence=space == " ")
+                is_read = head.is_whole and (yield from self._drafts.run(head, Transcript()))
+                draft = scan.since(start).rstrip().removesuffix(syntax.closers[0])
+                self._searched = scan.position
+                if is_read and scan.is_over and not scan.cut and syntax.closers[-1] not in draft:
+                    scan.seek(start)
+                    yield from self._drafts.run(
+                        (yield from self._drafts.heads.read(announced=False)), self._out
+                    )
+                    return
+                damaged = draft if head.is_attempt and not is_read else ""
+            scan.seek(start)
+            self._out.reasoning(space + scan.read(len(marker)))
+        if not (marker or scan.cut):
+            self.unreadable = damaged
+        self._searched = 0
+        yield from scan.take(*syntax.closers)
+        yield from self._skip_margin()
+
+    def _free_answer(self, closer: str, ends: Sequence[str] = ()) -> Wait[None]:
+        """Reads text and calls, up to one of `ends`."""
+        scan, family = self._scan, self._family
         silent = (*self._spelling.silent, closer)
-        markers = needles(*silent, *(family.triggers if family else ()))
-        bare = [syntax for syntax in syntaxes if syntax.bare]
-        if bare and may_call:
-            yield from self._try_calls(bare)
+        markers = needles(*ends, *silent, *(_call_starts(family) if family else ()))
+        if family and not self._continued:
+            yield from self._opening_calls(family, (*ends, *silent))
         while True:
             space, marker = yield from self._run(Text, markers)
-            if not marker:
+            if not marker or marker in ends:
+                self._out.text(space)
                 return
             if marker in silent:
                 scan.read(len(marker))
-                if (yield from scan.peek()):
-                    yield from self._try_calls(bare, space)
-            else:
-                start = scan.position
-                announced = [syntax for syntax in syntaxes if marker in syntax.triggers]
-                if not (yield from self._try_calls(announced, space, marker)) and scan.position == start:
-                    self._out.text(scan.read(1))
+                if family and (yield from scan.peek()):
+                    yield from self._opening_calls(family, silent, announced=marker in family.silent)
+                if not scan.is_over:
+                    self._out.text(space)
+            elif not (yield from self._calls_in_text(marker, space)):
+                self._in_fence ^= marker == FENCE
+                self._may_hold_call = True
+                self._out.text(space + scan.read(len(marker) if marker in (FENCE, _QUOTED_TAG) else 1))
+
+    def _opening_calls(
+        self, family: ToolFamily, others: Sequence[str], *, announced: bool = False
+    ) -> Wait[bool]:
+        """Reads any calls that an answer starts with. Here alone, a mere name may start one."""
+        scan = self._scan
+        start = scan.position
+        yield from scan.spaces()
+        first = yield from scan.sees(
+            *others, *_CALL_STARTS, *family.triggers, *NAME_PREFIXES, *self._tools.names
+        )
+        if first and first not in others:
+            is_native = first in self._bare_starts(family)
+            head = yield from self._calls.heads.read(announced=announced)
+            head.is_marked |= announced or is_native or first == "<"
+            if (yield from self._take_calls(head, start, is_alone=True)):
+                return True
+        scan.seek(start)
+        return False
+
+    def _bare_starts(self, family: ToolFamily) -> list[str]:
+        """How the calls of a family start that writes no marker before them."""
+        bare = (syntax for syntax in family.syntaxes if syntax.bare)
+        return [w for s in bare for w in s.opening[:1] or (("{",) if s.in_json else self._tools.names)]
+
+    def _calls_in_text(self, marker: str, space: str) -> Wait[bool]:
+        """Reads calls that start at a marker in running text. If there are none, nothing is consumed."""
+        scan = self._scan
+        start, in_sentence = scan.position, space == " "
+        if start < self._searched:
+            return False
+        is_wrapper = marker in ("{", FENCE)
+        if is_wrapper and (self._in_fence or "\n" not in space):
+            return False
+        backtick = scan.read(1) if marker == _QUOTED_TAG else ""
+        quoted = self._in_fence or bool(backtick)
+        head = yield from self._calls.heads.read(announced=False, quoted=quoted, in_sentence=in_sentence)
+        if head.is_whole and head.is_marked:
+            self._out.text(backtick and space + backtick)
+        elif not (quoted or in_sentence or head.is_attempt):
+            head.is_attempt = head.is_marked = yield from self._closes_lost_call(head)
+        is_candidate = head.is_marked or ((head.depth or marker in NAME_PREFIXES) and not quoted)
+        if is_candidate and (yield from self._take_calls(head, start, is_alone=False)):
+            return True
+        # The marker may overlap the start of a call, as `>>>` does in `>>>>`.
+        self._searched = max(self._searched, scan.position - len(marker))
+        scan.seek(start)
+        return False
+
+    def _closes_lost_call(self, head: Head) -> Wait[bool]:
+        """Whether closing tags here end a call whose start was not recognised."""
+        scan, roles = self._scan, set()
+        while (tag := (yield from self._markup.take(scan, Role.VALUE_END, Role.CALL_END))) and tag.is_own:
+            roles.add(tag.role)
+        if not roles:
+            return head.is_marked and scan.is_over and scan.cut
+        yield from scan.spaces()
+        is_last = scan.is_over or bool(tag is None and (yield from self._markup.take(scan, Role.CALL)))
+        return is_last and (self._may_hold_call or Role.VALUE_END in roles)
+
+    def _take_calls(self, head: Head, start: int, *, is_alone: bool) -> Wait[bool]:
+        """Reads on from a head, and says whether the text from `start` is dealt with as calls.
+
+        Calls without markup are read on trial first, since they count only if the turn ends with them.
+        `is_alone`: no text came before them.
+        """
+        scan = self._scan
+        if head.is_whole and not head.is_marked:
+            arguments = scan.position
+            is_read = yield from self._drafts.run(head, Transcript())
+            self._searched = scan.position
+            if not (scan.is_over if is_read else is_alone and head.depth):
+                return False
+            scan.seek(arguments)
+        if head.is_whole and (yield from self._calls.run(head, self._out)):
+            self._may_hold_call = True
+            return True
+        is_cut = scan.cut and scan.is_over and (head.is_marked or bool(head.name and head.depth))
+        if head.is_whole or head.is_attempt or is_cut:
+            yield from self._give_up(start)
+            return True
+        return False
+
+    def _give_up(self, start: int) -> Wait[None]:
+        """Nothing after a call that cannot be read is passed on, since it may be part of that call."""
+        ran_out = self._scan.is_over
+        text = (yield from self._scan.whole())[start:]
+        self.unfinished = self._scan.cut or ran_out
+        self.unreadable = "" if self._scan.cut else text.strip()
 
     def _constrained_answer(self, closer: str, *, may_call: bool) -> Wait[None]:
-        """Calls, or else an answer in which no marker means anything but a closer at the very end."""
-        scan, family = self._scan, self._spelling.calls
-        if family and self._tools and may_call:
+        """Calls in the family's own syntax, or else an answer in which only a last closer is markup."""
+        scan, family = self._scan, self._family
+        if family and may_call:
             start = scan.position
-            marker = yield from scan.take_spaced(*family.triggers, *family.silent)
+            marker = yield from scan.take_spaced(*family.silent, *family.triggers, *self._bare_starts(family))
             if marker not in family.silent:
                 scan.seek(start)
-            fitting = [s for s in family.syntaxes if marker in s.triggers] or [
-                s for s in family.syntaxes if s.bare
-            ]
-            if (yield from self._try_calls(fitting, marker=marker)):
-                yield from self._free_answer(closer, may_call=False)
+            if marker and (yield from self._opening_calls(family, (), announced=marker in family.silent)):
+                yield from self._free_answer(closer)
         while True:
             space, marker = yield from self._run(Text, needles(closer))
             scan.read(len(marker))
@@ -127,44 +269,6 @@ class Reader:
                 self._out.text(space)
                 return
             self._out.text(space + marker)
-
-    def _try_calls(self, syntaxes: Sequence[CallSyntax], space: str = "", marker: str = "") -> Wait[bool]:
-        """Reads a run of calls in the first syntax that fits. If none does, what was read is content."""
-        scan = self._scan
-        start = furthest = scan.position
-        for syntax in syntaxes:
-            scan.seek(start)
-            if (yield from self._calls.call(syntax, first=True)):
-                yield from self._further_calls(syntax)
-                return True
-            furthest = max(furthest, scan.position)
-        self._give_back(start, furthest, space, marker)
-        return False
-
-    def _further_calls(self, syntax: CallSyntax) -> Wait[None]:
-        scan = self._scan
-        while (yield from self._calls.closing(syntax)):
-            yield from self._skip_margin()
-            start = scan.position
-            if not (yield from self._calls.call(syntax, first=False)):
-                self._give_back(start, scan.position, announced=True)
-                return
-        yield from self._skip_margin()
-
-    def _give_back(
-        self, start: int, stop: int, space: str = "", marker: str = "", *, announced: bool = False
-    ) -> None:
-        """Makes content of what was not a call. It is not searched again, so time stays linear."""
-        scan = self._scan
-        scan.seek(start)
-        if self._cut and (marker or announced):
-            self._out.unfinished |= bool(scan.read().strip())
-            return
-        text = scan.read(stop - start).rstrip(SPACE)
-        if text == marker:
-            text = ""
-        scan.seek(start + len(text))
-        self._out.text(space + text)
 
     def _run(self, kind: type[Text | Reasoning], markers: Needles) -> Wait[tuple[str, str]]:
         """Running text up to a marker. Meanwhile `feed` passes harmless pieces on by itself."""
@@ -174,8 +278,4 @@ class Reader:
         return found
 
     def _skip_margin(self) -> Wait[None]:
-        """Passes the space after a marker, but not the indentation of a new line."""
-        scan = self._scan
-        space = yield from scan.spaces()
-        if ("\n" in space or self._constrained) and not scan.drained:
-            scan.seek(scan.position - len(space.rpartition("\n")[2]))
+        return self._scan.skip_margin(keep_indent=self._constrained)

@@ -44,7 +44,7 @@ def needles(*markers: str) -> Needles:
 
 
 class Scanner:
-    __slots__ = ("_at", "_base", "_past", "_text", "ended")
+    __slots__ = ("_at", "_base", "_past", "_text", "cut", "ended")
 
     def __init__(self, text: str = "", *, ended: bool = False) -> None:
         self._text = text
@@ -52,6 +52,8 @@ class Scanner:
         self._past: list[str] = []
         self._base = 0
         self.ended = ended
+        self.cut = False
+        """It was a limit or a stop string that ended the text, and not the model."""
 
     def add(self, text: str) -> None:
         if self._at:
@@ -63,6 +65,11 @@ class Scanner:
     @property
     def drained(self) -> bool:
         return self._at == len(self._text)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether all is consumed and no more will come. It is reliable after a `peek` or a `run`."""
+        return self.ended and self._at == len(self._text)
 
     @property
     def position(self) -> int:
@@ -83,6 +90,20 @@ class Scanner:
         text = self._text[self._at : None if length is None else self._at + length]
         self._at += len(text)
         return text
+
+    def since(self, position: int) -> str:
+        """The text consumed since a position."""
+        length = self.position - position
+        self.seek(position)
+        return self.read(length)
+
+    def whole(self) -> Wait[str]:
+        """Consumes the text to its end, and returns all of it from position 0."""
+        while not self.ended:
+            self._at = len(self._text)
+            yield
+        self.seek(0)
+        return self.read()
 
     def peek(self, length: int = 1) -> Wait[str]:
         """The next characters; fewer at the end of the text."""
@@ -133,6 +154,12 @@ class Scanner:
 
     def spaces(self) -> Wait[str]:
         return self.run(_SPACES)
+
+    def skip_margin(self, *, keep_indent: bool = False) -> Wait[None]:
+        """Passes the space after a marker, but not the indentation of a new line."""
+        space = yield from self.spaces()
+        if ("\n" in space or keep_indent) and not self.drained:
+            self.seek(self.position - len(space.rpartition("\n")[2]))
 
     def until(self, markers: Needles, emit: Emit) -> Wait[tuple[str, str]]:
         """Passes text on up to a marker, and consumes the space before that but not the marker.

@@ -1,131 +1,231 @@
-"""Turns tagged raw values into a JSON object, typed by the tool's schema."""
+"""Reads arguments that are raw values between tags.
 
-from json.encoder import encode_basestring
-from typing import Any
+A raw value has no escapes and may itself hold tags, as a file about tool calls does. So a tag ends a value
+only if the call goes on properly from there, and no closing tag further on is left without an opening one.
+"""
 
-from chatshim.formats.frames import follow
-from chatshim.formats.kinds import kinds_of, properties_of, undeclared_of
+import re
+from bisect import bisect_left
+from typing import NamedTuple
+
+from chatshim.formats.markup import Markup, Role, Tag
+from chatshim.formats.raw_values import RawArguments
 from chatshim.formats.scanner import Emit, Scanner, Wait, needles
-from chatshim.formats.syntax import CallSyntax, Tags
-from chatshim.formats.values import escape, json_text
+from chatshim.formats.syntax import Tags
+from chatshim.grammar.members import MemberTypes
 
-_KIND_BY_START = {"{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null", '"': "string"}
+_LONGEST_RUN = 8
+"""How many tags in a row are looked through for what follows them."""
+_KEY_TEXT = re.compile(r"[^<\n]*")
+_PLAIN_KEY = re.compile(r"[\w$@.\[\]-]+")
+_ANGLE = needles("<")
 
 
-class TaggedArguments:
-    """The arguments of one call."""
+class Key(NamedTuple):
+    name: str
+    opener: str
+    """How the last tag before the value starts."""
+    closer: str
+    padding: str
+    is_string: bool | None
 
-    def __init__(
-        self, scan: Scanner, emit: Emit, tags: Tags, syntax: CallSyntax, schema: dict[str, Any]
-    ) -> None:
+
+class TaggedReader:
+    """Reads the tagged arguments of one reply's calls.
+
+    With `eager`, the family's last closing tag ends a call at once, whatever text may follow it.
+    """
+
+    def __init__(self, scan: Scanner, markup: Markup, *, eager: bool) -> None:
         self._scan = scan
-        self._emit = emit
-        self._tags = tags
-        self._enders = syntax.closing_markers
-        self._next_call = syntax.triggers
-        self._schema = schema
-        self._properties = properties_of(schema)
-        self._seen: set[str] = set()
+        self._markup = markup
+        self._last_closers = markup.family.syntax.closing_markers[-1:] if eager else ()
+        self._unmatched: dict[str, tuple[list[int], list[int]]] = {}
+        self._may_hide_argument = False
 
-    def read(self) -> Wait[bool]:
-        """Reads up to one of the markers that end the call, and says whether that came."""
+    def read(self, emit: Emit, types: MemberTypes) -> Wait[bool]:
+        """Reads up to the tags that end the call, and says whether the arguments are certain."""
+        scan, arguments = self._scan, RawArguments(emit, types)
+        self._may_hide_argument = False
+        while key := (yield from self.key(types)):
+            if not (yield from self._value(key, arguments, types)):
+                return False
+        if self._may_hide_argument and (not types.keys or types.keys - arguments.keys):
+            return False
+        start = scan.position
+        tag = yield from self._markup.read(scan)
+        yield from scan.spaces()
+        if not ((tag.closes or tag.role is Role.CALL) if tag else scan.is_over and not scan.cut):
+            return False
+        scan.seek(start)
+        arguments.close()
+        return True
+
+    def key(self, types: MemberTypes) -> Wait[Key | None]:
+        """Consumes the markup before the next value. If no argument comes next, nothing is consumed."""
+        start = self._scan.position
+        if not (key := (yield from self._key(types))):
+            self._scan.seek(start)
+        return key
+
+    def _key(self, types: MemberTypes) -> Wait[Key | None]:
+        scan, markup = self._scan, self._markup
+        opener = None
+        for _ in range(_LONGEST_RUN):
+            if not (tag := (yield from markup.read(scan))):
+                break
+            if tag.label or tag.role not in (Role.KEY, Role.CALL):
+                return (yield from self._key_in_tag(tag, types))
+            opener = tag
+        yield from scan.spaces()
+        name = (yield from scan.run(_KEY_TEXT)).strip()
+        last = None
+        for role in (Role.KEY_END, Role.VALUE):
+            while tag := (yield from markup.take(scan, role)):
+                last = tag
+        if not (last and _is_key(name, types, is_delimited=bool(opener and opener.role is Role.KEY))):
+            return None
+        if last.role is Role.KEY_END:
+            yield from scan.take("\n")
+            if (yield from scan.sees("<")):  # It may be the value's opening tag, spelt beyond recognition.
+                return None
+        return _key_of(name, last)
+
+    def _key_in_tag(self, tag: Tag, types: MemberTypes) -> Wait[Key | None]:
+        """A key as in `<parameter=path>`, or a tag that is named after its key."""
         scan = self._scan
-        self._emit("{")
-        while True:
-            yield from scan.spaces()
-            if (yield from scan.sees(*self._enders)):
-                self._emit("}")
-                return True
-            if not (yield from scan.sees(self._tags.before_key[0])):
-                return False
-            key, is_string = yield from self._key()
-            self._emit(f"{', ' if self._seen else ''}{encode_basestring(key)}: ")
-            self._seen.add(key)
-            kinds, listed = kinds_of(self._properties.get(key) or undeclared_of(self._schema), self._schema)
-            if is_string:
-                kinds = {"string"} if is_string == "true" else kinds - {"string"}
-            value = _Value(self._emit, kinds, listed, quoted=is_string == "false")
-            whole = yield from self._raw_value(value.add)
-            if not whole:
-                return False
-            value.close()
+        if not tag.label:
+            return Key(tag.name, tag.text, f"</{tag.name}>", "\n", None) if tag.name in types.keys else None
+        is_delimited = tag.role is Role.KEY and tag.text.endswith(">")
+        if tag.role is Role.CALL or not _is_key(tag.label, types, is_delimited=is_delimited):
+            return None
+        yield from scan.take_spaced(tag.text)
+        if tag.notation and tag.notation.closer != f"</{tag.name}>":
+            for role in (Role.KEY_END, Role.VALUE):
+                yield from self._markup.take(scan, role)
+        return _key_of(tag.label, tag)
 
-    def _key(self) -> Wait[tuple[str, str | None]]:
-        pieces: list[str] = []
-        yield from follow(self._scan, self._tags.before_key)
-        yield from self._scan.until(needles(self._tags.after_key[0]), pieces.append)
-        slots = yield from follow(self._scan, self._tags.after_key)
-        return "".join(pieces).strip(), slots.get("is_string")
-
-    def _raw_value(self, emit: Emit) -> Wait[bool]:
-        """A value may hold the format's own tags, so a tag ends it only where the call goes on properly."""
-        scan, tags = self._scan, self._tags
-        opener = tags.before_key[0]
-        yield from scan.take(tags.padding)
-        markers = needles(tags.closer, opener, self._enders[0])
+    def _value(self, key: Key, arguments: RawArguments, types: MemberTypes) -> Wait[bool]:
+        """Reads one value and its closing tags, and says whether it is certain where it ends."""
+        scan = self._scan
+        arguments.begin(key.name, key.is_string)
+        yield from scan.take(key.padding)
+        holds_markup = False
+        nested: list[int] = []
         while True:
-            space, marker = yield from scan.until(markers, emit)
+            space, marker = yield from scan.until(_ANGLE, arguments.add)
             if not marker:
                 return False
             start = scan.position
-            if marker == tags.closer:
-                scan.read(len(marker))
-                follower = yield from scan.take_spaced(opener, *self._enders)
-                ends = bool(follower) or scan.ended
-                resume = start + len(marker)
-            else:
-                ends = space.endswith("\n") and (yield from self._closer_was_left_out(marker))
-                resume = start
-            emit(space.removesuffix(tags.padding if marker == tags.closer else "\n") if ends else space)
-            scan.seek(resume if ends else start)
-            if ends:
-                return True
-            emit(scan.read(len(marker)))
+            tag = yield from self._markup.read(scan)
+            if tag and (tag.role or tag.name == f"/{key.name}"):
+                end = scan.position
+                if (yield from self._ends_value(tag, key, arguments, types, holds_markup, bool(nested))):
+                    break
+                holds_markup = True
+                scan.seek(end)
+                if tag.text.startswith(key.opener):
+                    is_placed = space.endswith("\n") or tag.role is Role.VALUE
+                    nested.append(end if is_placed else -1)
+                elif tag.text == key.closer and nested:
+                    nested.pop()
+                elif tag.text == key.closer:
+                    following = yield from scan.peek()
+                    self._may_hide_argument |= following in "\n<" or following.isalnum()
+            scan.seek(start + 1)
+            arguments.add(space + marker)
 
-    def _closer_was_left_out(self, marker: str) -> Wait[bool]:
-        """Whether what comes is the reply's end, the next call, or an argument that the tool still lacks."""
-        scan, tags = self._scan, self._tags
-        if marker in self._enders:
-            for ender in self._enders:
-                yield from scan.take_spaced(ender)
-            yield from scan.spaces()
-            return not (yield from scan.peek()) or bool((yield from scan.sees(*self._next_call)))
-        yield from follow(scan, tags.before_key)
-        lacking = (key + tags.after_key[0] for key in self._properties if key not in self._seen)
-        return bool((yield from scan.sees(*lacking)))
-
-
-class _Value:
-    """Holds a raw value back until its type is known; from then on a string streams."""
-
-    def __init__(self, emit: Emit, kinds: set[str], listed: list[object], *, quoted: bool) -> None:
-        self._emit = emit
-        self._kinds = kinds
-        self._listed = listed
-        self._quoted = quoted
-        self._held: list[str] | None = []
-        self._room = len("null") if "null" in kinds else 0
-
-    def add(self, text: str) -> None:
-        if self._held is None:
-            self._emit(escape(text))
-            return
-        self._held.append(text)
-        self._room -= len(text)
-        if self._room < 0 and self._kinds - {"null"} == {"string"}:
-            self._emit('"' + escape("".join(self._held)))
-            self._held = None
-
-    def close(self) -> None:
-        self._emit('"' if self._held is None else self._typed("".join(self._held)))
-
-    def _typed(self, raw: str) -> str:
-        value = json_text(raw)
-        kind = _KIND_BY_START.get(value[0], "number") if value else "string"
-        if kind == "number" and "number" not in self._kinds and value and value.lstrip("-").isdigit():
-            kind = "integer"
-        if "string" in self._kinds:
-            fits = kind != "string" and kind in self._kinds and raw == raw.strip() and raw not in self._listed
+        if tag.role in (Role.KEY, Role.CALL_END):
+            # With the closing tag left out, a blank line may be its place or the end of a file's last line.
+            if space.count("\n") > 1 and "\n" in arguments.raw:
+                return False
+            arguments.add(space.partition("\n")[0])
         else:
-            fits = kind != "string" or self._quoted
-        return value if value and fits else encode_basestring(raw)
+            arguments.add(space.removesuffix(key.padding))
+        if any(0 <= end < start - len(space) for end in nested):
+            return False
+        if tag.text != key.closer and (holds_markup or _may_end_in_markup(arguments.raw, key)):
+            return False
+        arguments.end()
+        return True
+
+    def _ends_value(
+        self,
+        tag: Tag,
+        key: Key,
+        arguments: RawArguments,
+        types: MemberTypes,
+        holds_markup: bool,
+        nested: bool,
+    ) -> Wait[bool]:
+        """Whether the tag just read ends the value. If so, the scanner is left after the value's closers."""
+        scan = self._scan
+        end = scan.position
+        is_closer = tag.role is Role.VALUE_END or tag.name == f"/{key.name}"
+        if is_closer:
+            for _ in range(_LONGEST_RUN):
+                if not (yield from self._markup.take(scan, Role.VALUE_END)):
+                    break
+        elif tag.role in (Role.KEY, Role.CALL_END):
+            scan.seek(end := end - len(tag.text))
+        else:
+            return False
+        resume = scan.position
+        is_exact = tag.text == key.closer
+
+        following = yield from self.key(types)
+        if following:
+            is_clear = following.name in types.keys or not types.keys
+            is_possible = is_closer or (is_clear and following.name not in arguments.keys)
+        else:
+            is_possible, is_clear = yield from self._call_ends()
+        if not (is_exact and is_clear and not holds_markup):
+            if not is_possible:
+                return False
+            unmatched = yield from self._unmatched_closers(key, resume if is_exact and not nested else end)
+            if unmatched or (scan.cut and (holds_markup or not is_exact)):
+                return False
+        scan.seek(resume)
+        return True
+
+    def _call_ends(self) -> Wait[tuple[bool, bool]]:
+        """Whether the call may end here, and whether it clearly does: nothing follows but the next call."""
+        scan, is_possible = self._scan, False
+        for _ in range(_LONGEST_RUN):
+            if not (tag := (yield from self._markup.read(scan))):
+                yield from scan.spaces()
+                return is_possible or scan.is_over, scan.is_over
+            if tag.role is Role.CALL or tag.text in self._last_closers:
+                return True, True
+            if not tag.closes or tag.role is Role.VALUE_END:
+                return not tag.role or (is_possible and tag.role is not Role.KEY), False
+            is_possible = True
+        return True, False
+
+    def _unmatched_closers(self, key: Key, position: int) -> Wait[int]:
+        """How many closing tags from `position` on lack an opening one. It waits for the reply's end."""
+        if key.closer not in self._unmatched:
+            text = yield from self._scan.whole()
+            tags = list(re.finditer(f"({re.escape(key.closer)})|{re.escape(key.opener)}(?!\\w)", text))
+            counts = [0]
+            for tag in reversed(tags):
+                counts.append(counts[-1] + 1 if tag[1] else max(counts[-1] - 1, 0))
+            self._unmatched[key.closer] = [tag.start() for tag in tags], counts[::-1]
+        places, counts = self._unmatched[key.closer]
+        return counts[bisect_left(places, position)]
+
+
+def _is_key(name: str, types: MemberTypes, *, is_delimited: bool) -> bool:
+    """A key that the tool does not declare counts only where the markup shows exactly what it is."""
+    return name in types.keys or (is_delimited and bool(not types.keys or _PLAIN_KEY.fullmatch(name)))
+
+
+def _key_of(name: str, tag: Tag) -> Key:
+    notation = tag.notation or Tags(f"<{tag.name}=$key>\n$value\n</parameter>")
+    opener = re.findall(r"<[^/][^\s=>]*", notation.pattern)[-1]
+    return Key(name, opener, notation.closer, notation.padding, tag.is_string)
+
+
+def _may_end_in_markup(raw: str, key: Key) -> bool:
+    """Whether a value without its closing tag may have swallowed a damaged one."""
+    return bool({"<", ">"} & set(raw.rstrip().rpartition("\n")[2])) or f"<{key.name}" in raw

@@ -1,19 +1,17 @@
 """Where parsers put what they have read, until it is collected as events."""
 
-import secrets
-
 from chatshim.events import CallArguments, CallStart, Event, Reasoning, Text
+from chatshim.templates.call_ids import new_call_id
 
 
 class Transcript:
-    __slots__ = ("_events", "_ids", "_kind", "_pieces", "unfinished")
+    __slots__ = ("_calls", "_events", "_kind", "_pieces")
 
     def __init__(self) -> None:
         self._events: list[Event] = []
         self._kind: type[Text | Reasoning | CallArguments] = Text
         self._pieces: list[str] = []
-        self._ids: set[str] = set()
-        self.unfinished = False
+        self._calls = 0
 
     def text(self, text: str) -> None:
         self._add(Text, text)
@@ -24,12 +22,10 @@ class Transcript:
     def arguments(self, text: str) -> None:
         self._add(CallArguments, text)
 
-    def start_call(self, name: str, call_id: str = "") -> None:
+    def start_call(self, name: str, own_id: str) -> None:
         self._flush()
-        if not call_id or call_id in self._ids:
-            call_id = f"call_{secrets.token_hex(12)}"
-        self._events.append(CallStart(len(self._ids), call_id, name))
-        self._ids.add(call_id)
+        self._events.append(CallStart(self._calls, new_call_id(own_id), name))
+        self._calls += 1
 
     def collect(self) -> list[Event]:
         self._flush()
@@ -48,5 +44,5 @@ class Transcript:
             text, kind = "".join(self._pieces), self._kind
             self._pieces.clear()
             self._events.append(
-                kind(len(self._ids) - 1, text) if issubclass(kind, CallArguments) else kind(text)
+                kind(self._calls - 1, text) if issubclass(kind, CallArguments) else kind(text)
             )

@@ -1,7 +1,7 @@
 """Turns a value in JSON, Python or a marker-quoted notation into JSON, as it arrives.
 
 Valid JSON passes unchanged. Slips with one plain meaning are mended: a raw line break or unknown
-escape in a string, a trailing comma, single quotes, a bare key.
+escape in a string, a trailing comma, single quotes, a bare key, a missing opening quote marker.
 """
 
 import math
@@ -24,6 +24,8 @@ _WORD = re.compile(r"[\w.+-]*")
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _LOOSE_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.[0-9]*|\.[0-9]+)")
 _AS_IN_JSON = re.compile(r"""(?:[^"'\\\x00-\x1f]+|\\["\\/bfnrt])*""")
+_UNOPENED = re.compile(r"[^<{}\n]*")
+_NEXT_KEY = re.compile(r",\s*\w+[:=]")
 _HEX = re.compile(r"[0-9a-fA-F]*")
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 NOT_IN_KEYS = ":=,(){}[]\"'<\n"
@@ -101,8 +103,19 @@ def _scalar(scan: Scanner, emit: Emit, quote: str) -> Wait[bool]:
     value = word if _NUMBER.fullmatch(word) else _CONSTANTS.get(word)
     if not value and _LOOSE_NUMBER.fullmatch(word) and math.isfinite(float(word)):
         value = repr(float(word))
-    emit(value or word)
+    if not value and word and quote:
+        return (yield from _unopened_string(scan, emit, quote, word))
+    emit(value or "")
     return bool(value)
+
+
+def _unopened_string(scan: Scanner, emit: Emit, quote: str, start: str) -> Wait[bool]:
+    """A string that has only its closing marker. One that may have run into the next key is refused."""
+    text = start + (yield from scan.run(_UNOPENED))
+    if text.rstrip().endswith((":", "=", ",", "[")) or not (yield from scan.take(quote)):
+        return False
+    emit(encode_basestring(text))
+    return not _NEXT_KEY.search(text)
 
 
 def _string(scan: Scanner, emit: Emit, quote: str) -> Wait[bool]:

@@ -96,13 +96,14 @@ class Output:
         if not self._cut_by_parser:
             rest = self._parse("".join(self._unread) + self._stops.rest())
             if self._reader:
-                rest += self._reader.close(cut=reason == "length" and not self.cut)
+                rest += self._reader.close(cut=self.reply.met_stop or (reason == "length" and not self.cut))
             rest = self._screen(rest, self.counter.generated)
             if self._answer_stops:
                 rest += self._answer_stops.release()
             if self._scores:
                 self._release_scores()
             self._pass(rest)
+            self.reply.unreadable = self._unreadable_call()
         if self.cut:
             reason = "length" if self.reply.over_budget else "stop"
         events = self.take()
@@ -139,6 +140,18 @@ class Output:
         if self._scores and (self.cut or not (self._stops.held or (stops and stops.held))):
             self._release_scores()
         return events
+
+    def _unreadable_call(self) -> str:
+        """A server may apply a stop string without saying so. A call that it cut is only unfinished."""
+        reader = self._reader
+        if (
+            not reader
+            or self._excess
+            or self._cut_by_parser
+            or (reader.unfinished and self._plan.request.stop)
+        ):
+            return ""
+        return reader.unreadable
 
     def _ends_inside_call(self) -> bool:
         if self._excess:

@@ -8,6 +8,7 @@ from itertools import count, groupby
 from msgspec.structs import replace
 
 from chatshim.request import Change, Message, ToolCall
+from chatshim.templates.call_ids import own_call_id
 from chatshim.templates.traits import ToolNotation, Traits
 
 SEPARATOR = "\n\n"
@@ -39,7 +40,8 @@ def fit_calls(
 ) -> list[Message]:
     if not traits.shows_ids:
         messages = _order_results(messages, changes)
-    if traits.results != "anywhere" or traits.ids != "any" or traits.names_results:
+    has_own_ids = any(own_call_id(call.id, call.name) for each in messages for call in each.tool_calls)
+    if traits.results != "anywhere" or traits.ids != "any" or traits.names_results or has_own_ids:
         messages = _pair_results(messages, notation, traits, changes)
     if not traits.renders_calls:
         return [_calls_in_text(each, notation, changes) if each.tool_calls else each for each in messages]
@@ -91,9 +93,7 @@ def _pair_results(
     adjacent = False
     for message in messages:
         if message.tool_calls:
-            calls = message.tool_calls
-            if traits.ids != "any":
-                calls = tuple([_with_fitting_id(call, used_ids, traits) for call in calls])
+            calls = tuple([_with_fitting_id(call, used_ids, traits) for call in message.tool_calls])
             waiting, adjacent = {}, True
             for sent, call in zip(reversed(message.tool_calls), reversed(calls), strict=True):
                 waiting.setdefault(sent.id, []).append(call)
@@ -130,13 +130,18 @@ def _take_call(waiting: dict[str, list[ToolCall]], call_id: str | None) -> ToolC
 
 
 def _with_fitting_id(call: ToolCall, used: set[str], traits: Traits) -> ToolCall:
-    """Depends only on earlier calls, so an id stays the same as the chat grows."""
-    new = call.id
+    """The id that the model wrote, where that is known, so that the prompt extends what it generated.
+
+    A new id depends only on earlier calls, so it stays the same as the chat grows.
+    """
+    own = own_call_id(call.id, call.name)
+    new = own or call.id
+    may_repeat = traits.ids == "any" or (own and traits.ids == "nine")
     if traits.ids == "named":
         prefix = f"functions.{call.name}:"
         if not (new.startswith(prefix) and new[len(prefix) :].isdigit()):
             new = f"{prefix}{len(used)}"
-    elif new in used or (traits.ids == "nine" and not _NINE.fullmatch(new)):
+    elif (new in used and not may_repeat) or (traits.ids == "nine" and not _NINE.fullmatch(new)):
         new = blake2s(b"%d" % len(used), digest_size=5).hexdigest()[:9]
     used.add(new)
     return call if new is call.id else ToolCall(new, call.name, call.arguments)
