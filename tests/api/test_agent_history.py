@@ -6,8 +6,8 @@ import pytest
 
 from chatshim.api.body import read_json
 from chatshim.api.messages import read_messages
-from chatshim.errors import BadRequest
 from chatshim.request import Message
+from tests.api.test_responses import decoded
 
 ANSWER = {"type": "text", "text": "At noon."}
 
@@ -42,9 +42,14 @@ def test_reasoning_is_read_in_each_form(fields):
     assert read_messages([sent]) == [Message("assistant", "At noon.", reasoning="Check.")]
 
 
-def test_reasoning_in_a_users_turn_is_refused():
-    with pytest.raises(BadRequest, match="Only an assistant"):
-        read_messages([{"role": "user", "content": [{"type": "thinking", "thinking": "Check."}]}])
+def test_reasoning_is_text_in_a_system_turn_and_reasoning_in_a_responses_item():
+    content = [{"type": "thinking", "thinking": "Check."}, ANSWER]
+    assert decoded(
+        input=[{"role": role, "content": content} for role in ("system", "assistant")]
+    ).messages == [
+        Message("system", "Check.\nAt noon."),
+        Message("assistant", "At noon.", reasoning="Check."),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ SCHEMAS = {
     | {"$defs": {"Tree": record(w1x=text(), w2x={"type": "array", "items": to("Tree")})}},
     "items": record(trips={"type": "array", "items": TRIP, "maxItems": 772}),
     "items of items": record(grid={"type": "array", "items": {"type": "array", "items": TRIP}}),
+    "no type at the top": {"properties": TRIP["properties"]},
     "nested": record(plan=record(outward=TRIP)),
     "map": record(trips={"type": "object", "additionalProperties": TRIP}),
     "tuple": record(pair={"type": "array", "prefixItems": [text(const="w6x"), TRIP]}),

@@ -24,6 +24,8 @@ _REASONING_KEYS = ("thinking", "think", "reasoning", "reasoning_content", "text"
 """Where a block of reasoning holds its text, or further blocks."""
 _PLAIN_ROLES = ("user", "assistant", "system", "developer")
 
+_Part = dict[str, Any] | str
+
 
 class _Function(Struct):
     name: Annotated[str, Meta(min_length=1)]
@@ -43,7 +45,7 @@ class _Call(Struct):
 
 class _Message(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[dict[str, Any] | str] = ""
+    content: str | list[_Part] = ""
     refusal: str = ""
     name: str | None = None
     reasoning_content: str | None = None
@@ -79,16 +81,14 @@ def _read_message(item: dict[str, Any], index: int, earlier: list[Message]) -> M
         tool_call_id=fields.tool_call_id,
         extra={key: value for key, value in given.items() if key not in _Message.__struct_fields__} or None,
     )
-    reasoning_parts = []
+    in_content = None
     if isinstance(fields.content, str):
         message.content = fields.content or fields.refusal
     else:
-        message.content, message.parts = read_parts(fields.content, f"{param}.content")
-        reasoning_parts = list(filter(_is_reasoning, fields.content))
-        if reasoning_parts and message.role != "assistant":
-            raise BadRequest("Only an assistant message can hold reasoning.", f"{param}.content")
+        in_content, parts = split_reasoning(fields.content, message.role)
+        message.content, message.parts = read_parts(parts, f"{param}.content")
     if message.role == "assistant" and not message.reasoning:
-        message.reasoning = _other_reasoning(fields, reasoning_parts)
+        message.reasoning = _other_reasoning(fields, in_content)
     calls = fields.tool_calls or ([_Call(fields.function_call)] if fields.function_call else [])
     if calls:
         if message.role != "assistant":
@@ -110,13 +110,13 @@ def _read_call(call: _Call, default_id: str, param: str) -> ToolCall:
     raise BadRequest(f"'{param}' must hold 'function' or 'custom'.", param, "invalid_value")
 
 
-def _other_reasoning(fields: _Message, parts: list[dict[str, Any] | str]) -> str | None:
+def _other_reasoning(fields: _Message, in_content: str | None) -> str | None:
     """Clients often send the same reasoning in several forms, so only the first with any text is read."""
     forms = (
         fields.reasoning,
         fields.reasoning_text,
         fields.thinking,
-        parts,
+        in_content,
         fields.thinking_blocks,
         fields.reasoning_details,
     )
@@ -129,7 +129,17 @@ def _text(arguments: str | dict[str, Any] | None) -> str:
     return mend_json_text(arguments or "")
 
 
-def _is_reasoning(part: dict[str, Any] | str) -> bool:
+def split_reasoning(parts: list[_Part], role: str) -> tuple[str | None, list[_Part]]:
+    """A content list's reasoning and its other parts. In any turn but the assistant's, reasoning is text."""
+    reasoning = list(filter(_is_reasoning, parts))
+    if not reasoning:
+        return None, parts
+    if role != "assistant":
+        return None, [_reasoning_text(part) if _is_reasoning(part) else part for part in parts]
+    return _reasoning_text(reasoning) or None, [part for part in parts if not _is_reasoning(part)]
+
+
+def _is_reasoning(part: _Part) -> bool:
     return isinstance(part, dict) and part.get("type") in _REASONING_PARTS
 
 
@@ -142,7 +152,7 @@ def _reasoning_text(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
 
-def read_parts(items: list[dict[str, Any] | str], param: str) -> tuple[str, tuple[dict[str, Any], ...]]:
+def read_parts(items: list[_Part], param: str) -> tuple[str, tuple[dict[str, Any], ...]]:
     """A content list's text and, only if it holds media, its parts, with neighbouring texts joined."""
     runs: list[list[str] | dict[str, Any]] = []
     for index, item in enumerate(items):
@@ -156,7 +166,7 @@ def read_parts(items: list[dict[str, Any] | str], param: str) -> tuple[str, tupl
                 runs[-1].append(text)
             else:
                 runs.append([text])
-        elif kind not in _REASONING_PARTS:
+        else:
             message = f"'{param}[{index}]' is neither text nor an image, a sound, a video or a file."
             raise BadRequest(message, f"{param}[{index}].type", "unsupported_value")
     parts = tuple({"type": "text", "text": "\n".join(run)} if isinstance(run, list) else run for run in runs)

@@ -26,7 +26,10 @@ def compile_arguments(tool: Tool, *, extra_keys: bool = False, any_order: bool =
     """The JSON objects that fit a function's schema, or whose `input` fits a custom tool's grammar."""
     if grammar := tool.input_grammar:
         return CACHE.get(_custom_arguments, grammar.value, grammar.kind)
-    return compile_schema(tool.parameters, extra_keys=extra_keys, any_order=any_order)
+    schema = tool.parameters
+    if schema.get("nullable"):  # Arguments are an object, whatever the schema allows.
+        schema = {**schema, "nullable": False}
+    return compile_schema(schema, extra_keys=extra_keys, any_order=any_order)
 
 
 def _custom_arguments(definition: Any, syntax: str) -> Compiled:

@@ -1,16 +1,9 @@
-"""Fits tools to a template, so that the model sees every field of each of them."""
-
-import json
-from collections.abc import Callable
-from functools import cached_property, partial
-from typing import Any
+"""Fits a request's tools to a template: as its list of tools, or as a description in the system turn."""
 
 import msgspec
-from msgspec.structs import replace
 
-from chatshim.grammar.display import inline_references, without_null_keywords
 from chatshim.request import Change, Tool
-from chatshim.templates.lost_keywords import lost_keywords
+from chatshim.templates.tool_schemas import Render, SchemaFitter, without_nulls
 from chatshim.templates.traits import ToolNotation
 
 _REWRITTEN = Change(
@@ -19,22 +12,7 @@ _REWRITTEN = Change(
 _DESCRIBED = Change("describe-tools", "The template does not list tools, so the system turn describes them.")
 
 _CACHED_LISTS = 64
-_TRIAL_BYTES = 2_000_000
-"""The most that is rendered to try out one list of tools. What is left untried goes into descriptions."""
-_BYTES_PER_TRIAL = 300
-_TYPES = ("string", "integer", "number", "boolean", "array", "object", "any")
 
-_TEXT = {"type": "string", "description": "A text."}
-_RICH = {**_TEXT, "enum": ["a"], "maxLength": 5, "$ref": "#/$defs/a", "anyOf": [_TEXT]}
-_RICH_OBJECT = {"type": "object", "properties": {"type": _RICH}, "$defs": {"a": _RICH}, "oneOf": [_RICH]}
-_RICH_PARAMETERS = {
-    **_RICH_OBJECT,
-    "properties": {"type": _RICH, "one": _RICH_OBJECT, "many": {"type": "array", "items": _RICH_OBJECT}},
-}
-"""A template that loses nothing of this prints schemas whole, whatever they hold."""
-
-Render = Callable[[list[Tool]], str | None]
-"""Gives the prompt of a short chat with these tools, or None where the template fails on them."""
 FittedTools = tuple[list[Tool], str, list[Change]]
 """The tools for the template, text for the system turn, and what was changed."""
 
@@ -43,7 +21,7 @@ class ToolFitter:
     """Clients send the same tools with every turn, so each list is fitted once."""
 
     def __init__(self, render: Render, *, lists_tools: bool) -> None:
-        self._render = render
+        self._schemas = SchemaFitter(render)
         self._lists_tools = lists_tools
         # None stands for a list that needs no change, which is then not worth keeping.
         self._known: dict[int, tuple[ToolNotation, FittedTools | None]] = {}
@@ -58,140 +36,8 @@ class ToolFitter:
         return known[1] or (tools, "", [])
 
     def _changed(self, sent: list[Tool], notation: ToolNotation) -> FittedTools | None:
-        tools = [
-            _with_schema(tool, without_null_keywords) if _holds(tool, b":null") else tool for tool in sent
-        ]
+        tools = list(map(without_nulls, sent))
         if not self._lists_tools:
             return [], notation.describe(tools), [_DESCRIBED]
-        if self._loses_keywords or not self._render(tools):
-            tools = list(map(_Rewriter(self._render, self._bare_types).fitted, tools))
+        tools = self._schemas.fit(tools)
         return None if tools == sent else (tools, "", [_REWRITTEN])
-
-    @cached_property
-    def _loses_keywords(self) -> bool:
-        samples = [_tool_with(_RICH_PARAMETERS), _tool_with({"oneOf": [_RICH_OBJECT]})]
-        return list(map(_Rewriter(self._render, self._bare_types).fitted, samples)) != samples
-
-    @cached_property
-    def _bare_types(self) -> list[str]:
-        return [
-            kind for kind in _TYPES if self._render([_taking("value", {"type": kind, "description": ""})])
-        ]
-
-
-class _OutOfTrials(Exception):
-    pass
-
-
-class _Rewriter:
-    """Rewrites the tools of one list, by trying out what the template makes of their parts."""
-
-    def __init__(self, render: Render, bare_types: list[str]) -> None:
-        self._render = render
-        self._bare_types = bare_types
-        self._room = _TRIAL_BYTES
-
-    def fitted(self, tool: Tool) -> Tool:
-        try:
-            fitted = self._rewritten(tool)
-            if fitted != tool and _holds(tool, b'"$ref"'):
-                return self._rewritten(_with_schema(tool, inline_references))
-        except _OutOfTrials:
-            plain = self._simplified(tool, lambda *_: False)
-            return replace(plain, function=_describing(plain.function, _outer_keywords(tool)))
-        return fitted
-
-    def _rewritten(self, tool: Tool) -> Tool:
-        if not self._try(tool):
-            tool = self._simplified(tool, lambda name, schema: bool(self._try(_taking(name, schema))))
-        return self._with_lost_described(tool)
-
-    def _try(self, tool: Tool) -> str | None:
-        self._room -= _BYTES_PER_TRIAL + len(msgspec.json.encode(tool))
-        if self._room < 0:
-            raise _OutOfTrials
-        return self._render([tool])
-
-    def _simplified(self, tool: Tool, renders: Callable[[str, Any], bool]) -> Tool:
-        properties = {
-            name: schema if renders(name, schema) else self._plain(schema)
-            for name, schema in _properties(tool).items()
-        }
-        return _with_properties(
-            replace(tool, function={**tool.function, "description": tool.function.get("description", "")}),
-            properties,
-        )
-
-    def _plain(self, schema: Any) -> dict[str, Any]:
-        """A bare type, with all else that the schema says in its description."""
-        rest = dict(schema) if isinstance(schema, dict) else {}
-        kind = next((kind for kind in (*_allowed_types(rest), "any") if kind in self._bare_types), "string")
-        plain = {"type": kind, "description": str(rest.pop("description", ""))}
-        return plain if rest == {"type": kind} else _describing(plain, rest)
-
-    def _with_lost_described(self, tool: Tool) -> Tool:
-        """Adds what the template loses to the nearest description that it shows."""
-        sample = {"type": "object", "properties": {"value": _TEXT} if _properties(tool) else {}}
-        lost_of_tool = self._lost(_outer_keywords(tool), lambda outer: _tool_with(sample | outer))
-        described = {}
-        for name, schema in _properties(tool).items():
-            if isinstance(schema, dict) and (lost := self._lost(schema, partial(_taking, name))):
-                if self._try(_taking(name, _describing(schema, lost))) != self._try(_taking(name, schema)):
-                    described[name] = _describing(schema, lost)
-                else:
-                    lost_of_tool.setdefault("properties", {})[name] = lost
-        if described:
-            tool = _with_properties(tool, _properties(tool) | described)
-        return replace(tool, function=_describing(tool.function, lost_of_tool))
-
-    def _lost(self, schema: dict[str, Any], tool_with: Callable[[dict[str, Any]], Tool]) -> dict[str, Any]:
-        prompt = self._try(tool_with(schema)) if schema else None
-        return lost_keywords(schema, lambda changed: self._try(tool_with(changed)) != prompt)
-
-
-def _describing(described: dict[str, Any], keywords: dict[str, Any]) -> dict[str, Any]:
-    """A schema or function with these keywords added to its description."""
-    if not keywords:
-        return described
-    text = f"{described.get('description', '')} Schema: {json.dumps(keywords, ensure_ascii=False)}"
-    return {**described, "description": text.lstrip()}
-
-
-def _holds(tool: Tool, json_text: bytes) -> bool:
-    return json_text in msgspec.json.encode(tool.parameters)
-
-
-def _properties(tool: Tool) -> dict[str, Any]:
-    properties = tool.parameters.get("properties")
-    return properties if isinstance(properties, dict) else {}
-
-
-def _outer_keywords(tool: Tool) -> dict[str, Any]:
-    """What the parameters say beyond the list of arguments that every template prints in its own way."""
-    return {
-        key: value for key, value in tool.parameters.items() if key not in ("type", "properties", "required")
-    }
-
-
-def _with_schema(tool: Tool, rewrite: Callable[[dict[str, Any]], dict[str, Any]]) -> Tool:
-    return replace(tool, function={**tool.function, "parameters": rewrite(tool.parameters)})
-
-
-def _with_properties(tool: Tool, properties: dict[str, Any]) -> Tool:
-    return _with_schema(tool, lambda schema: {"type": "object", **schema, "properties": properties})
-
-
-def _tool_with(parameters: dict[str, Any]) -> Tool:
-    return Tool({"name": "tool", "description": "", "parameters": parameters})
-
-
-def _taking(name: str, schema: Any) -> Tool:
-    return _tool_with({"type": "object", "properties": {name: schema}})
-
-
-def _allowed_types(schema: dict[str, Any]) -> list[Any]:
-    options = schema.get("anyOf") or schema.get("oneOf")
-    if isinstance(options, list):
-        return [option.get("type") for option in options if isinstance(option, dict)]
-    stated = schema.get("type")
-    return stated if isinstance(stated, list) else [stated]

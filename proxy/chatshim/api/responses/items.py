@@ -7,7 +7,7 @@ from msgspec import Struct
 from chatshim.api.body import checked, mend_json_text
 from chatshim.api.codec import to_json
 from chatshim.api.custom_tools import custom_arguments
-from chatshim.api.messages import read_parts
+from chatshim.api.messages import read_parts, split_reasoning
 from chatshim.api.responses import thoughts
 from chatshim.api.responses.built_in_tools import BUILT_IN_CALLS, BUILT_IN_RESULTS
 from chatshim.api.responses.tools import Name, Toolbox, flat_name
@@ -110,8 +110,11 @@ class Transcript:
         match kind := kind_of(item):
             case "message":
                 given = checked(item, _Message, param)
-                text, parts = _read_content(given.content, f"{param}.content")
-                return Message(given.role, text, given.name, parts=parts)
+                reasoning, content = None, given.content
+                if isinstance(content, list):
+                    reasoning, content = split_reasoning(content, given.role)
+                text, parts = _read_content(content, f"{param}.content")
+                return Message(given.role, text, given.name, reasoning, parts=parts)
             case "function_call" | "custom_tool_call":
                 call = checked(item, _Call, param)
                 arguments = call.arguments if kind == "function_call" else custom_arguments(call.input or "")
