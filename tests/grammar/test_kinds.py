@@ -38,7 +38,9 @@ def test_a_constraint_means_the_same_once_printed(compile_text, source, good, ba
     compiled = compile_text(source)
     reread = compile_gbnf(compiled.grammar.gbnf).root
     for text in good + bad:
-        assert accepts(reread, text) == bool(re.fullmatch(compiled.grammar.regex, text)) == (text in good)
+        assert accepts(reread, text) == (text in good)
+        if text in good or not compiled.grammar.regex_is_looser:
+            assert bool(re.fullmatch(compiled.grammar.regex, text)) == (text in good)
     assert not any(map(compiled.fault, good))
     assert not compiled.relaxed
 

@@ -31,7 +31,7 @@ from chatshim.grammar.form import (
 )
 from chatshim.grammar.graph import children
 from chatshim.grammar.strings import STRING
-from chatshim.grammar.syntax import SPACE
+from chatshim.grammar.syntax import ARRAY, OBJECT, SPACE
 
 _TOKEN = re.compile("true|false|null|.", re.DOTALL)
 _PYTHON = {"true": "True", "false": "False", "null": "None"}
@@ -93,7 +93,8 @@ class Respeller:
         self._path.append((rule, state))
         outer_known, self._known = self._known, {}
         copies = self._rules[rule, state]
-        looser = self._ways(rule.looser, state) if rule.looser else {}
+        # The stand-ins for free-form values are not JSON, so they cannot be translated.
+        looser = self._ways(rule.looser, state) if rule.looser and rule not in (OBJECT, ARRAY) else {}
         for end, body in self._ways(rule.body, state).items():
             if end not in copies:
                 copies[end] = Rule(rule.name, is_compact=rule.is_compact)

@@ -46,8 +46,16 @@ def _digits(low: int, high: int | None) -> Node:
     return repeat(_digit(0, 9), low, high)
 
 
-_FRACTION = optional(".", _digits(1, MAX_DIGITS))
-_WHOLE = sequence(optional("-"), choice("0", sequence(_digit(1, 9), _digits(0, MAX_DIGITS - 1))))
+@lru_cache(maxsize=1024)
+def _any_digits(low: int, cap: int | None) -> Node:
+    """Digits whose count is capped only to stop a model that loops. A regex needs a state for each count."""
+    if cap is None:
+        return _digits(low, None)
+    return Rule("digits", _digits(low, cap), _digits(low, None), is_compact=True)
+
+
+_FRACTION = optional(".", _any_digits(1, MAX_DIGITS))
+_WHOLE = sequence(optional("-"), choice("0", sequence(_digit(1, 9), _any_digits(0, MAX_DIGITS - 1))))
 _EXPONENT = optional(one_of("eE"), optional(one_of("+-")), optional(_digit(0, 2)), _digits(1, 2))
 INTEGER = Rule("integer", _WHOLE)
 NUMBER = Rule("number", sequence(INTEGER, _FRACTION, _EXPONENT))
@@ -203,7 +211,7 @@ class _Spelling:
         most = len(end) - 2 if last is not None else None if self.plain else longest - 1
         return choice(
             NOTHING if from_power else _same_length(start, "9" * len(start) if first else "0"),
-            sequence(_digit(1, 9), _digits(shortest - 1, most)),
+            sequence(_digit(1, 9), (_any_digits if last is None else _digits)(shortest - 1, most)),
             NOTHING if last is None else _same_length("1".ljust(len(end), "0"), end),
         )
 
@@ -229,7 +237,7 @@ class _Spelling:
     def _free(self, least: int, read: int) -> Node:
         if self.places is not None:
             return _digits(least, self.places - read)
-        return _digits(least, None if self.plain else MAX_DIGITS)
+        return _any_digits(least, None if self.plain else MAX_DIGITS)
 
 
 def _same_length(low: str, high: str) -> Node:

@@ -5,20 +5,23 @@ from functools import cache, lru_cache
 from typing import NamedTuple
 
 from chatshim.grammar import charset
-from chatshim.grammar.form import EMPTY, NOTHING, Chars, Choice, Literal, Node, Repeat, Sequence
+from chatshim.grammar.form import EMPTY, NOTHING, Chars, Choice, Literal, Node, Repeat, Rule, Sequence
 from chatshim.grammar.graph import Graph, children_and_looser, walk
 from chatshim.grammar.limits import UNREACHABLE, Budget, SchemaError
-from chatshim.grammar.rewrite import pruned
+from chatshim.grammar.rewrite import mapped, pruned
 from chatshim.grammar.unroll import UNWIELDY, Unroller
 
 MAX_RECURSION = 5
 """How often a recursive rule may be open at once. It is less where the regex would be uncomfortably large."""
 
-MAX_POSITIONS = 300_000
+MAX_POSITIONS = 20_000
 """Characters and classes with counted repeats written out, which is what the server has to build."""
 
-_COMFORTABLE_POSITIONS = 40_000
-_PART_POSITIONS = (40_000, 4_000, 400, 40)
+QUICK_POSITIONS = 2_000
+"""What interegular compiles in about a second. Its time grows with the square of the size."""
+
+_USUAL_RECURSION = 3
+_PART_POSITIONS = (QUICK_POSITIONS, 600, 200, 40)
 _MAX_NESTING = 60  # Rust's limit is 250, and it counts up to four levels for each group
 
 _SUFFIXES = {(0, 1): "?", (0, None): "*", (1, None): "+"}
@@ -42,28 +45,44 @@ _TOO_LARGE = _Piece(float("inf"), 0, False, ())
 
 
 def print_regex(root: Node) -> Regex:
-    """The most exact regex that fits and, of those, the deepest."""
+    """Returns a regex that is quick to compile if there is one, giving up first exactness and then depth."""
     budget = Budget()
+    root = _compacted(root)
     unroller = Unroller(pruned(root, Graph(root)), budget)
-    depths = range(1, MAX_RECURSION + 1) if unroller.groups else (1,)
     unrolled = cache(unroller.unrolled)
-    for part_limit in _PART_POSITIONS:
-        best = None
-        for depth in depths:
-            if (flat := unrolled(depth)) is NOTHING:
+
+    @cache
+    def printed(depth: int, part_limit: int) -> _Piece:
+        flat = unrolled(depth if unroller.groups else 1)
+        return _TOO_LARGE if flat is NOTHING else _Printer(part_limit, budget).piece(flat)
+
+    usual = _USUAL_RECURSION if unroller.groups else 1
+    for depth in range(usual, 0, -1):
+        for part_limit in _PART_POSITIONS:
+            if (best := printed(depth, part_limit)).positions > QUICK_POSITIONS:
                 continue
-            piece = _Printer(part_limit, budget).piece(flat)
-            if piece.positions > (_COMFORTABLE_POSITIONS if best and depth > 3 else MAX_POSITIONS):
-                break
-            if best and depth > 3 and piece.is_looser > best.is_looser:
-                break
-            best = piece
-        if best:
+            for more in range(depth + 1, MAX_RECURSION + 1) if depth == _USUAL_RECURSION else ():
+                deeper = printed(more, part_limit)
+                if deeper.positions > QUICK_POSITIONS or deeper.is_looser > best.is_looser:
+                    break
+                best = deeper
+            return Regex(_joined(best), best.is_looser)
+    # It is slow whatever is done, so only loosening that saves much is worth its price.
+    for depth in (2, 1, *range(3, MAX_RECURSION + 1)) if unroller.groups else (1,):
+        loosest = printed(depth, _PART_POSITIONS[-1])
+        exact = printed(depth, _PART_POSITIONS[0])
+        best = exact if exact.positions <= min(1.5 * loosest.positions, MAX_POSITIONS) else loosest
+        if best.positions <= MAX_POSITIONS:
             return Regex(_joined(best), best.is_looser)
     raise SchemaError(
         f"#: it does not fit a regular expression of {MAX_POSITIONS:,} positions, "
         f"{_MAX_NESTING} nested groups and {MAX_RECURSION} levels of recursion"
     )
+
+
+def _compacted(root: Node) -> Node:
+    rules = (node for node in walk([root], children_and_looser) if type(node) is Rule)
+    return mapped(root, {rule: rule.looser for rule in rules if rule.is_compact and rule.looser})
 
 
 def _joined(piece: _Piece) -> str:
@@ -111,7 +130,7 @@ class _Printer:
         if isinstance(node, Repeat):
             return self._repeat(node)
         exact, *looser = (self.pieces[part] for part in children_and_looser(node))
-        if exact.positions > max(self.part_limit, 2 * looser[0].positions):
+        if exact.positions > max(self.part_limit, 1.5 * looser[0].positions):
             return looser[0]._replace(is_looser=True)
         return exact
 

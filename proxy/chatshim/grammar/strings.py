@@ -40,7 +40,14 @@ _CODE_POINT = choice(
     sequence(one_of("dD"), one_of("01234567"), _HEX, _HEX),
     sequence(one_of("dD"), one_of("89abAB"), _HEX, _HEX, "\\u", one_of("dD"), one_of("cdefCDEF"), _HEX, _HEX),
 )
-_ESCAPE = Rule("escape", choice(one_of('"\\/bfnrt'), sequence("u", _CODE_POINT)))
+_SHORT_ESCAPE = one_of('"\\/bfnrt')
+_ESCAPE = Rule(
+    "escape",
+    choice(_SHORT_ESCAPE, sequence("u", _CODE_POINT)),
+    # Only control characters need an escape, and this leaves out just U+D000 to U+DFFF.
+    choice(_SHORT_ESCAPE, sequence("u", one_of("0123456789abcefABCEF"), _HEX, _HEX, _HEX)),
+    is_compact=True,
+)
 _CHARACTER = choice(_UNESCAPED, sequence("\\", _ESCAPE))
 _REST = Rule("string-rest", sequence(repeat(_CHARACTER), '"'))
 STRING = Rule("string", sequence('"', repeat(_CHARACTER), '"'))

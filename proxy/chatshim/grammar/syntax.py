@@ -7,7 +7,10 @@ from chatshim.grammar.strings import STRING
 MAX_INDENT = 40
 
 SPACE = Rule(
-    "space", optional(choice(" ", sequence("\n", optional("\n"), repeat(one_of(" \t"), 0, MAX_INDENT))))
+    "space",
+    optional(choice(" ", sequence("\n", optional("\n"), repeat(one_of(" \t"), 0, MAX_INDENT)))),
+    optional(" "),
+    is_compact=True,
 )
 COMMA = sequence(",", SPACE)
 COLON = sequence(":", optional(" "))
@@ -25,7 +28,13 @@ def separated(item: Node, low: int = 1, high: int | None = None) -> Node:
     return sequence(item, repeat(sequence(COMMA, item), max(low - 1, 0), None if high is None else high - 1))
 
 
+def _free_form(name: str, brackets: str, item: Node) -> Rule:
+    """The stand-in makes commas optional, so that a regex holds the item once at each level, not twice."""
+    loose = enclosed(brackets, repeat(sequence(item, optional(COMMA))), may_be_empty=False)
+    return Rule(name, enclosed(brackets, separated(item), may_be_empty=True), looser=loose)
+
+
 VALUE = Rule("value")
-OBJECT = Rule("object", enclosed("{}", separated(sequence(STRING, COLON, VALUE)), may_be_empty=True))
-ARRAY = Rule("array", enclosed("[]", separated(VALUE), may_be_empty=True))
+OBJECT = _free_form("object", "{}", sequence(STRING, COLON, VALUE))
+ARRAY = _free_form("array", "[]", VALUE)
 VALUE.body = choice(OBJECT, ARRAY, STRING, NUMBER, "true", "false", "null")
