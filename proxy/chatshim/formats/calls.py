@@ -7,7 +7,7 @@ from chatshim.formats.markup import Markup, Role
 from chatshim.formats.scanner import Scanner, Wait
 from chatshim.formats.tagged import TaggedReader
 from chatshim.formats.transcript import Transcript
-from chatshim.formats.values import read_value
+from chatshim.formats.values import json_text, read_value
 
 _SEPARATORS = (",", ";")
 
@@ -43,21 +43,17 @@ class CallReader:
         out.start_call(head.name, head.id)
         if head.is_tagged:
             return (yield from self._tagged.read(out.arguments, self._tools.types(head.name)))
-        pieces: list[str] = []
-
-        def emit(text: str) -> None:
-            pieces.append(text)
-            out.arguments(text)
-
+        scan = self._scan
+        start = scan.position
         if head.arguments:
-            emit(head.arguments)
-        elif not (yield from read_value(self._scan, emit, quote=self._markup.quote, keywords=True)):
+            out.arguments(head.arguments)
+        elif not (yield from read_value(scan, out.arguments, quote=self._markup.quote, keywords=True)):
             return False
-        elif (yield from self._markup.take(self._scan, Role.VALUE_END)):
+        elif not head.depth and (yield from self._markup.take(scan, Role.VALUE_END)):
             return False  # That was one value, whose key is missing.
-        return (yield from self._rest_of_object(head, pieces))
+        return (yield from self._rest_of_object(head, scan.since(start) if head.depth else ""))
 
-    def _rest_of_object(self, head: Head, arguments: list[str]) -> Wait[bool]:
+    def _rest_of_object(self, head: Head, arguments: str) -> Wait[bool]:
         """Passes the members after the arguments, and says whether nothing of the call is lost with them."""
         scan = self._scan
         for _ in range(head.depth):
@@ -70,13 +66,13 @@ class CallReader:
                 if is_argument or (yield from self.heads.value()) is None:
                     return False
             if not (yield from scan.take_spaced("}")):
-                return not self._hides_argument(head.name, "".join(arguments))
+                return not self._hides_argument(head.name, arguments)
         return True
 
     def _hides_argument(self, name: str, arguments: str) -> bool:
         """Whether a brace that is missing may be an inner one, whose object then took in an argument."""
         try:
-            members = json.loads(arguments)
+            members = json.loads(json_text(arguments) or "{}")
         except (ValueError, RecursionError):
             return True
         last = next(reversed(members.values()), None)

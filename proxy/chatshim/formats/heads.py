@@ -124,7 +124,7 @@ class HeadReader:
             if tag:
                 if not self._note_tag(head, tag, after_prose=bool(word and not head.name), quoted=quoted):
                     break
-            elif mark := (yield from scan.take(FENCE, "[", *self._own_words)):
+            elif mark := (yield from scan.take(FENCE, "[", *self._markup.words)):
                 head.is_marked |= mark in self._family.triggers
                 head.is_announced |= mark in self._family.triggers and not quoted
                 if mark == FENCE:
@@ -137,12 +137,6 @@ class HeadReader:
                 break
         scan.seek(here)
         return head
-
-    @cached_property
-    def _own_words(self) -> list[str]:
-        """What the family writes round a name besides tags, such as `Action:` or `>>>`."""
-        words = (word for syntax in self._family.syntaxes for word in (*syntax.opening[:1], *syntax.middle))
-        return [word for word in words if len(word) > 2 and word[0] not in "<[$"]
 
     def _note_tag(self, head: Head, tag: Tag, *, after_prose: bool, quoted: bool) -> bool:
         """Takes in what a tag says, and returns whether it can be part of this head."""

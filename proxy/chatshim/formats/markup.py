@@ -12,11 +12,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from chatshim.formats.families import HARMONY_CALLS, TOOL_FAMILIES
-from chatshim.formats.scanner import Scanner, Wait
+from chatshim.formats.scanner import SPACE, Scanner, Wait
 from chatshim.formats.syntax import CallSyntax, Code, Tags, ToolFamily
 
 _NAME = re.compile(r"[\w|｜‖▁:/.-]*")
 _OPENING = re.compile(r"[<\[]([\w|｜‖▁:/.-]+)")
+_PLAIN_TAG = re.compile(rf"[{SPACE}]*+(<({_NAME.pattern})(?:=(\w+))?>)")
+"""Most tags are like this and have arrived whole, which one match shows."""
 _LONGEST_NAME = 48
 _SIMILAR = 0.8
 _KEY_ATTRIBUTES = re.compile(r"[^<>\n]*")
@@ -74,6 +76,9 @@ class Markup:
 
     def __init__(self, family: ToolFamily) -> None:
         self.family = family
+        words = (word for syntax in family.syntaxes for word in (*syntax.opening[:1], *syntax.middle))
+        self.words = [word for word in words if len(word) > 2 and word[0] not in "<[$"]
+        """What the family writes round a name besides tags, such as `Action:` or `>>>`."""
         self.quote = ""
         """The marker that encloses unescaped strings, in the family or else in another."""
         self._by_name: dict[str, _Meaning] = {}
@@ -95,6 +100,9 @@ class Markup:
         One that a limit cut has no name.
         """
         before = scan.position
+        if (plain := scan.match(_PLAIN_TAG)) and (meaning := self._by_name.get(plain[2])):
+            return Tag(plain[1], plain[2], plain[3] or "", *meaning)
+        scan.seek(before)
         yield from scan.spaces()
         opener = yield from scan.take("<", "[")
         name = yield from scan.run(_NAME)

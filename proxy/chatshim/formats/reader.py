@@ -7,13 +7,13 @@ from chatshim.events import Event, Reasoning, Text
 from chatshim.formats.calls import CallReader
 from chatshim.formats.heads import FENCE, NAME_PREFIXES, Head, Toolbox
 from chatshim.formats.markup import Markup, Role, markup_of
-from chatshim.formats.scanner import Needles, Scanner, Wait, needles
+from chatshim.formats.scanner import ANY_TAG, Needles, Scanner, Wait, needles
 from chatshim.formats.syntax import Spelling, Thinking, ThoughtSyntax, ToolFamily
 from chatshim.formats.transcript import Transcript
 from chatshim.request import Tool
 
 _QUOTED_TAG = "`<"
-_CALL_STARTS = ("<", "[", "{", FENCE, _QUOTED_TAG)
+_CALL_STARTS = (ANY_TAG, "[", "{", FENCE, _QUOTED_TAG)
 
 
 def _call_starts(family: ToolFamily) -> tuple[str, ...]:
@@ -176,7 +176,7 @@ class Reader:
         if first and first not in others:
             is_native = first in self._bare_starts(family)
             head = yield from self._calls.heads.read(announced=announced)
-            head.is_marked |= announced or is_native or first == "<"
+            head.is_marked |= announced or is_native or first == ANY_TAG
             if (yield from self._take_calls(head, start, is_alone=True)):
                 return True
         scan.seek(start)

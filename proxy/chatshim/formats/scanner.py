@@ -14,6 +14,8 @@ Wait = Generator[None, None, _T]
 Emit = Callable[[str], object]
 
 SPACE = " \t\r\n"
+ANY_TAG = "<"
+"""As a marker, this finds what may start a tag, but not the comparisons that code is full of."""
 _SPACES = re.compile(f"[{SPACE}]*")
 _MAX_GAP = 16
 """How much space before a marker is taken for the format's own, and so is held back."""
@@ -24,13 +26,17 @@ class Needles:
 
     def __init__(self, markers: Sequence[str]) -> None:
         ordered = sorted(filter(None, markers), key=len, reverse=True)
-        begun = "|".join(_any_start(marker) for marker in ordered) or "(?!)"
-        self.whole = re.compile("|".join(map(re.escape, ordered)) or "(?!)")
+        begun = "|".join(_any_start(marker) + _guard(marker) for marker in ordered) or "(?!)"
+        self.whole = re.compile("|".join(re.escape(marker) + _guard(marker) for marker in ordered) or "(?!)")
         self.begun = re.compile(begun)
-        self.starts = {marker[:length] for marker in ordered for length in range(1, len(marker))}
+        self.starts = {marker[:length] for marker in ordered for length in range(1, len(marker))} | {ANY_TAG}
         self.gap = _MAX_GAP if ordered else 0
         self.unsettled = re.compile(rf"{begun}|[{SPACE}]\Z|\A\Z" if ordered else r"\A\Z").search
         """Finds nothing in a piece that can be passed on as it is."""
+
+
+def _guard(marker: str) -> str:
+    return "(?![ =])" if marker == ANY_TAG else ""
 
 
 def _any_start(marker: str) -> str:
@@ -90,6 +96,12 @@ class Scanner:
         text = self._text[self._at : None if length is None else self._at + length]
         self._at += len(text)
         return text
+
+    def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Consumes what a pattern matches in the text that has arrived. It never waits for more."""
+        if found := pattern.match(self._text, self._at):
+            self._at = found.end()
+        return found
 
     def since(self, position: int) -> str:
         """The text consumed since a position."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from chatshim.formats.markup import Markup, Role, Tag
 from chatshim.formats.raw_values import RawArguments
-from chatshim.formats.scanner import Emit, Scanner, Wait, needles
+from chatshim.formats.scanner import ANY_TAG, Emit, Scanner, Wait, needles
 from chatshim.formats.syntax import Tags
 from chatshim.grammar.members import MemberTypes
 
@@ -18,7 +18,7 @@ _LONGEST_RUN = 8
 """How many tags in a row are looked through for what follows them."""
 _KEY_TEXT = re.compile(r"[^<\n]*")
 _PLAIN_KEY = re.compile(r"[\w$@.\[\]-]+")
-_ANGLE = needles("<")
+_ANGLE = needles(ANY_TAG)
 
 
 class Key(NamedTuple):

@@ -12,6 +12,8 @@ from chatshim.grammar.limits import Budget, SchemaError
 from chatshim.grammar.shape import KINDS, Shape, Terms, kind_of
 from chatshim.grammar.validation import Checker
 
+_MAX_STEPS = 200_000
+"""The types are first needed in the middle of a stream, when other streams wait."""
 _TYPE_NAMES = ("string", "number", "integer", "boolean", "array", "object", "null")
 
 
@@ -47,7 +49,7 @@ class MemberTypes:
 
 
 def member_types(schema: dict[str, Any]) -> MemberTypes:
-    """A tool that is not strict may have a malformed schema. Then its properties' valid `type`s count."""
+    """Of a schema that is malformed or too costly, only the valid `type`s of its properties count."""
     try:
         return CACHE.get(_build, schema)
     except SchemaError:
@@ -63,7 +65,7 @@ def _type_only(schema: object) -> dict[str, Any]:
 
 
 def _build(schema: dict[str, Any]) -> MemberTypes:
-    checker = Checker(schema, Budget())
+    checker = Checker(schema, Budget(whole=Budget(_MAX_STEPS)))
     solver = Solver(Reader(checker.document), extra_keys=True)
 
     def kinds(options: Iterable[Terms]) -> frozenset[str]:
