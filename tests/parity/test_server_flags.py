@@ -55,7 +55,7 @@ async def test_template_variables(proxy, build, family, flags, shown):
 @pytest.mark.llama_latest
 @pytest.mark.parametrize(
     "template",
-    ["GLM-4.7-Flash", "LFM3", "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16"],
+    ["GLM-4.7-Flash", "LFM3", "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "deepseek-ai-DeepSeek-V4"],
 )
 @pytest.mark.parametrize("preserves", [True, False])
 async def test_earlier_reasoning_is_kept_as_the_server_or_the_client_says(proxy, template, preserves):
@@ -66,6 +66,14 @@ async def test_earlier_reasoning_is_kept_as_the_server_or_the_client_says(proxy,
         body["chat_template_kwargs"] = {"preserve_reasoning": not preserves}
         on_request = await assert_same(server, client, body)
     assert (REASONING in by_default.prompt, REASONING in on_request.prompt) == (preserves, not preserves)
+
+
+@pytest.mark.llama_latest
+async def test_a_client_turns_off_thinking_that_the_template_has_two_names_for(proxy):
+    with puppet("mistral", LATEST, template=published_template("deepseek-ai-DeepSeek-V3.2")) as server:
+        body = {"messages": HISTORY, "temperature": 0, "chat_template_kwargs": {"enable_thinking": False}}
+        same = await assert_same(server, await proxy(server), body)
+    assert same.prompt.endswith("</think>")
 
 
 @pytest.mark.parametrize("build", BUILDS)

@@ -50,8 +50,18 @@ class FakeVllm(Fake):
 
     kind = "vllm"
 
-    def __init__(self, *, root=None, tokenizer_info=True, version="0.32.0", max_new_tokens=None, **options):
+    def __init__(
+        self,
+        *,
+        root=None,
+        tokenizer_info=True,
+        version="0.32.0",
+        max_new_tokens=None,
+        default_variables=None,
+        **options,
+    ):
         super().__init__(**options)
+        self.default_variables = default_variables or {}
         self.root, self.max_new_tokens = root or self.model, max_new_tokens
         self.clamps_limit = tuple(map(int, version.split(".")[:2])) >= (0, 32)
         self.routes = {
@@ -131,7 +141,7 @@ class FakeVllm(Fake):
             tools=body.get("tools"),
             add_generation_prompt=opened,
             continue_final_message=continued,
-            **body.get("chat_template_kwargs") or {},
+            **self.default_variables | (body.get("chat_template_kwargs") or {}),
         )
         return self.vocabulary.encode(text, add_special=body.get("add_special_tokens", False))
 

@@ -68,7 +68,7 @@ async def find_server_variables(
     # Servers rewrite reasoning and tools in their own ways, so these two may differ with the same template.
     await search.match(SAMPLE_CHAT, with_reasoning=True)
     tools_match = await search.match(SAMPLE_CHAT, [_SAMPLE_TOOL])
-    values = {name: _undated(value) for name, value in search.found.items()}
+    values = {name: _undated(value) for name, value in search.needed().items()}
     return ServerVariables(values, all(plain) and (tools_match or not tools_must_match))
 
 
@@ -79,6 +79,7 @@ class _Search:
         self.backend, self.templating, self.start = backend, templating, start
         self.template = templating.chat.template
         self.found: Variables = {}
+        self.samples: list[_Sample] = []
         self.matched: list[_Sample] = []
 
     async def match(
@@ -87,12 +88,23 @@ class _Search:
         """Adds to `found` what this chat shows, and returns whether we then render it as the server does."""
         try:
             sample = await self._ask_server(chat, [*tools], with_reasoning)
+            self.samples.append(sample)
             if not await self._agrees([sample], self.found) and not await self._explain(sample):
                 return False
         except BadRequest:
             return False
         self.matched.append(sample)
         return True
+
+    def needed(self) -> Variables:
+        """Returns `found` less what makes no difference, which could outrank a client's name for the same."""
+        needed = self.found
+        for name in reversed(self.found):
+            rest = {other: value for other, value in needed.items() if other != name}
+            with suppress(BadRequest):
+                if all(self._render(one, rest) == self._render(one, needed) for one in self.samples):
+                    needed = rest
+        return needed
 
     async def _ask_server(self, chat: list[Message], tools: list[Tool], with_reasoning: bool) -> _Sample:
         chat_format, notation = self.templating.chat, self.templating.reply.notation
