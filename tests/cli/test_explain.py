@@ -97,7 +97,7 @@ def test_request_files_from_any_editor_work(upstream, tmp_path, encoding):
         (b"[]", "must hold a JSON object"),
         (b"[" * 100_000, "nested too deeply"),
         (b'{"messages": []}', r"at least one message. \(status 400\)"),
-        (b'{"prompt": "\xff"}', "not valid JSON"),
+        (b'{"prompt": "\\x"}', "not valid JSON"),
     ],
     ids=range(8),
 )

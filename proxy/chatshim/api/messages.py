@@ -51,12 +51,15 @@ class _Message(Struct):
     reasoning_content: str | None = None
     reasoning: str | dict[str, Any] | None = None
     reasoning_text: str | None = None
-    reasoning_details: list[Any] = []
+    reasoning_details: list[Any] | None = None
     thinking: str | dict[str, Any] | None = None
-    thinking_blocks: list[Any] = []
+    thinking_blocks: list[Any] | None = None
     tool_calls: list[_Call] = []
     function_call: _Function | None = None
     tool_call_id: str | None = None
+
+
+_OWNED_KEYS = frozenset(_Message.__struct_fields__)
 
 
 def read_messages(items: list[dict[str, Any]]) -> list[Message]:
@@ -79,8 +82,9 @@ def _read_message(item: dict[str, Any], index: int, earlier: list[Message]) -> M
         name=fields.name,
         reasoning=fields.reasoning_content,
         tool_call_id=fields.tool_call_id,
-        extra={key: value for key, value in given.items() if key not in _Message.__struct_fields__} or None,
     )
+    if not _OWNED_KEYS.issuperset(given):
+        message.extra = {key: value for key, value in given.items() if key not in _OWNED_KEYS}
     in_content = None
     if isinstance(fields.content, str):
         message.content = fields.content or fields.refusal
@@ -120,7 +124,7 @@ def _other_reasoning(fields: _Message, in_content: str | None) -> str | None:
         fields.thinking_blocks,
         fields.reasoning_details,
     )
-    return next(filter(None, map(_reasoning_text, filter(None, forms))), None)
+    return next(filter(None, map(_reasoning_text, forms)), None) if any(forms) else None
 
 
 def _text(arguments: str | dict[str, Any] | None) -> str:
