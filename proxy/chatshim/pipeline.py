@@ -149,6 +149,8 @@ class _Choice:
             if self._call_sent or (self._sent and not fault.in_calls):
                 break
             plan = await self._client.work(policy.retry, first, reply, fault, number, profile)
+            if plan.contract is None:  # Nothing would make the model call again.
+                break
             try:
                 events, again = await self._attempt(plan, is_held=fault.in_calls)
             except ApiError as error:

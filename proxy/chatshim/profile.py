@@ -82,6 +82,10 @@ class Served:
     """Control tokens and their ids: the special ones, and then the single-token markers of the template."""
     grammar_gate: str | None = None
     """A marker before which the server holds every grammar back."""
+    may_gate_at_answer: bool = False
+    """Whether it may hold a grammar back until the header of Harmony's final channel has been written."""
+    masks_special_tokens: bool = False
+    """Whether its grammar engine lets the model write a special token only where Lark names its id."""
     budget_fields: tuple[str, ...] = ()
     """The request fields in which it takes a reasoning budget. Empty if it cannot enforce one."""
     chat_defaults: dict[str, Any] = field(default_factory=dict)

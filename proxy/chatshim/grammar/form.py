@@ -53,6 +53,8 @@ class Rule(Struct, eq=False):
     """A smaller stand-in that matches more, for a dialect in which the body does not fit."""
     is_compact: bool = False
     """The stand-in allows the same values as the body in other spellings, so a regex always takes it."""
+    excludes: tuple[str, ...] = ()
+    """Where the rule is `text_without` some markers, those markers."""
 
     def __repr__(self) -> str:
         return f"Rule({self.name!r})"
@@ -135,4 +137,5 @@ def text_without(*markers: str) -> Node:
             *(sequence(letter, rest) for letter, rest in steps.items()),
             EMPTY,
         )
+    rules[""].excludes = markers
     return rules[""]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from os.path import commonprefix
 
 from chatshim.grammar.form import (
@@ -46,11 +47,7 @@ def mapped(
         return (swaps[node],) if node in swaps else children_and_looser(node)
 
     nodes = walk([root], below)
-    rules = {
-        node: Rule(node.name, is_compact=node.is_compact)
-        for node in nodes
-        if type(node) is Rule and node not in swaps
-    }
+    rules = {node: copy(node) for node in nodes if type(node) is Rule and node not in swaps}
     copies: dict[Node, Node] = dict(rules.items())
     for node in walk(nodes, lambda node: () if node in rules else below(node)):
         if node in swaps:
@@ -59,8 +56,8 @@ def mapped(
             copies[node] = leaf(node) if leaf else node
         elif node not in rules:
             copies[node] = rebuilt(node, [copies[child] for child in children(node)])
-    for rule, copy in rules.items():
-        copy.body, copy.looser = copies[rule.body], rule.looser and copies[rule.looser]
+    for rule, twin in rules.items():
+        twin.body, twin.looser = copies[rule.body], rule.looser and copies[rule.looser]
     return copies[root]
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from chatshim.errors import BadRequest
 from chatshim.formats import ReplyFormat, Thinking
+from chatshim.formats.families import HARMONY_ANSWER
 from chatshim.grammar import (
     Compiled,
     Grammar,
@@ -22,6 +23,8 @@ from chatshim.grammar import (
     compile_schema,
 )
 from chatshim.grammar.cache import CACHE
+from chatshim.grammar.form import choice
+from chatshim.grammar.lark import print_lark
 from chatshim.plan import Contract
 from chatshim.policy import tool_schemas
 from chatshim.profile import Profile
@@ -63,6 +66,10 @@ class _Target(Struct, frozen=True):
     reply: ReplyFormat | None
     dialect: str
     extra_keys: bool
+    token_ids: tuple[tuple[str, int], ...]
+    """For Lark: the markers that are special tokens."""
+    may_start_at_answer: bool
+    """The server may apply the grammar only after the model has written the answer's header."""
 
 
 def is_compiled(request: Request, profile: Profile) -> bool:
@@ -114,7 +121,20 @@ def _demand(request: Request, profile: Profile, *, must_call: bool = False) -> _
 
 def _target(profile: Profile) -> _Target:
     reply = profile.templating.reply if profile.templating else None
-    return _Target(reply, profile.server.grammar, profile.config.json_policy.extra_keys)
+    served, token_ids = profile.served, tuple[tuple[str, int], ...]()
+    if reply and served.masks_special_tokens:
+        thoughts = reply.spelling.thoughts
+        markers = (*reply.markers, *reply.stops, thoughts.turn_opener if thoughts else "")
+        token_ids = tuple(
+            (marker, served.controls[marker]) for marker in markers if marker in served.controls
+        )
+    return _Target(
+        reply,
+        "lark" if token_ids else profile.server.grammar,
+        profile.config.json_policy.extra_keys,
+        token_ids,
+        bool(served.may_gate_at_answer and reply and reply.spelling.wrapper == HARMONY_ANSWER),
+    )
 
 
 def _compile(source: Any, target: _Target) -> Contract:
@@ -133,7 +153,9 @@ def _compile(source: Any, target: _Target) -> Contract:
         relaxed += (_LOOSER,)
 
     def written(form: Grammar) -> str:
-        return form.gbnf if target.dialect == "gbnf" else form.regex
+        if target.dialect == "lark" and not (answer and form is answer.grammar):
+            return print_lark(form.root, dict(target.token_ids))
+        return form.regex if target.dialect == "regex" else form.gbnf
 
     return Contract(
         answer=answer,
@@ -151,8 +173,9 @@ def _reply_grammars(
     demand: _Demand, answer: Compiled | None, target: _Target
 ) -> tuple[dict[Thinking, Grammar], tuple[str, ...]]:
     """A whole reply's grammar for each state of the thoughts, and what it leaves unenforced in calls."""
-    # TGI stops everyone while it compiles a regex, and cuts a reply that has one at 1,024 tokens.
-    if (reply := target.reply) is None or (demand.is_optional and target.dialect == "regex"):
+    # Free text is not worth a grammar on TGI, which stops everyone while it compiles one and then cuts the
+    # reply at 1,024 tokens, nor on llguidance, which would bar every special token that is not named.
+    if (reply := target.reply) is None or (demand.is_optional and target.dialect != "gbnf"):
         return {}, ()
     node, relaxed = reply.answer_grammar(
         demand.tools,
@@ -164,6 +187,8 @@ def _reply_grammars(
     forms = {}
     for state in _STATES if reply.reasoning_format else _STATES[:1]:
         root = reply.with_thoughts(state, node)
+        if answer and target.may_start_at_answer:
+            root = choice(root, answer.grammar.root)
         forms[state] = answer.grammar if answer and root is answer.grammar.root else Grammar(root)
     return forms, relaxed
 
@@ -186,7 +211,7 @@ def _answer(constraint: Constraint, target: _Target) -> Compiled:
     if constraint.kind != "json":
         return _COMPILERS[constraint.kind](constraint.value)
     schema = compile_schema(constraint.value, extra_keys=target.extra_keys)
-    if target.dialect == "gbnf" or schema.grammar.has_regex:
+    if target.dialect != "regex" or schema.grammar.has_regex:
         return schema
     free = compile_schema({"type": "object"} if schema.members else {})
     return Compiled(free.root, free.grammar, relaxed=("#",), fault=schema.fault)

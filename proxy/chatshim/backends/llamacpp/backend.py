@@ -1,7 +1,7 @@
 """Discovery on llama.cpp, and plans in its dialect."""
 
 import re
-from functools import partial
+from functools import cached_property, partial
 from urllib.parse import quote
 
 from msgspec import Raw
@@ -22,6 +22,8 @@ from chatshim.profile import LLAMA_CPP_FIELDS, Abilities, Served
 from chatshim.request import Change
 
 RANDOM_SEED = 2**32 - 1
+MAX_PRESERVED = 300
+"""The server searches each of `preserved_tokens` for every control token. Past this, we restore by id."""
 VOCABULARY_PAGE = 16_384
 
 _FIELDS = frozenset(
@@ -58,6 +60,10 @@ class LlamaCpp(Backend):
     @property
     def _routed(self) -> bool:
         return "status" in self.card
+
+    @cached_property
+    def _control_texts(self) -> dict[int, str]:
+        return {token: text for text, token in self.served.controls.items()}
 
     def _props_path(self, *, load: bool) -> str:
         if not self._routed:
@@ -167,7 +173,7 @@ class LlamaCpp(Backend):
                 body["response_fields"] = _REPLY_FIELDS
             if request.logprobs is not None:
                 body["n_probs"] = max(request.logprobs, 1)
-            call = Call("/completion", body, partial(CompletionReader, forced))
+            call = Call("/completion", body, partial(CompletionReader, forced, self._control_texts))
 
         limit = request.max_tokens
         if not self._guards_context and (room := await self.room(plan)):
@@ -235,6 +241,9 @@ class LlamaCpp(Backend):
         if plan.grammar:
             body["grammar"] = plan.grammar
         if kept := plan.visible.union(stop for stop in plan.stops if stop in self.served.controls):
+            if len(kept) > MAX_PRESERVED and not isinstance(plan.prompt, ServerChat):
+                markers = plan.reading.format.markers if plan.reading else ()
+                kept = kept.intersection((*plan.stops, *plan.trailers, *markers))
             body["preserved_tokens"] = sorted(kept)
         # A stream that chatshim cuts has no last event to hold the usage.
         if plan.is_cut_by_parser or any(stop != self.served.eos for stop in plan.stops):

@@ -32,9 +32,12 @@ def _joined(payloads: list[Json]) -> Json:
 class CompletionReader(Reader):
     """The raw route. The first `forced` tokens are the end of the prompt, which the model had to generate."""
 
-    def __init__(self, forced: int, plan: Plan, emit: Callable[[Event], None]) -> None:
+    def __init__(
+        self, forced: int, controls: dict[int, str], plan: Plan, emit: Callable[[Event], None]
+    ) -> None:
         super().__init__(plan, emit)
         self._forced = forced
+        self._controls = controls
         self._held: Json | None = None
         extra = plan.request.extra
         self._owned_before_end = _OWNED if extra.get("timings_per_token") else _OWNED_BEFORE_END
@@ -65,6 +68,8 @@ class CompletionReader(Reader):
                 self._release(self._held)
             self._held = None
         text = payload["content"]
+        if not (text or ends or "prompt_progress" in payload):
+            text = payload["content"] = self._hidden_text(payload)
         if ends:
             self.reason = "stop" if payload.get("stop_type") in ("eos", "word") else "length"
         elif not text or text in self.plan.visible or text in self.plan.stops:
@@ -72,6 +77,11 @@ class CompletionReader(Reader):
             self._held = payload
             return
         self._release(payload)
+
+    def _hidden_text(self, payload: Json) -> str:
+        """Returns the text of a control token that the server left out although the plan must see it."""
+        texts = (self._controls.get(token, "") for token in payload.get("tokens") or ())
+        return "".join(text for text in texts if text in self.plan.visible)
 
     def _release(self, payload: Json) -> None:
         self.usage.completion = payload.get("tokens_predicted") or self.usage.completion

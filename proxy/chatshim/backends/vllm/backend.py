@@ -12,6 +12,7 @@ from chatshim.backends.transport import Json
 from chatshim.backends.vllm.readers import CompletionReader
 from chatshim.backends.vllm.template_sample import render_samples
 from chatshim.errors import ApiError, BadRequest
+from chatshim.formats.families import THOUGHT_FAMILIES, TOOL_FAMILIES
 from chatshim.markers import marker_like
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
 from chatshim.profile import VLLM_FIELDS, Abilities, Served
@@ -21,7 +22,14 @@ MAX_STOPS = 4
 LARGEST_VOCABULARY = 300_000
 CURRENT = (0, 32)
 """Earlier releases refuse a `max_tokens` that does not fit after the prompt, and may ignore `bad_words`."""
+UNGATED_HARMONY = (0, 27)
+"""Earlier releases apply no grammar to gpt-oss before its final channel."""
 THOUGHT_CLOSERS = ("</think>", "[/THINK]", "</seed:think>", "<channel|>")
+OPENING_MARKERS = (
+    *(trigger for family in TOOL_FAMILIES.values() for trigger in family.triggers),
+    *(syntax.opener for syntax in THOUGHT_FAMILIES.values()),
+    "<|python_tag|>",
+)
 _GATE_WORD = "qzxj"
 _ADDED_TOKENS = 8
 _LIMIT_IN_ERROR = re.compile(r"min_tokens .* max_tokens=(\d+)")
@@ -62,7 +70,8 @@ class Vllm(Backend):
 
     async def discover(self) -> Served:
         version = re.findall(r"\d+", (await self._optional("/version")).get("version", ""))
-        self._is_current = tuple(map(int, version[:2])) >= CURRENT
+        release = tuple(map(int, version[:2]))
+        self._is_current = release >= CURRENT
         info = await self._optional("/tokenizer_info")
         wrapped = await self.ask(
             "/tokenize", {"model": self.model, "prompt": "a", "add_special_tokens": True}
@@ -75,6 +84,7 @@ class Vllm(Backend):
             bos=_content(info.get("bos_token")),
             eos=_content(info.get("eos_token")),
             grammar_gate=await self._grammar_gate(),
+            may_gate_at_answer=release < UNGATED_HARMONY,
         )
         if served.grammar_gate and self._is_current:  # Without a reasoning parser, the field is a 400.
             served.budget_fields = ("thinking_token_budget",)
@@ -92,6 +102,7 @@ class Vllm(Backend):
             )
         else:
             served.controls = await self.single_tokens(marker_like(await self._vocabulary(info)))
+        served.masks_special_tokens = await self._masks_special_tokens(served)
         template = info.get("chat_template")
         if isinstance(template, list):
             template = {variant["name"]: variant["template"] for variant in template}
@@ -161,6 +172,24 @@ class Vllm(Backend):
                 if (text := reply["choices"][0]["text"]) and _GATE_WORD.startswith(text):
                     return closer or None
         return None
+
+    async def _masks_special_tokens(self, served: Served) -> bool:
+        """Whether the engine is guidance, which allows a marker's token only where Lark names its id."""
+        marker = next((marker for marker in OPENING_MARKERS if marker in served.controls), None)
+        if marker is None:
+            return False
+        token = served.controls[marker]
+        body = {"model": self.model, "prompt": f"Hello{served.grammar_gate or ''}", "max_tokens": 1}
+        body |= {"temperature": 0, "logit_bias": {str(token): 100}, "skip_special_tokens": False}
+
+        async def writes_marker(kind: str, value: object) -> bool:
+            reply = await self.ask("/v1/completions", body | _constraint(kind, value))
+            return bool(reply["choices"][0]["text"] == marker)
+
+        with suppress(ApiError):  # An embedding model generates nothing, and other engines refuse the Lark.
+            if not await writes_marker("choice", [marker]):
+                return await writes_marker("grammar", f"start: <[{token}]>")
+        return False
 
     async def text_ids(self, text: str) -> Ids:
         return Ids.read((await self.ask("/tokenize", self._to_tokenize(text), Tokenized)).tokens)
