@@ -26,8 +26,6 @@ MAX_SENT_COPY_BYTES = 1_000_000_000
 """What all the choices of one request may repeat of it, one after another."""
 MAX_HELD_COPY_BYTES = 4_000_000
 """The same, where all the plans exist at once."""
-_TURN_BYTES = 500
-"""Rendering a turn costs about as much as this much text."""
 
 
 class Client(Caller, Protocol):
@@ -95,8 +93,7 @@ def _one_for_each_prompt(request: Request) -> list[Request]:
 
 
 async def _plan(request: Request, target: Ready, work: Work, must_render: bool = False) -> Plan:
-    job = partial(policy.plan, request, target.profile, must_render=must_render)
-    return (await work.run(job, work.size + _TURN_BYTES * len(request.messages or ())))[0]
+    return (await work(policy.plan, request, target.profile, must_render=must_render))[0]
 
 
 def _shared_size(request: Request, plan: Plan) -> int:
@@ -191,11 +188,10 @@ class _Choice:
             # The prompt of a continuation repeats what is counted already.
             self._usage += spent if plan is first else replace(spent, prompt=0, cached=0)
             unsent += events
-            carry_on, work = partial(policy.carry_on, plan, reply, spent.completion), self._client.work
+            carry_on = partial(policy.carry_on, plan, reply, spent.completion, self._target.profile)
             # Only a reply with no answer can need the chat rendered again.
-            rest = await work.run(
-                partial(carry_on, self._target.profile), 0 if reply.has_answer else work.size
-            )
+            work = self._client.work
+            rest = await (work.run(carry_on, cost=0) if reply.has_answer else work(carry_on))
             if rest is None:
                 return unsent, reply
             plan = rest

@@ -1,6 +1,7 @@
 """Decides where a worker's CPU-heavy jobs run, so that no request waits long behind a costlier one."""
 
 import asyncio
+import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,11 @@ from chatshim.effort import Effort, Interrupted
 from chatshim.grammar.cache import CACHE, Entry, Key, NotCompiled, deferring
 
 LARGE_REQUEST = 256 * 1024
-"""Above this size, the work on a request is done in a thread."""
+"""Above this cost, in bytes of plain text, the work on a request is done in a thread."""
+MARK_COST = 50
+"""A character that may open a JSON value or a control token costs as much as this much plain text."""
+COMPILE_SECONDS_PER_BYTE = 2e-7
+"""The least that compiling takes."""
 INLINE_SECONDS = 0.005
 """The CPU time that a job of unknown cost may take on the event loop."""
 LEVEL_SECONDS = (0.03, 0.3, inf)
@@ -22,6 +27,8 @@ OWN_COPY_BYTES = 1_000_000
 """Each parallel choice sends a copy of its request, which may hold this much of them, or its own size."""
 SHARED_COPY_BYTES = 24_000_000
 """What all requests together may hold in copies beyond that."""
+
+_NOT_MARKS = bytes(set(range(256)) - set(b"<[{:"))
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -50,14 +57,17 @@ class Scheduler:
         """Runs a job in the thread for its size. Sizes that share a thread differ by at most four times."""
         return await asyncio.wrap_future(self._by_size[(size.bit_length() + 1) // 2].submit(job))
 
-    async def run_unknown(self, job: Callable[[], T]) -> T:
+    async def run_unknown(self, job: Callable[[], T], least_seconds: float = 0) -> T:
         """Runs a job that calls `checkpoint` and can be started again. Cancelling this stops the job.
 
         A job that outlasts its level moves down. If it has to wait there, it is stopped and later starts
-        afresh, so that waiting jobs hold neither a thread nor memory.
+        afresh, so that waiting jobs hold neither a thread nor memory. It skips the levels that are
+        shorter than `least_seconds`.
         """
         running: asyncio.Future[T] | None = None
         for depth, (level, seconds) in enumerate(self._levels, 1):
+            if seconds < least_seconds:
+                continue
             async with level:
                 if running is None:
                     effort = Effort()
@@ -79,7 +89,8 @@ class Scheduler:
     async def compile(self, key: Key) -> Entry:
         """Compiles once for all who ask at the same time, and for as long as any of them waits."""
         if key not in self._compilations:
-            self._compilations[key] = asyncio.create_task(self.run_unknown(partial(CACHE.entry, key)))
+            running = self.run_unknown(partial(CACHE.entry, key), len(key[1]) * COMPILE_SECONDS_PER_BYTE)
+            self._compilations[key] = asyncio.create_task(running)
         self._waiters[key] += 1
         try:
             return await asyncio.shield(self._compilations[key])
@@ -104,22 +115,30 @@ class Work:
         self.scheduler = scheduler
         self.size = 0
         """The request's bytes, with those of anything stored that it refers to."""
+        self._marks = 0
         self._compiled: dict[Key, Entry] = {}
+
+    def weigh(self, body: bytes) -> None:
+        """Notes the request's body. A random sample of it tells how dense it is, for very little work."""
+        self.size = len(body)
+        if self.size * MARK_COST > LARGE_REQUEST:
+            step = random.randrange(32, 64)
+            self._marks = step * len(body[random.randrange(step) :: step].translate(None, _NOT_MARKS))
 
     async def __call__(self, job: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs a job whose cost grows with the request's size."""
-        return await self.run(partial(job, *args, **kwargs), self.size)
+        return await self.run(partial(job, *args, **kwargs), self.size + MARK_COST * self._marks)
 
-    async def run(self, job: Callable[[], T], size: int) -> T:
-        """Runs a job that costs as much as `size` bytes of text do.
+    async def run(self, job: Callable[[], T], cost: int) -> T:
+        """Runs a job that costs as much as `cost` bytes of plain text do.
 
         If it needs a grammar that is not cached, that is compiled apart, and the job is run again.
         """
         while True:
             try:
-                if size <= LARGE_REQUEST:
+                if cost <= LARGE_REQUEST:
                     return deferring(self._compiled, job)
-                return await self.scheduler.run_sized(size, partial(deferring, self._compiled, job))
+                return await self.scheduler.run_sized(cost, partial(deferring, self._compiled, job))
             except NotCompiled as miss:
                 key = miss.key
             self._compiled[key] = await self.scheduler.compile(key)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from chatshim.grammar.form import NOTHING, Node
 from chatshim.grammar.gbnf import print_gbnf
-from chatshim.grammar.limits import MEMORY_PER_WEIGHT, SchemaError
+from chatshim.grammar.limits import SchemaError
 from chatshim.grammar.regex import Regex, print_regex
 
 
@@ -68,7 +68,8 @@ class Schema(Compiled):
 
     @property
     def weight(self) -> int:
-        return super().weight + self.automaton_bytes // MEMORY_PER_WEIGHT
+        # Automata count for more than their memory, since a very small request can bring them.
+        return super().weight + self.automaton_bytes // 4
 
     def member(self, name: str) -> Node:
         return self.members.get(name, NOTHING)

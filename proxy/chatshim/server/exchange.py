@@ -78,8 +78,8 @@ class Exchange:
         declared, is_whole = self.http.content_length or 0, False
         while max(size, declared) <= self.limits.body_bytes:
             if is_whole:
-                self.work.size = size
-                return b"".join(parts)
+                self.work.weigh(body := b"".join(parts))
+                return body
             parts.append(await self.read_chunk())
             size += len(parts[-1])
             is_whole = self.http.content.at_eof()

@@ -63,7 +63,7 @@ class Tgi(Backend):
         harmless=("![](data:",),
     )
     native_paths = frozenset({"/", "/generate", "/generate_stream"})
-    grammar_fields = frozenset({"parameters", "response_format"})
+    grammar_fields = frozenset({"parameters", "response_format", "instances"})
     overflow = re.compile(r"`inputs` (tokens \+|must have less than)")
 
     @staticmethod
