@@ -1,12 +1,23 @@
+from contextlib import suppress
+from functools import partial
+
 import pytest
 
 from chatshim.grammar import SchemaError, compile_choice, compile_schema
-from chatshim.grammar.cache import CACHE, Cache
-from chatshim.grammar.schema import build_schema
+from chatshim.grammar.cache import Cache, NotCompiled, deferring
 
 
-def is_compiled(schema, extra_keys=False):
-    return CACHE.holds(build_schema, schema, extra_keys, False)
+def is_cached(compile_it):
+    try:
+        with suppress(SchemaError):
+            deferring({}, compile_it)
+    except NotCompiled:
+        return False
+    return True
+
+
+def is_compiled(schema, **options):
+    return is_cached(partial(compile_schema, schema, **options))
 
 
 def test_a_schema_is_compiled_once_for_each_order_of_keys_and_setting():
@@ -31,4 +42,8 @@ def test_the_least_recently_used_goes_first(bound):
     cache = Cache(**bound)
     for letter in "abac":
         cache.get(compile_choice, [letter])
-    assert [cache.holds(compile_choice, [letter]) for letter in "abc"] == [True, False, True]
+    assert [is_cached(partial(cache.get, compile_choice, [letter])) for letter in "abc"] == [
+        True,
+        False,
+        True,
+    ]

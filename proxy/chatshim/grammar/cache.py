@@ -74,13 +74,6 @@ class Cache:
         self._entries: OrderedDict[Key, Entry] = OrderedDict()
         self._lock = threading.Lock()
 
-    def holds(self, build: Callable[..., Weighed], source: Any, *options: Hashable) -> bool:
-        """Whether `get` will answer at once."""
-        try:
-            return (build, _encoded(source), options) in self._entries
-        except SchemaError:
-            return False
-
     def get(self, build: Callable[..., Result], source: Any, *options: Hashable) -> Result:
         """What `build` makes of the source, as plain JSON values, and the options."""
         key, parts = (build, _encoded(source), options), _parts.get()

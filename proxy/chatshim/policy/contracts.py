@@ -72,12 +72,6 @@ class _Target(Struct, frozen=True):
     """The server may apply the grammar only after the model has written the answer's header."""
 
 
-def is_compiled(request: Request, profile: Profile) -> bool:
-    """Whether planning is quick, with no grammar to compile."""
-    demand = _demand(request, profile)
-    return demand is None or CACHE.holds(_compile, demand, _target(profile))
-
-
 def contract_for(
     request: Request, profile: Profile, changes: list[Change], *, must_call: bool = False
 ) -> Contract | None:
