@@ -1,7 +1,6 @@
 """What the grammar of `constrain_calls` costs llama.cpp for free text, on a vocabulary of 152,000 tokens.
 
-Run `python -m bench.call_grammars`. The model is a puppet, whose own work for a token is far less than any
-real model's, so the ratio is a worst case.
+Run `python -m bench.call_grammars`. The model is a puppet, so nearly all of the server's own work is sampling.
 """
 
 import json
