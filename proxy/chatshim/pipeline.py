@@ -54,6 +54,8 @@ async def prepare(
 
 async def run(request: Request, model: Model, client: Client) -> Usage:
     target, work = await model.pick(request), client.work
+    if request.messages and (defaults := await target.backend.chat_defaults()):
+        request = replace(request, extra=defaults | request.extra)
     parts = _one_for_each_prompt(request)
     plan = await _plan(parts[0], target, work)
     if request.choices == 1:

@@ -88,8 +88,6 @@ class Served:
     """Whether its grammar engine lets the model write a special token only where Lark names its id."""
     budget_fields: tuple[str, ...] = ()
     """The request fields in which it takes a reasoning budget. Empty if it cannot enforce one."""
-    chat_defaults: dict[str, Any] = field(default_factory=dict)
-    """Request fields that stand for its flags, where those act only on its own chat route."""
     continues_final_turn: bool = True
     """False if its operator has it answer a final assistant turn."""
     warnings: list[str] = field(default_factory=list)

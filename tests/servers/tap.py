@@ -38,7 +38,7 @@ class Tap(Loopback):
 
     @property
     def generating_requests(self):
-        """Leaves out the probe's questions about llama.cpp's flags, whose prompt has no tokens."""
+        """Leaves out chatshim's questions about llama.cpp's flags, whose prompt has no tokens."""
         return [one for one in self.requests if one.path in GENERATING and one.body.get("prompt") != [[]]]
 
     async def handle(self, request, recorded):

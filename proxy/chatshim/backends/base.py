@@ -87,6 +87,10 @@ class Backend(ABC):
     @abstractmethod
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json: ...
 
+    async def chat_defaults(self) -> Json:
+        """Returns request fields that stand for the server's flags, where only its chat route heeds those."""
+        return {}
+
     def screen(self, body: Json) -> list[Change]:
         """Mend or refuse whatever in a client's own body would kill the server."""
         return []

@@ -51,8 +51,6 @@ def plan_chat(
     """
     changes = [*request.changes]
     server, templating = profile.server, profile.templating
-    if defaults := profile.served.chat_defaults:
-        request = replace(request, extra=defaults | request.extra)
     if request.tools and request.tool_choice == "none":
         request = replace(request, tools=[])
         changes.append(

@@ -15,7 +15,7 @@ from chatshim.backends.llamacpp.readers import CompletionReader, PrefillReader
 from chatshim.backends.llamacpp.screen import bias_pairs, defuse, screen
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.transport import Json
-from chatshim.errors import BadRequest
+from chatshim.errors import ApiError, BadRequest
 from chatshim.markers import marker_like
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
 from chatshim.profile import LLAMA_CPP_FIELDS, Abilities, Served
@@ -52,6 +52,7 @@ class LlamaCpp(Backend):
     native_paths = frozenset({"/completion", "/completions"})
     grammar_fields = frozenset({"grammar", "json_schema"})
     overflow = re.compile(r"exceeds? the available context|context size")
+    _chat_defaults: Json | None = None
 
     @staticmethod
     def recognises(card: Json) -> bool:
@@ -97,7 +98,6 @@ class LlamaCpp(Backend):
         # The builds that show this setting are those that have a reasoning budget and these flags.
         if "generation_prompt" in props["default_generation_settings"].get("params", ()):
             served.budget_fields = ("thinking_budget_tokens", "reasoning_budget_tokens")
-            served.chat_defaults = await flags.find_chat_defaults(self)
             served.continues_final_turn = await flags.continues_final_turn(self)
         served.note_wrapping([*await self.text_ids("a", add_special=True)], await self.tokenize("a"))
         # For a model with no BOS, it reports an ordinary token.
@@ -159,6 +159,17 @@ class LlamaCpp(Backend):
         defuse(body)  # This route converts the tools' schemas too, and dies of the same ones.
         rendered = await self.ask("/apply-template", body)
         return [*await self.text_ids(rendered["prompt"], add_special=True)]
+
+    async def chat_defaults(self) -> Json:
+        """Asked at the first chat and not at the probe, since the question waits for a free slot."""
+        if self._chat_defaults is None and self.served.budget_fields:
+            try:
+                self._chat_defaults = await flags.find_chat_defaults(self)
+            except BadRequest:
+                self._chat_defaults = {}
+            except ApiError:
+                return {}  # The chat itself then meets the fault, and can go to another replica.
+        return self._chat_defaults or {}
 
     async def lower(self, plan: Plan) -> Call:
         request, prompt, forced = plan.request, plan.prompt, 0
