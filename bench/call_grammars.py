@@ -1,6 +1,6 @@
 """What the grammar of `constrain_calls` costs llama.cpp for free text, on a vocabulary of 152,000 tokens.
 
-Run `python -m bench.call_grammars`. The model is a puppet, so nearly all of the server's own work is sampling.
+Run `python -m bench.call_grammars`. The model is a puppet, so the server's own work is mostly sampling.
 """
 
 import json

@@ -154,6 +154,12 @@ def test_a_call_may_lack_its_outer_tag_and_follow_commentary():
     assert allows(grammar(harmony, tools, required=False), aside + written(harmony, call))
 
 
+def test_a_call_in_another_unannounced_syntax_is_held_too():
+    node = grammar(replies.named("llama"), [replies.tool("tide", ["port"], port=STRING)], required=False)
+    assert allows(node, '[tide(port="Brest")]')
+    assert not allows(node, "[tide(days=1)]")
+
+
 @pytest.mark.parametrize(("version", "is_gated"), [("0.26.0", True), ("0.32.0", False)])
 async def test_a_grammar_fits_where_old_vllm_starts_it_for_gpt_oss(fake, proxy, version, is_gated):
     family, document = FAMILIES["gpt-oss"], '{"time": "noon"}'

@@ -1,13 +1,25 @@
 """Grammars for whole replies: thoughts, then calls or an answer."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 
 from chatshim.formats.arguments import argument_grammars
 from chatshim.formats.families import HARMONY_ANSWER, HARMONY_CALLS, HARMONY_THOUGHTS
 from chatshim.formats.notation import spell_name
-from chatshim.formats.syntax import SLOT, CallSyntax, Code, Spelling, Thinking, ThoughtSyntax, Wrapper, fill
+from chatshim.formats.syntax import (
+    SLOT,
+    CallSyntax,
+    Code,
+    Spelling,
+    Tags,
+    Thinking,
+    ThoughtSyntax,
+    ToolFamily,
+    Wrapper,
+    fill,
+)
 from chatshim.grammar.form import (
     EMPTY,
     NOTHING,
@@ -54,33 +66,43 @@ def answer_grammar(
     family, wrapper = spelling.calls, spelling.wrapper
     if not (family and tools):
         return _wrapped(answer or text_without(), wrapper), ()
-    grammars, relaxed = argument_grammars(
-        tools, family.syntax.arguments, required=required, extra_keys=extra_keys
-    )
-    arguments = {name: Rule("arguments", grammar) for name, grammar in grammars.items()}
+
+    @cache
+    def arguments(notation: Tags | Code | None) -> tuple[dict[str, Rule], tuple[str, ...]]:
+        grammars, relaxed = argument_grammars(tools, notation, required=required, extra_keys=extra_keys)
+        return {name: Rule("arguments", grammar) for name, grammar in grammars.items()}, relaxed
 
     def calls(syntax: CallSyntax) -> Node:
         # A model that would go on in prose finds that space, and then only the end, is open to it.
         ending = choice(_SPACE, *family.stops)
-        return Rule("calls", sequence(_calls(syntax, arguments, parallel=parallel), ending))
+        return Rule(
+            "calls", sequence(_calls(syntax, arguments(syntax.arguments)[0], parallel=parallel), ending)
+        )
 
+    _, relaxed = arguments(family.syntax.arguments)
+    if not required and answer is None:
+        return _text_then_calls(family, wrapper, [tool.name for tool in tools], calls), relaxed
     leading = sequence(_SPACE, calls(family.syntax))
-    if required:
-        return leading, relaxed
-    if answer is not None:
-        return choice(leading, _wrapped(answer, wrapper)), relaxed
-    if family is HARMONY_CALLS:
-        return _harmony_messages(choice(*map(calls, _HARMONY_HEADERS))), relaxed
+    return leading if required or answer is None else choice(leading, _wrapped(answer, wrapper)), relaxed
 
+
+def _text_then_calls(
+    family: ToolFamily, wrapper: Wrapper, names: list[str], calls: Callable[[CallSyntax], Node]
+) -> Node:
+    """Any text, until something starts a call. From there on, only valid calls."""
+    if family is HARMONY_CALLS:
+        return _harmony_messages(choice(*map(calls, _HARMONY_HEADERS)))
     text = text_without(*family.triggers, *family.silent)
     syntaxes = [syntax for syntax in family.syntaxes if syntax.arguments == family.syntax.arguments]
-    announced = choice(*(calls(one) for syntax in syntaxes for one in _from_each_trigger(syntax)))
+    announced = optional(choice(*(calls(one) for syntax in syntaxes for one in _from_each_trigger(syntax))))
     if not family.syntax.bare:
-        return sequence(optional(wrapper.open), text, optional(announced)), relaxed
+        return sequence(optional(wrapper.open), text, announced)
+    bare = [syntax for syntax in family.syntaxes if syntax.bare]
     if not wrapper.open:
-        text = sequence(_SPACE, _not_starting(_call_starts(family.syntax, arguments), text))
-    leading = sequence(optional(choice(*family.silent)), leading)
-    return choice(leading, sequence(wrapper.open, text, optional(announced))), relaxed
+        starts = [start for syntax in bare for start in _call_starts(syntax, names)]
+        text = sequence(_SPACE, _not_starting(starts, text))
+    leading = sequence(optional(choice(*family.silent)), _SPACE, choice(*map(calls, bare)))
+    return choice(leading, sequence(wrapper.open, text, announced))
 
 
 def _from_each_trigger(syntax: CallSyntax) -> Iterator[CallSyntax]:
