@@ -42,7 +42,10 @@ def written(family, *calls):
                     ("</parameter>", closer)
                     for closer in ("</parameters>", "</arg_value>", "</parameter>" * 2)
                 ),
+                *(("</parameter>", closer) for closer in ("</param>", "</ parameter>", "<parameter>")),
+                ("</parameter>", "</parameter>>"),
                 ("Cork\n</parameter>", "Cork\n</port>"),
+                ("</function>", "<function>"),
                 ("<parameter=days>", '<parameter name="days">'),
                 ("<parameter=days>", '<parameter="days">'),
                 ("<parameter=days>", "<param=days>"),
@@ -107,6 +110,7 @@ def test_a_damaged_tag_is_forgiven(family, text, right, wrong):
         f"```json\n{JSON}\n```",
         f"```\n[{JSON}]\n```\n",
         *(f"<{tag}>\n{JSON}\n</{tag}>" for tag in ("tool_response", "tools", "function_call", "xml")),
+        f'{{"tool_calls": [{{"type": "function", "function": {JSON}}}]}}',
         f"[TOOL_REQUEST]{JSON}[END_TOOL_REQUEST]",
         f"<tool_call><name>tide</name><arguments>{ARGS}</arguments></tool_call>",
         '<tool_call>tide(port="Cork")</tool_call>',
@@ -189,6 +193,7 @@ def test_an_uncertain_call_is_reported_and_is_no_content(family, text):
         "End with\nCLOSERS\nand stop.",
         "<html><port>1</port><days>2</days></html>",
         '<parameters>\n<parameter name="a">1</parameter>\n</parameters>',
+        "Use <arg_value> or <parameter=k>, <param> and </param>",
         "a </parameter> b </arg_value> c </think> d <tool_call>",
     ],
 )
@@ -215,6 +220,12 @@ def test_a_call_in_the_reasoning_counts_only_if_the_turn_ends_with_it(family):
         assert (reply.reasoning, reply.calls, reply.text, reply.unreadable) == (reasoning, calls, answer, "")
     assert not read(form, f"Hm.\n{call}", "open", cut=True).calls
     assert read(form, "Hm.\n" + call.partition("rk")[0], "open").unreadable
+
+
+@pytest.mark.parametrize("prose", ["See <br>", "Step one [done]", "```py\nx = 1\n```"])
+def test_prose_that_ends_like_a_wrapper_is_kept(prose):
+    reply = read(named("qwen-coder"), f"{prose}\n{QWEN}")
+    assert (reply.text, reply.calls) == (prose, [BOTH])
 
 
 @pytest.mark.parametrize("family", TOOL_FORMATS)

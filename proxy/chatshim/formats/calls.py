@@ -29,8 +29,10 @@ class CallReader:
             is_closed, is_continued = yield from self.closers()
             start = scan.position
             head = yield from self.heads.read(announced=not is_closed)
-        if scan.is_over and head.is_marked and not (head.name or head.depth or scan.cut):
-            return True  # An opening tag stands in place of the closing one.
+        if head.is_marked and not (head.name or head.depth):
+            yield from self.closers()
+            if scan.is_over and not scan.cut:
+                return True  # An opening tag stood in place of a closing one.
         if head.is_attempt or (scan.is_over and scan.cut and scan.since(start).strip()):
             return False
         scan.seek(start)

@@ -19,7 +19,9 @@ from chatshim.grammar.members import MemberTypes, member_types
 from chatshim.request import Tool
 
 MEMBERS = {
-    **dict.fromkeys(("name", "tool_name", "function", "tool", "function_name", "tool_call"), "name"),
+    **dict.fromkeys(
+        ("name", "tool_name", "function", "tool", "function_name", "tool_call", "tool_calls"), "name"
+    ),
     **dict.fromkeys(("arguments", "parameters", "args", "params", "input"), "arguments"),
     **dict.fromkeys(("tool_call_id", "type", "index"), "other"),
     "id": "id",
@@ -107,8 +109,8 @@ class HeadReader:
         while True:
             space = yield from scan.spaces()
             here = scan.position
-            if tag and head.is_announced and not (in_sentence or tag.closes):
-                head.is_attempt |= (space[:1] or (yield from scan.peek()) or "\n") not in _AFTER_MENTION
+            if tag and tag.role and "\n" in space and head.name:
+                in_sentence = False
             if word and not head.name and head.is_announced and self._is_well_formed(start):
                 head.name = self._tools.find_any(word)
             is_certain = bool(self._tools.find(head.name)) or not in_sentence
@@ -122,7 +124,12 @@ class HeadReader:
                 return head
             previous, tag = tag, (yield from self._markup.read(scan))
             if tag:
-                if not self._note_tag(head, tag, after_prose=bool(word and not head.name), quoted=quoted):
+                # An unknown word before a tag is prose, and so is an unknown tag in a sentence.
+                after_prose = bool(word or (in_sentence and previous and not head.is_marked))
+                fits = self._note_tag(head, tag, after_prose=after_prose and not head.name, quoted=quoted)
+                if head.is_announced and not (in_sentence or tag.closes):
+                    head.is_attempt |= ((yield from scan.peek()) or "\n") not in _AFTER_MENTION
+                if not fits:
                     break
             elif mark := (yield from scan.take(FENCE, "[", *self._markup.words)):
                 head.is_marked |= mark in self._family.triggers
@@ -133,7 +140,8 @@ class HeadReader:
             elif (found := (yield from self._word())) and self._note_word(head, found, previous, word):
                 word = found if _NUMBERED.search(found) or found != head.id else word
             else:
-                head.is_attempt &= not (in_sentence and (space == " " or not found))
+                scan.seek(here)
+                head.is_attempt &= not (in_sentence and (space or (yield from scan.peek())) in _AFTER_MENTION)
                 break
         scan.seek(here)
         return head
@@ -167,7 +175,7 @@ class HeadReader:
         if _NUMBERED.search(word):
             head.id = word
         head.name = name
-        head.is_attempt |= bool(name) and head.is_announced
+        head.is_attempt |= head.is_announced and (bool(name) or word.startswith((*self._tools.names,)))
         return bool(name) or head.is_announced or head.is_marked
 
     def _word(self) -> Wait[str]:
@@ -234,6 +242,9 @@ class HeadReader:
         while key := (yield from self.member()):
             head.is_attempt |= head.is_announced
             holds = syntax.keys.get(key) or MEMBERS.get(key)
+            if key == "tool_calls":
+                yield from scan.take("[")
+                yield from scan.spaces()
             is_object = yield from scan.sees("{")
             name = find(key) if syntax.name_is_key else self._tools.find(key) * head.is_marked
             if is_object and name and not head.name and (not holds or self._tools.find(key)):

@@ -21,6 +21,7 @@ _PLAIN_TAG = re.compile(rf"[{SPACE}]*+(<({_NAME.pattern})(?:=(\w+))?>)")
 """Most tags are like this and have arrived whole, which one match shows."""
 _LONGEST_NAME = 48
 _SIMILAR = 0.8
+_SHORTEST_PREFIX = 5
 _KEY_ATTRIBUTES = re.compile(r"[^<>\n]*")
 _ATTRIBUTES = re.compile(r"[^<>\n{(]*")
 _LABEL = re.compile(r"""(?:\s+\w+\s*=|=\w+=(?=")|\s*=)?\s*(?:"(.*?)(?:"|$)|'(.*?)(?:'|$)|(.*))""")
@@ -105,7 +106,7 @@ class Markup:
         scan.seek(before)
         yield from scan.spaces()
         opener = yield from scan.take("<", "[")
-        name = yield from scan.run(_NAME)
+        name = (yield from scan.take("/ " if opener else "")) + (yield from scan.run(_NAME))
         is_exact = name in self._by_name
         if 0 < len(name) <= _LONGEST_NAME and (opener or is_exact):
             meaning = self._by_name.get(name) or self._nearest(name)
@@ -133,7 +134,8 @@ class Markup:
     def _find_nearest(self, name: str) -> _Meaning:
         letters = _letters(name)
         alike = [known for known in self._by_letters if known.startswith("/") == letters.startswith("/")]
-        nearest = get_close_matches(letters, alike, 1, _SIMILAR)
+        longer = [known for known in alike if len(letters) >= _SHORTEST_PREFIX and known.startswith(letters)]
+        nearest = get_close_matches(letters, alike, 1, _SIMILAR) or longer
         return self._by_letters[nearest[0]] if nearest else _Meaning()
 
 

@@ -193,8 +193,7 @@ class Reader:
         start, in_sentence = scan.position, space == " "
         if start < self._searched:
             return False
-        is_wrapper = marker in ("{", FENCE)
-        if is_wrapper and (self._in_fence or "\n" not in space):
+        if marker in ("{", FENCE) and (self._in_fence or in_sentence):
             return False
         backtick = scan.read(1) if marker == _QUOTED_TAG else ""
         quoted = self._in_fence or bool(backtick)
@@ -203,7 +202,8 @@ class Reader:
             self._out.text(backtick and space + backtick)
         elif not (quoted or in_sentence or head.is_attempt):
             head.is_attempt = head.is_marked = yield from self._closes_lost_call(head)
-        is_candidate = head.is_marked or ((head.depth or marker in NAME_PREFIXES) and not quoted)
+        is_json = head.depth and (marker == ANY_TAG or not in_sentence)
+        is_candidate = head.is_marked or ((is_json or marker in NAME_PREFIXES) and not quoted)
         if is_candidate and (yield from self._take_calls(head, start, is_alone=False)):
             return True
         # The marker may overlap the start of a call, as `>>>` does in `>>>>`.

@@ -29,6 +29,38 @@ class Key(NamedTuple):
     padding: str
     is_string: bool | None
 
+    def may_close_with(self, tag: Tag) -> bool:
+        """Besides a closing tag, models write one that is named after the key, or leave out the slash."""
+        return tag.role in (Role.VALUE_END, Role.KEY_END) or tag.text in (
+            f"</{self.name}>",
+            f"{self.opener}>",
+        )
+
+
+class _InnerTags:
+    """The tags inside one value. One that stands unmatched where the format puts its own is suspect."""
+
+    def __init__(self) -> None:
+        self.last: Tag | None = None
+        self.open: list[int | None] = []
+        """For each opening tag that is not yet closed: where it ends, if it is suspect."""
+        self.closes_argument = False
+        """A closing tag is suspect, so the next argument may have lost its opening one."""
+
+    def add(self, tag: Tag, key: Key, space: str, end: int, following: str) -> None:
+        if tag.text.startswith(key.opener):
+            is_suspect = space.endswith("\n") or (self.last and self.last.role is Role.KEY_END)
+            self.open.append(end if is_suspect else None)
+        elif tag.text == key.closer and self.open:
+            self.open.pop()
+        elif tag.text == key.closer:
+            self.closes_argument |= following in "\n<" or following.isalnum()
+        self.last = tag
+
+    def opens_argument(self, *, before: int) -> bool:
+        """Whether a suspect opening tag has text after it, which may be the value of another argument."""
+        return any(end is not None and end < before for end in self.open)
+
 
 class TaggedReader:
     """Reads the tagged arguments of one reply's calls.
@@ -107,83 +139,66 @@ class TaggedReader:
 
     def _value(self, key: Key, arguments: RawArguments, types: MemberTypes) -> Wait[bool]:
         """Reads one value and its closing tags, and says whether it is certain where it ends."""
-        scan = self._scan
+        scan, inner = self._scan, _InnerTags()
         arguments.begin(key.name, key.is_string)
         yield from scan.take(key.padding)
-        holds_markup = False
-        nested: list[int] = []
         while True:
             space, marker = yield from scan.until(_ANGLE, arguments.add)
             if not marker:
                 return False
             start = scan.position
             tag = yield from self._markup.read(scan)
-            if tag and (tag.role or tag.name == f"/{key.name}"):
-                end = scan.position
-                if (yield from self._ends_value(tag, key, arguments, types, holds_markup, bool(nested))):
+            if tag and (tag.role or key.may_close_with(tag)):
+                if (yield from self._ends_value(tag, key, inner, types, arguments.keys)):
                     break
-                holds_markup = True
-                scan.seek(end)
-                if tag.text.startswith(key.opener):
-                    is_placed = space.endswith("\n") or tag.role is Role.VALUE
-                    nested.append(end if is_placed else -1)
-                elif tag.text == key.closer and nested:
-                    nested.pop()
-                elif tag.text == key.closer:
-                    following = yield from scan.peek()
-                    self._may_hide_argument |= following in "\n<" or following.isalnum()
+                scan.seek(start + len(tag.text))
+                inner.add(tag, key, space, scan.position, (yield from scan.peek()))
             scan.seek(start + 1)
             arguments.add(space + marker)
 
-        if tag.role in (Role.KEY, Role.CALL_END):
-            # With the closing tag left out, a blank line may be its place or the end of a file's last line.
-            if space.count("\n") > 1 and "\n" in arguments.raw:
-                return False
-            arguments.add(space.partition("\n")[0])
-        else:
+        if key.may_close_with(tag):
             arguments.add(space.removesuffix(key.padding))
-        if any(0 <= end < start - len(space) for end in nested):
+        elif space.count("\n") > 1 and "\n" in arguments.raw:
+            return False  # The blank line may be the missing tag's place, or end a file's last line.
+        else:
+            arguments.add(space.partition("\n")[0])
+        if tag.text != key.closer and (inner.last or _may_end_in_markup(arguments.raw, key)):
             return False
-        if tag.text != key.closer and (holds_markup or _may_end_in_markup(arguments.raw, key)):
+        if inner.opens_argument(before=start - len(space)):
             return False
+        self._may_hide_argument |= inner.closes_argument
         arguments.end()
         return True
 
     def _ends_value(
-        self,
-        tag: Tag,
-        key: Key,
-        arguments: RawArguments,
-        types: MemberTypes,
-        holds_markup: bool,
-        nested: bool,
+        self, tag: Tag, key: Key, inner: _InnerTags, types: MemberTypes, given: set[str]
     ) -> Wait[bool]:
         """Whether the tag just read ends the value. If so, the scanner is left after the value's closers."""
         scan = self._scan
+        is_closer, is_exact = key.may_close_with(tag), tag.text == key.closer
+        if not is_closer:
+            if tag.role not in (Role.KEY, Role.CALL_END):
+                return False
+            scan.seek(scan.position - len(tag.text))
         end = scan.position
-        is_closer = tag.role is Role.VALUE_END or tag.name == f"/{key.name}"
-        if is_closer:
-            for _ in range(_LONGEST_RUN):
-                if not (yield from self._markup.take(scan, Role.VALUE_END)):
-                    break
-        elif tag.role in (Role.KEY, Role.CALL_END):
-            scan.seek(end := end - len(tag.text))
-        else:
-            return False
+        for _ in range(_LONGEST_RUN if is_closer else 0):
+            if not ((yield from self._markup.take(scan, Role.VALUE_END)) or (yield from scan.take(">"))):
+                break
         resume = scan.position
-        is_exact = tag.text == key.closer
 
-        following = yield from self.key(types)
-        if following:
+        if following := (yield from self.key(types)):
             is_clear = following.name in types.keys or not types.keys
-            is_possible = is_closer or (is_clear and following.name not in arguments.keys)
+            is_possible = is_closer or (is_clear and following.name not in given)
         else:
             is_possible, is_clear = yield from self._call_ends()
-        if not (is_exact and is_clear and not holds_markup):
-            if not is_possible:
-                return False
-            unmatched = yield from self._unmatched_closers(key, resume if is_exact and not nested else end)
-            if unmatched or (scan.cut and (holds_markup or not is_exact)):
+        if not is_possible:
+            return False
+        if inner.last or not (is_exact and is_clear):
+            # Closers in a row are one that was doubled, unless the value has opened tags for them.
+            unmatched = yield from self._unmatched_closers(
+                key, resume if is_exact and not inner.open else end
+            )
+            if unmatched or (scan.cut and (inner.last or not is_exact)):
                 return False
         scan.seek(resume)
         return True
