@@ -210,6 +210,7 @@ def test_a_call_in_the_reasoning_counts_only_if_the_turn_ends_with_it(family):
     form, call, draft = named(family), written(family, BOTH), written(family, CORK)
     for text, reasoning, calls, answer in [
         (f"Hm.\n\n{call}", "Hm.", [BOTH], ""),
+        (f"Hm.\n\n{JSON}", "Hm.", [CORK], ""),
         (f"Hm.\n\n{call}\n</think>\n", "Hm.", [BOTH], ""),
         (f"Hm. {draft} No, longer.\n{call}", f"Hm. {draft} No, longer.", [BOTH], ""),
         (f"Hm. {draft}\n</think>\n{call}", f"Hm. {draft}", [BOTH], ""),

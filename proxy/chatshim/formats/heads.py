@@ -32,6 +32,7 @@ _AFTER_MENTION = " `'\"*),."
 """What follows a tag that prose only speaks of."""
 NAME_PREFIXES = ("functions.", "call:")
 """What some families write directly before a tool's name."""
+_MAX_PARTS = 32
 _WORD = re.compile(r"[\w.:/-]*")
 _LANGUAGE = re.compile(r"[`\w]*")
 _BARE_MEMBER = re.compile(r"\w*")
@@ -46,6 +47,10 @@ class Head:
 
     is_announced: bool
     """The model's own markup says that a call comes, so it may be of a tool that was not offered."""
+    is_quoted: bool = False
+    """It stands in Markdown code, where markup may be only an example."""
+    in_sentence: bool = False
+    """It follows a space in running text, where markup may be only mentioned."""
     is_marked: bool = False
     """It has some family's markup, so it cannot be prose."""
     is_attempt: bool = False
@@ -59,6 +64,10 @@ class Head:
     """Their JSON, if they stood before the name or are left out."""
     depth: int = 0
     """How many JSON objects are open round the arguments."""
+    word: str = ""
+    """The last word that may be a name."""
+    last_tag: Tag | None = None
+    """The part that was read last, if it was a tag."""
 
 
 class Toolbox:
@@ -69,9 +78,9 @@ class Toolbox:
         self._types: dict[str, MemberTypes] = {}
 
     @cached_property
-    def names(self) -> list[str]:
+    def names(self) -> tuple[str, ...]:
         """The longest first, since one name may start another."""
-        return sorted(self._tools, key=len, reverse=True)
+        return tuple(sorted(self._tools, key=len, reverse=True))
 
     def find(self, written: str) -> str:
         """The tool that a name means, less any namespace before it and any number after it; else ""."""
@@ -100,109 +109,103 @@ class HeadReader:
         self._tagged = tagged
 
     def read(self, *, announced: bool, quoted: bool = False, in_sentence: bool = False) -> Wait[Head]:
-        """If the head is not whole, the scanner is left where that showed.
-
-        `quoted`: it stands in Markdown code, where markup may be only an example.
-        """
-        scan, head = self._scan, Head(announced)
-        start, tag, word = scan.position, None, ""
-        while True:
+        """Reads a head part by part. If it is not whole, the scanner is left where that showed."""
+        scan, head = self._scan, Head(announced, is_quoted=quoted, in_sentence=in_sentence)
+        start = scan.position
+        for _ in range(_MAX_PARTS):
             space = yield from scan.spaces()
             here = scan.position
-            if tag and tag.role and "\n" in space and head.name:
-                in_sentence = False
-            if word and not head.name and head.is_announced and self._is_well_formed(start):
-                head.name = self._tools.find_any(word)
-            is_certain = bool(self._tools.find(head.name)) or not in_sentence
-            if head.name and (yield from self._arguments_begin(head, may_be_empty=is_certain)):
-                head.is_whole = head.is_attempt = True
-                return head
-            if word and not self._tools.find(head.name) and not (tag and tag.label):
-                head.name = ""
+            if head.name and head.is_marked and "\n" in space:
+                head.in_sentence = False
+            name = head.name or self._unoffered_name(head, start)
+            if name and (yield from self._arguments_begin(head, name)):
+                head.name, head.is_whole, head.is_attempt = name, True, True
+                break
             if (yield from scan.sees("{")):
                 head.is_whole = yield from self._object(head)
-                return head
-            previous, tag = tag, (yield from self._markup.read(scan))
-            if tag:
-                # An unknown word before a tag is prose, and so is an unknown tag in a sentence.
-                after_prose = bool(word or (in_sentence and previous and not head.is_marked))
-                fits = self._note_tag(head, tag, after_prose=after_prose and not head.name, quoted=quoted)
-                if head.is_announced and not (in_sentence or tag.closes):
-                    head.is_attempt |= ((yield from scan.peek()) or "\n") not in _AFTER_MENTION
-                if not fits:
-                    break
-            elif mark := (yield from scan.take(FENCE, "[", *self._markup.words)):
-                head.is_marked |= mark in self._family.triggers
-                head.is_announced |= mark in self._family.triggers and not quoted
-                if mark == FENCE:
-                    quoted |= not head.is_announced
-                    yield from scan.run(_LANGUAGE)
-            elif (found := (yield from self._word())) and self._note_word(head, found, previous, word):
-                word = found if _NUMBERED.search(found) or found != head.id else word
-            else:
-                scan.seek(here)
-                head.is_attempt &= not (in_sentence and (space or (yield from scan.peek())) in _AFTER_MENTION)
                 break
-        scan.seek(here)
+            if not (yield from self._part(head)):
+                scan.seek(here)
+                if head.in_sentence and (space or (yield from scan.peek())) in _AFTER_MENTION:
+                    head.is_attempt = False
+                break
         return head
 
-    def _note_tag(self, head: Head, tag: Tag, *, after_prose: bool, quoted: bool) -> bool:
-        """Takes in what a tag says, and returns whether it can be part of this head."""
+    def _part(self, head: Head) -> Wait[bool]:
+        """Reads one tag, fence, bracket or word, and says whether it can be part of this head."""
+        scan, previous = self._scan, head.last_tag
+        head.last_tag = tag = yield from self._markup.read(scan)
+        if tag:
+            fits = self._note_tag(head, tag, previous)
+            if head.is_announced and not (head.in_sentence or tag.closes):
+                head.is_attempt |= ((yield from scan.peek()) or "\n") not in _AFTER_MENTION
+            return fits
+        if mark := (yield from scan.take(FENCE, "[", *self._markup.words)):
+            head.is_marked |= mark in self._family.triggers
+            head.is_announced |= mark in self._family.triggers and not head.is_quoted
+            if mark == FENCE:
+                head.is_quoted |= not head.is_announced
+                yield from scan.run(_LANGUAGE)
+            return True
+        word = yield from self._word()
+        return bool(word) and self._note_word(head, word, previous)
+
+    def _note_tag(self, head: Head, tag: Tag, previous: Tag | None) -> bool:
+        # An unknown word before this tag was prose, and so was an unknown tag in a sentence.
+        after_prose = not head.name and (head.word or (head.in_sentence and previous and not head.is_marked))
         if after_prose and tag.role not in (Role.SEPARATOR, Role.ID):
             head.is_attempt |= head.is_announced and tag.role in (Role.KEY, Role.KEY_END, Role.VALUE)
             return False
         if tag.closes and (tag.role or not head.name):
             return False
         head.is_marked |= bool(tag.role)
-        head.is_announced |= tag.is_own and not quoted
+        head.is_announced |= tag.is_own and not head.is_quoted
         written = tag.label or ("" if tag.role else tag.name)
         is_delimited = head.is_announced and tag.role is Role.CALL and tag.text.endswith(">")
         name = self._tools.find_any(written) if is_delimited else self._tools.find(written)
         if name and head.name in ("", name):
             head.name = name
-            head.is_attempt |= head.is_marked and not quoted
+            head.is_attempt |= head.is_marked and not head.is_quoted
             return True
         return not tag.label and tag.role not in (Role.KEY, Role.VALUE)
 
-    def _note_word(self, head: Head, word: str, after: Tag | None, earlier: str) -> bool:
-        """Takes in a word that is the tool's name or the call's id, and returns whether it can be one."""
-        name = self._tools.find(word)
-        if after and after.role is Role.ID and not (head.id or (name and not head.name)):
+    def _note_word(self, head: Head, word: str, previous: Tag | None) -> bool:
+        name, is_numbered = self._tools.find(word), _NUMBERED.search(word)
+        is_in_id_slot = previous and previous.role is Role.ID and not head.id
+        if is_in_id_slot and (head.name or not (name or is_numbered)):
             head.id = word
             return True
-        if head.name or (earlier and not after):
+        if head.name or (head.word and not previous):
             return False
-        if _NUMBERED.search(word):
-            head.id = word
-        head.name = name
-        head.is_attempt |= head.is_announced and (bool(name) or word.startswith((*self._tools.names,)))
+        head.name, head.word = name, word
+        head.id = word if is_numbered else head.id
+        head.is_attempt |= head.is_announced and bool(name or word.startswith(self._tools.names))
         return bool(name) or head.is_announced or head.is_marked
 
     def _word(self) -> Wait[str]:
-        """A name ends early where a key runs on from it, as in `searchquery</arg_key>`."""
-        scan = self._scan
-        name = yield from scan.take(*self._tools.names)
-        end = scan.position
-        rest = yield from scan.run(_WORD)
-        if name and rest and (yield from self._markup.take(scan, Role.KEY_END)):
-            whole = name + rest
-            names = [each for each in self._tools.names if whole.startswith(each)]
-            name = next((n for n in names if whole.removeprefix(n) in self._tools.types(n).keys), whole)
-            scan.seek(end + len(name) - (len(whole) - len(rest)))
-            return name
-        return name + rest
+        """Reads a name or an id. A name ends where a key runs on from it, as in `findpath</arg_key>`."""
+        scan, tools = self._scan, self._tools
+        start = scan.position
+        word = (yield from scan.take(*tools.names)) + (yield from scan.run(_WORD))
+        if not tools.find(word) and (yield from self._markup.take(scan, Role.KEY_END)):
+            names = (name for name in tools.names if word.startswith(name))
+            word = next((name for name in names if word.removeprefix(name) in tools.types(name).keys), word)
+            scan.seek(start + len(word))
+        return word
 
-    def _is_well_formed(self, start: int) -> bool:
-        """Whether the text since `start` ends as the family's own head does, so that its name is exact."""
+    def _unoffered_name(self, head: Head, start: int) -> str:
+        """The last word, if the text since `start` ends as the family's own head does. Then it is exact."""
+        if not (head.word and head.is_announced):
+            return ""
         written = "".join(self._scan.since(start).split())[-512:]
         for syntax in self._family.syntaxes:
             parts = SLOT.split("".join(syntax.call.partition("$arguments")[0].split()))
             pattern = "".join(r"[\w.:/-]+" if SLOT.fullmatch(part) else re.escape(part) for part in parts)
             if not syntax.in_json and re.search(pattern + "$", written):
-                return True
-        return False
+                return self._tools.find_any(head.word)
+        return ""
 
-    def _arguments_begin(self, head: Head, *, may_be_empty: bool) -> Wait[bool]:
+    def _arguments_begin(self, head: Head, name: str) -> Wait[bool]:
         """Looks past any closing tags for arguments in one of the three notations."""
         scan = self._scan
         start, is_closed = scan.position, False
@@ -217,12 +220,13 @@ class HeadReader:
             begins = yield from scan.sees(*(("=",) if key else (")", '"', "{")))
             here += begins == "{"
         elif not (begins := (yield from scan.sees("{"))) and (yield from self._may_be_tagged(head)):
-            head.is_tagged = bool((yield from self._tagged.key(self._tools.types(head.name))))
+            head.is_tagged = bool((yield from self._tagged.key(self._tools.types(name))))
         if begins or head.is_tagged:
             scan.seek(here)
             return True
         scan.seek(start)
-        head.arguments = "{}" if is_closed and may_be_empty else None
+        is_mention = head.in_sentence and not self._tools.find(name)
+        head.arguments = "{}" if is_closed and not is_mention else None
         return bool(head.arguments)
 
     def _may_be_tagged(self, head: Head) -> Wait[bool]:
@@ -238,7 +242,9 @@ class HeadReader:
         """Reads a JSON object until both the name and the arguments are found, in either order."""
         scan, syntax = self._scan, self._family.syntax
         head.name, head.depth = "", len(scan.read(1))
+        last = scan.position
         find = self._tools.find_any if head.is_announced else self._tools.find
+        head.is_attempt |= head.is_announced and bool((yield from scan.sees('"')))
         while key := (yield from self.member()):
             head.is_attempt |= head.is_announced
             holds = syntax.keys.get(key) or MEMBERS.get(key)
@@ -268,8 +274,11 @@ class HeadReader:
                 head.id = _as_string(value)
             if head.name and head.arguments:
                 return True
+            last = scan.position
+        # Without arguments, an object is a call only inside markup and with nothing else in it.
+        is_bare = scan.since(last).strip() in ("", ",") and (yield from scan.sees("}"))
         head.arguments = "{}"
-        return bool(head.name and (head.is_marked or head.is_announced) and (yield from scan.sees("}")))
+        return bool(head.name and is_bare and (head.is_marked or head.is_announced))
 
     def member(self) -> Wait[str]:
         """Consumes the next key of a JSON object, up to its value; "" if there is none."""
@@ -280,8 +289,8 @@ class HeadReader:
             key = _as_string((yield from self.value()) or "")
         else:
             key = yield from scan.run(_BARE_MEMBER)
-        if not key or not (yield from scan.take_spaced(":")):
-            return "" if not key else "?"
+        if not (key and (yield from scan.take_spaced(":"))):
+            return ""
         yield from scan.spaces()
         return key
 

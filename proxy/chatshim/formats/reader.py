@@ -13,6 +13,7 @@ from chatshim.formats.transcript import Transcript
 from chatshim.request import Tool
 
 _QUOTED_TAG = "`<"
+_JSON_CALL = '{"name"'
 _CALL_STARTS = (ANY_TAG, "[", "{", FENCE, _QUOTED_TAG)
 
 
@@ -113,7 +114,7 @@ class Reader:
     def _open_thoughts(self, syntax: ThoughtSyntax) -> Wait[None]:
         """A call in the reasoning is only a draft, unless the turn ends with it."""
         scan, ends = self._scan, (*syntax.closers, *syntax.ended_by)
-        markers = needles(*ends, *(self._family.triggers if self._family else ()))
+        markers = needles(*ends, *((*self._family.triggers, _JSON_CALL) if self._family else ()))
         damaged = ""
         while True:
             space, marker = yield from self._run(Reasoning, markers)
