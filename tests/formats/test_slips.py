@@ -223,8 +223,8 @@ def test_a_call_in_the_reasoning_counts_only_if_the_turn_ends_with_it(family):
     assert read(form, "Hm.\n" + call.partition("rk")[0], "open").unreadable
 
 
-@pytest.mark.parametrize("prose", ["See <br>", "Step one [done]", "```py\nx = 1\n```"])
-def test_prose_that_ends_like_a_wrapper_is_kept(prose):
+@pytest.mark.parametrize("prose", ["See <br>", "Step one [done]", 'It starts f({"a', "```py\nx = 1\n```"])
+def test_prose_that_ends_like_the_start_of_a_call_is_kept(prose):
     reply = read(named("qwen-coder"), f"{prose}\n{QWEN}")
     assert (reply.text, reply.calls) == (prose, [BOTH])
 

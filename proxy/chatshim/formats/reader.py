@@ -46,8 +46,8 @@ class Reader:
         self._continued = continued
         self._scan = Scanner()
         self._out = Transcript()
-        self._searched = 0
-        """No call starts before this position. Text is searched only once, so that time stays linear."""
+        self._searched: dict[str, int] = {}
+        """By marker, how far the last false start read. Text is not searched again, so time stays linear."""
         self._in_fence = False
         self._may_hold_call = False
         """The text so far has a bracket or a tag, so a closing tag at its end may close a damaged call."""
@@ -121,11 +121,11 @@ class Reader:
             if not marker or marker in ends:
                 break
             start = scan.position
-            if start >= self._searched:
+            if start >= self._searched.get(marker, 0):
                 head = yield from self._drafts.heads.read(announced=False, in_sentence=space == " ")
                 is_read = head.is_whole and (yield from self._drafts.run(head, Transcript()))
                 draft = scan.since(start).rstrip().removesuffix(syntax.closers[0])
-                self._searched = scan.position
+                self._searched[marker] = scan.position
                 if is_read and scan.is_over and not scan.cut and syntax.closers[-1] not in draft:
                     scan.seek(start)
                     yield from self._drafts.run(
@@ -137,7 +137,7 @@ class Reader:
             self._out.reasoning(space + scan.read(len(marker)))
         if not (marker or scan.cut):
             self.unreadable = damaged
-        self._searched = 0
+        self._searched.clear()
         yield from scan.take(*syntax.closers)
         yield from self._skip_margin()
 
@@ -192,7 +192,7 @@ class Reader:
         """Reads calls that start at a marker in running text. If there are none, nothing is consumed."""
         scan = self._scan
         start, in_sentence = scan.position, space == " "
-        if start < self._searched:
+        if start < self._searched.get(marker, 0):
             return False
         if marker in ("{", FENCE) and (self._in_fence or in_sentence):
             return False
@@ -208,7 +208,7 @@ class Reader:
         if is_candidate and (yield from self._take_calls(head, start, is_alone=False)):
             return True
         # The marker may overlap the start of a call, as `>>>` does in `>>>>`.
-        self._searched = max(self._searched, scan.position - len(marker))
+        self._searched[marker] = scan.position - len(marker)
         scan.seek(start)
         return False
 
@@ -233,7 +233,6 @@ class Reader:
         if head.is_whole and not head.is_marked:
             arguments = scan.position
             is_read = yield from self._drafts.run(head, Transcript())
-            self._searched = scan.position
             if not (scan.is_over if is_read else is_alone and head.depth):
                 return False
             scan.seek(arguments)
