@@ -2,9 +2,10 @@
 
 import asyncio
 import random
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from math import inf
@@ -27,11 +28,38 @@ OWN_COPY_BYTES = 1_000_000
 """Each parallel choice sends a copy of its request, which may hold this much of them, or its own size."""
 SHARED_COPY_BYTES = 24_000_000
 """What all requests together may hold in copies beyond that."""
+REST_SECONDS = 0.015
+"""The pause after a job that took longer than this."""
 
 _NOT_MARKS = bytes(set(range(256)) - set(b"<[{:"))
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+class _RestingThread(ThreadPoolExecutor):
+    """One thread, which pauses between long jobs.
+
+    The event loop gives up the GIL at each system call, and a job can keep it for a whole call into C.
+    Without a pause, a small request would wait for dozens of such calls.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(1)
+        self._rest_until = 0.0
+
+    def queue(self, job: Callable[[], T]) -> Future[T]:
+        return self.submit(self._run, job)
+
+    def _run(self, job: Callable[[], T]) -> T:
+        if (rest := self._rest_until - time.monotonic()) > 0:
+            time.sleep(rest)
+        started = time.thread_time()
+        try:
+            return job()
+        finally:
+            if time.thread_time() - started > REST_SECONDS:
+                self._rest_until = time.monotonic() + REST_SECONDS
 
 
 class Scheduler:
@@ -42,7 +70,7 @@ class Scheduler:
     """
 
     def __init__(self) -> None:
-        self._by_size: dict[int, ThreadPoolExecutor] = defaultdict(partial(ThreadPoolExecutor, 1))
+        self._by_size: dict[int, _RestingThread] = defaultdict(_RestingThread)
         self._levels = [(asyncio.Lock(), seconds) for seconds in LEVEL_SECONDS]
         self._level_threads = ThreadPoolExecutor(len(LEVEL_SECONDS))
         self._compilations: dict[Key, asyncio.Task[Entry]] = {}
@@ -55,7 +83,7 @@ class Scheduler:
 
     async def run_sized(self, size: int, job: Callable[[], T]) -> T:
         """Runs a job in the thread for its size. Sizes that share a thread differ by at most four times."""
-        return await asyncio.wrap_future(self._by_size[(size.bit_length() + 1) // 2].submit(job))
+        return await asyncio.wrap_future(self._by_size[(size.bit_length() + 1) // 2].queue(job))
 
     async def run_unknown(self, job: Callable[[], T], least_seconds: float = 0) -> T:
         """Runs a job that calls `checkpoint` and can be started again. Cancelling this stops the job.

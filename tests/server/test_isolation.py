@@ -1,6 +1,7 @@
 """One request harms no other: compilations wait their turn, and a small body cannot multiply."""
 
 import asyncio
+import gc
 import json
 import resource
 import sys
@@ -17,6 +18,7 @@ from chatshim.effort import checkpoint
 from chatshim.errors import BadRequest
 from chatshim.grammar import schema as schemas
 from chatshim.grammar.cache import Cache
+from chatshim.plan import Plan
 from tests.server.wire import CHAT, CHATS, connection, peak_memory, posted, until
 from tests.servers.script import Answer
 
@@ -117,6 +119,22 @@ async def test_a_slow_validation_leaves_the_event_loop_free(fake, proxy, monkeyp
     assert (reply.status, "too long to check" in reply.text) == (422, True)
     assert len(finished_in) == 1
     assert finished_in != [threading.current_thread()]
+
+
+async def test_a_finished_choice_frees_its_prompt_without_the_garbage_collector(fake, proxy):
+    client = await proxy(fake("vllm"))
+    await client.gateway.probed()
+
+    def plans():
+        return sum(type(each) is Plan for each in gc.get_objects())
+
+    gc.disable()
+    try:
+        before = plans()
+        assert (await client.post(COMPLETIONS, {"prompt": ["a"] * 20})).status == 200
+        assert plans() - before < 3
+    finally:
+        gc.enable()
 
 
 def test_the_automata_of_all_of_a_requests_schemas_count_together():

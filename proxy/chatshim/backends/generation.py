@@ -1,6 +1,7 @@
 """Running one call on a server, and reading its reply as it comes."""
 
 import asyncio
+import weakref
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
@@ -50,7 +51,9 @@ async def generate(
         return "length", Usage(len(await backend.prompt_tokens(plan)))
 
     reader = call.reader(plan, sink.add)
-    sink.generated = lambda: reader.usage.completion
+    # The reader refers to the sink, and a cycle would keep the prompt alive until the next collection.
+    weak_reader = weakref.proxy(reader)
+    sink.generated = lambda: weak_reader.usage.completion
     response = await backend.link.post(call.path, call.body, caller.upstream_headers(), once=True)
     try:
         if response.status != 200:
