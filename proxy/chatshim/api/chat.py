@@ -90,7 +90,8 @@ class ChatCodec(ChoicesCodec):
         }
 
     def _opening(self, index: int) -> list[bytes]:
-        return [self._chunk(index, {"delta": {"role": "assistant", "content": ""}})]
+        """Holds no `content`, so that a stream of only calls adds up to none, as its whole reply has."""
+        return [self._chunk(index, {"delta": {"role": "assistant"}})]
 
     def _delta(self, event: Event | None) -> dict[str, Any]:
         match event:
