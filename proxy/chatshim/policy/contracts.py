@@ -144,7 +144,8 @@ def _compile(source: Any, target: _Target) -> Contract:
     if target.dialect == "regex" and any(form.regex_is_looser for form in every):
         if constraint and not constraint.can_be_checked:
             raise SchemaError("the server takes only a regex, and an exact one would be too large")
-        relaxed += (_LOOSER,)
+        if relaxed != ("#",):  # That says already that the whole schema is left to validation.
+            relaxed += (_LOOSER,)
 
     def written(form: Grammar) -> str:
         if target.dialect == "lark" and not (answer and form is answer.grammar):
