@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.servers.script import Answer
+
 TEMPLATE = (
     "{% if persona %}You are {{ persona }}.\n{% endif %}"
     "{% if style == 'terse' %}Be terse.\n{% endif %}"
@@ -46,3 +48,11 @@ async def test_a_switch_that_acts_only_on_earlier_reasoning(proxy, fake):
 async def test_thinking_stays_off_beside_a_variable_that_cannot_be_found(proxy, fake):
     prompt = await prompt_with(proxy, fake, enable_thinking=False, limits={"count": 3})
     assert prompt.endswith("<think></think>")
+
+
+async def test_a_server_that_fails_on_the_sample_with_tools_still_serves(proxy, fake):
+    server = fake("vllm", template=TEMPLATE, default_variables={"persona": "Ann"})
+    tokenize = server.routes["/tokenize"]
+    server.routes["/tokenize"] = lambda request: Answer(500) if "tools" in request.body else tokenize(request)
+    reply = await (await proxy(server)).post("/chatshim/explain", {"model": "m", "messages": MESSAGES})
+    assert reply.json["prompt"].startswith("You are Ann.")

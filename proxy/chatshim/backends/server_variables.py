@@ -15,7 +15,7 @@ from typing import Any
 
 from chatshim.backends.base import Backend
 from chatshim.backends.transport import Json
-from chatshim.errors import BadRequest
+from chatshim.errors import ApiError, BadRequest
 from chatshim.profile import Templating
 from chatshim.request import Message, Tool
 from chatshim.templates.functions import FUNCTIONS
@@ -91,8 +91,11 @@ class _Search:
             self.samples.append(sample)
             if not await self._agrees([sample], self.found) and not await self._explain(sample):
                 return False
-        except BadRequest:
-            return False
+        except ApiError as error:
+            # Some servers answer 500 to tools or reasoning that their template cannot take.
+            if error.status == 400 or (error.code == "upstream_error" and (tools or with_reasoning)):
+                return False
+            raise
         self.matched.append(sample)
         return True
 
