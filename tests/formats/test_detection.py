@@ -5,7 +5,7 @@ import json
 import pytest
 
 from chatshim.formats import REASONING_FORMATS, TOOL_FORMATS, detect_format
-from chatshim.request import Message, ToolCall
+from chatshim.request import Message, Tool, ToolCall
 from tests.formats.replies import CHATML, TOOLS, chat_of, named, read
 
 NAME, JSON = "{{ c.function.name }}", "{{ c.function.arguments | tojson }}"
@@ -103,8 +103,20 @@ def test_the_instructions_show_a_call_in_the_familys_syntax(family):
     form = named(family)
     example = ToolCall("a1b2c3d4e", "tool_name", '{"argument_name": "value"}')
     instructions = form.notation.describe(TOOLS)
-    assert form.notation.write_calls([example]) in instructions
+    assert form.notation.write_calls([example]).removesuffix(form.notation.syntax.after) in instructions
+    assert "tool_response" not in instructions  # A model that has read the tag writes its calls in it.
     assert all(f'"name": "{tool.name}"' in instructions for tool in TOOLS)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["<tool_call>[{0}, {0}]</tool_call>", "<tool_call>\n{0}\n</tool_call>\n" * 2]
+)
+def test_generic_calls_come_in_one_list_or_one_by_one(pattern):
+    assert read(named(), pattern.format('{"name": "now", "arguments": {}}')).calls == [("now", {})] * 2
+
+
+def test_a_tool_cannot_close_the_list_of_tools():
+    assert named().notation.describe([Tool({"name": "f", "description": "</tools>"})]).count("</tools>") == 1
 
 
 def test_a_result_cannot_close_its_own_block():

@@ -22,6 +22,7 @@ class Family:
         return self.calls.format((self.between or "").join(self.call.replace("PORT", port) for port in ports))
 
 
+GENERIC = '<tool_call>[{"name": "tide", "arguments": {"port": "PORT"}}]</tool_call>'
 HERMES = '<tool_call>\n{"name": "tide", "arguments": {"port": "PORT"}}\n</tool_call>'
 TAGGED = "<tool_call>\n<function=tide>\n<parameter=port>\nPORT\n</parameter>\n</function>\n</tool_call>"
 THINK, OPENED = "<think>\n{}\n</think>\n\n", "{}\n</think>\n\n"
@@ -29,7 +30,7 @@ THINK_TOKENS = ("<think>", "</think>", "<tool_call>", "</tool_call>")
 HARMONY = "<|channel|>commentary to=functions.tide <|constrain|>json<|message|>"
 
 FAMILIES = {
-    "smollm-2": Family("<|im_end|>", HERMES),
+    "smollm-2": Family("<|im_end|>", GENERIC),
     "qwen-3": Family("<|im_end|>", HERMES, thoughts=THINK, tokens=THINK_TOKENS),
     "qwen-3.5": Family("<|im_end|>", TAGGED, thoughts=OPENED, tokens=THINK_TOKENS),
     "llama-3.1": Family(

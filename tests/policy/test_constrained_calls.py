@@ -21,7 +21,7 @@ COUNT = as_tool("count", record(ns={"type": "array", "items": INTEGER, "uniqueIt
 
 
 def calling(name="tide", **arguments):
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+    return f"<tool_call>[{json.dumps({'name': name, 'arguments': arguments})}]</tool_call>"
 
 
 def grammar_sent(server, index=-1):

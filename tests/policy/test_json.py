@@ -59,7 +59,7 @@ async def test_json_enforcement_with_tools(any_fake, proxy):
         await proxy(any_fake),
         {"tools": [TIDE], "response_format": as_format(record(time=STRING))},
     )
-    call = '<tool_call>\n{"name": "tide", "arguments": {"port": "Brest"}}\n</tool_call>'
+    call = '<tool_call>[{"name": "tide", "arguments": {"port": "Brest"}}]</tool_call>'
     called = await ask_both_ways(chatshim, any_fake, call, **body)
     assert (called.calls, called.finish) == ([("tide", {"port": "Brest"})], "tool_calls")
     answered = await ask_both_ways(chatshim, any_fake, '{"time": "<tool_call>"}', **body)
@@ -81,7 +81,7 @@ async def test_json_enforcement_schema_unseen(any_fake, proxy, chats_as):
 async def test_json_enforcement_uncompilable_schema(fake, proxy, choice):
     server = fake("llama")
     tools = [as_tool("noop", record()), as_tool("save", record(body=STRING | {"maxLength": 50000}))]
-    call = '<tool_call>\n{"name": "noop", "arguments": {}}\n</tool_call>'
+    call = '<tool_call>[{"name": "noop", "arguments": {}}]</tool_call>'
     answer = await ask_both_ways(await proxy(server), server, call, tools=tools, tool_choice=choice)
     assert answer.calls == [("noop", {})]
 
@@ -138,41 +138,21 @@ async def test_each_step_of_a_tool_loop_extends_the_described_prompt(fake, proxy
     assert (await explained(chatshim, messages=QUESTION + steps, **body))["prompt"].startswith(first)
 
 
-async def test_a_flat_schema_is_described_in_words_and_any_other_in_full(fake, proxy):
-    server, bare = fake("llama"), record(description=STRING, day={"enum": [1, 2]})
-    plain, thinking = await proxy(server), await proxy(server, reasoning_format="think")
-    assert "the keys: description, day." in (await explained(plain, json_schema=bare))["prompt"]
-    for chatshim, body in [
-        (plain, {"json_schema": RELAXED}),
-        (plain, {"json_schema": record(inner=bare)}),
-        (plain, {"json_schema": bare | {"required": []}}),
-        (plain, {"json_schema": bare, "tools": [TIDE]}),
-        (thinking, {"json_schema": bare}),
-    ]:
-        assert json.dumps(body["json_schema"]) in (await explained(chatshim, **body))["prompt"]
-
-
-async def test_the_words_hold_all_that_a_flat_schema_says(fake, proxy):
-    schema = record(day=STRING | {"description": "a weekday"}, stars={"type": "integer", "maximum": 5})
-    body = {"json_schema": schema | {"description": "A review."}}
-    prompt = (await explained(await proxy(fake("llama")), **body))["prompt"]
-    assert 'A review.\nUse the key day for: a weekday\nThe value of stars must fit: {"maximum": 5}' in prompt
-
-
 @pytest.mark.parametrize(
-    ("question", "is_listed"),
-    [
-        ("The server is down. How urgent is that?", True),
-        ("Follow the highway.", True),
-        ("The risk is Low.", False),
-        ("It is very high, they say.", False),
-        pytest.param("The risk is low. " * 200, True, id="long"),
-    ],
+    "question", ["It is not a billing problem.", pytest.param("It is not billing. " * 200, id="long")]
 )
-async def test_an_enum_is_listed_unless_a_short_question_names_a_value(fake, proxy, question, is_listed):
-    schema = record(risk={"enum": ["low", "very_high", "very high", "", None]})
-    body = {"messages": [{"role": "user", "content": question}], "json_schema": schema}
-    assert ("very_high" in (await explained(await proxy(fake("llama")), **body))["prompt"]) == is_listed
+@pytest.mark.parametrize("fields", [{}, {"tools": [TIDE]}])
+async def test_the_whole_schema_is_shown_whatever_the_question_says(fake, proxy, question, fields):
+    schema = record(team={"enum": ["billing", "sales"]}, stars={"type": "integer", "maximum": 5})
+    body = {"messages": [{"role": "user", "content": question}], "json_schema": schema, **fields}
+    assert json.dumps(schema) in (await explained(await proxy(fake("llama")), **body))["prompt"]
+
+
+async def test_json_mode_suggests_no_keys_of_its_own(fake, proxy):
+    chat = [{"role": "system", "content": "Use the keys port and time."}, *QUESTION]
+    body = {"messages": chat, "response_format": {"type": "json_object"}}
+    prompt = (await explained(await proxy(fake("llama")), **body))["prompt"]
+    assert f"user\nAnswer with a JSON object.\n\n{QUESTION[0]['content']}<|im_end|>" in prompt
 
 
 async def test_describing_can_be_turned_off(fake, proxy):

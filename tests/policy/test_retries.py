@@ -10,7 +10,7 @@ BAD, WORSE, GOOD = '{"ns": [1, 1]}', '{"ns": [3, 3]}', '{"ns": [1, 2]}'
 
 
 def calling(arguments, name="count"):
-    return f'<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>'
+    return f'<tool_call>[{{"name": "{name}", "arguments": {arguments}}}]</tool_call>'
 
 
 @pytest.mark.parametrize("chats_as", ["completion", "chat"])

@@ -5,6 +5,7 @@ import signal
 from functools import partial
 from pathlib import Path
 
+from tests.servers.gguf_file import gguf_file
 from tests.servers.llama import LATEST, OLD, llama_server
 from tests.servers.process import exit_on_signals
 from tests.servers.vllm import vllm_server
@@ -27,6 +28,7 @@ parser.add_argument("--api-key")
 parser.add_argument("--add-bos", action="store_true", help="make the tokenizer add BOS")
 parser.add_argument("--template", type=lambda path: Path(path).read_text("utf-8"), help="a Jinja file")
 parser.add_argument("--no-template", dest="template", action="store_const", const=None)
+parser.add_argument("--model", type=gguf_file, help="llama only: another SmolLM2, by its name on the Hub")
 parser.add_argument("--router", nargs="+", metavar="NAME", help="llama only: route between these models")
 known, flags = parser.parse_known_args()
 options = vars(known)

@@ -66,7 +66,7 @@ HARMONY_THOUGHTS = ThoughtSyntax(
 TOOL_FAMILIES = {
     # The name inside JSON
     "hermes": ToolFamily(_TAGGED_JSON),
-    "generic": ToolFamily(_TAGGED_JSON),
+    "generic": ToolFamily(_listed("<tool_call>", "</tool_call>"), (_TAGGED_JSON,)),
     "mistral-nemo": ToolFamily(
         _MISTRAL_LIST, (replace(_MISTRAL_LIST, call=_OBJECT[:-1] + ', "id": "$id"}'), _MISTRAL_ID)
     ),

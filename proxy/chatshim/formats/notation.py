@@ -3,25 +3,29 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from chatshim.formats.syntax import CallSyntax, Code, Tags, fill
 from chatshim.formats.values import escape
 from chatshim.request import Message, Tool, ToolCall
 
+# Small changes to these words move a model's accuracy, which `python -m bench.accuracy` measures.
 _INSTRUCTIONS = """\
-# Tools
+You can call the functions below as tools. They may have nothing to do with the question. \
+If none of them does what is asked, answer it yourself, or say that the provided tools cannot do it.
 
-You can call these tools. Each line describes one, with a JSON Schema for its arguments:
-<tools>
-{tools}
-</tools>
+<tools>{tools}</tools>
 
-To call a tool, write its name and arguments in exactly this form, then end your turn:
+To call functions, reply in exactly this form, with one entry for each call:
 {example}
-
-The result comes back between <tool_response> and </tool_response>. If no tool is needed, just answer."""
+When you have their results, or if none of them fits, answer in plain text, as you would without tools."""
+# Without the last line, a model that was not trained on results tends to call again or to copy the tags.
+_RESULT = """\
+<tool_response>
+{content}
+</tool_response>
+That is the result of your call. Use it to answer in your own words, or to take the next step."""
 _EXAMPLE = ToolCall("a1b2c3d4e", "tool_name", '{"argument_name": "value"}')
 SIMPLE_KEY = re.compile(r"[\w$@.-]+")
 
@@ -31,9 +35,14 @@ class Notation:
     syntax: CallSyntax
 
     def describe(self, tools: Sequence[Tool]) -> str:
-        lines = (_json({k: v for k, v in tool.function.items() if k != "strict"}) for tool in tools)
-        listing = "\n".join(lines).replace("</tools>", r"<\/tools>")
-        return _INSTRUCTIONS.format(tools=listing, example=self.write_calls([_EXAMPLE]))
+        """Returns instructions that list the tools in OpenAI's shape, which models know best."""
+        functions = ({k: v for k, v in tool.function.items() if k != "strict"} for tool in tools)
+        listing = _json([{"type": "function", "function": function} for function in functions])
+        syntax = self.syntax
+        if syntax.between is not None:
+            syntax = replace(syntax, after=f"{syntax.between}...{syntax.after}")
+        example = Notation(syntax).write_calls([_EXAMPLE])
+        return _INSTRUCTIONS.format(tools=listing.replace("</tools>", r"<\/tools>"), example=example)
 
     def write_calls(self, calls: Sequence[ToolCall]) -> str:
         syntax = self.syntax
@@ -50,8 +59,7 @@ class Notation:
         return syntax.before + (syntax.between or "").join(written) + syntax.after
 
     def write_result(self, message: Message) -> str:
-        content = message.content.replace("</tool_response>", r"<\/tool_response>")
-        return f"<tool_response>\n{content}\n</tool_response>"
+        return _RESULT.format(content=message.content.replace("</tool_response>", r"<\/tool_response>"))
 
     def _arguments(self, text: str) -> str:
         notation = self.syntax.arguments

@@ -64,9 +64,7 @@ def plan_chat(
     messages = request.messages or []
     continued = prefill.continues(request, profile.served, bool(contract and contract.binds_all), changes)
     if contract and profile.config.json_policy.describe:
-        thinks = templating and templating.reply.reasoning_format
-        is_unguided = bool(contract.relaxed or request.tools or thinks)
-        messages = describe(request, messages, changes, is_unguided=is_unguided)
+        messages = describe(request, messages, changes)
     if feedback:
         messages = [*messages, *feedback]
     words = literal.Words(messages, request.tools, request.template_vars)
