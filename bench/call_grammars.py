@@ -10,10 +10,10 @@ from urllib.request import Request, urlopen
 
 from bench.regexes import TOOLS
 from bench.report import table
-from chatshim.formats import grammars
-from chatshim.formats.families import THOUGHT_FAMILIES, TOOL_FAMILIES
-from chatshim.formats.syntax import Spelling
 from chatshim.grammar import Grammar
+from chatshim.parsers.families import REASONING_FAMILIES, TOOL_FAMILIES
+from chatshim.parsers.grammars import reply
+from chatshim.parsers.syntax import OutputSyntax
 from chatshim.request import Tool
 from tests.servers.families import FAMILIES
 from tests.servers.puppet import puppet_server
@@ -24,8 +24,8 @@ TOKENS, ROUNDS = 200, 7
 def call_grammar():
     tools = [Tool({"name": name, "parameters": schema}) for name, schema in TOOLS.items()]
     options = {"required": False, "parallel": True, "answer": None, "extra_keys": False}
-    node, _ = grammars.answer_grammar(Spelling(TOOL_FAMILIES["hermes"]), tools, **options)
-    return Grammar(grammars.with_thoughts(THOUGHT_FAMILIES["think"], "possible", node)).gbnf
+    node, _ = reply.answer_grammar(OutputSyntax(TOOL_FAMILIES["hermes"]), tools, **options)
+    return Grammar(reply.with_reasoning(REASONING_FAMILIES["think"], "possible", node)).gbnf
 
 
 def cpu_seconds(pid):

@@ -8,7 +8,7 @@ import sys
 import time
 from functools import partial
 
-from chatshim.formats import detect_format
+from chatshim.parsers import detect_format
 from chatshim.request import Tool, ToolCall
 from chatshim.templates import ChatFormat, Template
 
@@ -44,7 +44,7 @@ def format_of(family):
 
 def seconds(form, thinking, pieces):
     start = time.process_time()
-    reader = form.reader(thinking, TOOLS)
+    reader = form.parser(thinking, TOOLS)
     for piece in pieces:
         reader.feed(piece)
     reader.close()

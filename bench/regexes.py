@@ -9,10 +9,10 @@ import time
 import interegular
 
 from bench.report import table
-from chatshim.formats import grammars
-from chatshim.formats.families import TOOL_FAMILIES
-from chatshim.formats.syntax import Spelling
 from chatshim.grammar import Grammar, compile_schema
+from chatshim.parsers.families import TOOL_FAMILIES
+from chatshim.parsers.grammars import reply
+from chatshim.parsers.syntax import OutputSyntax
 from chatshim.request import Tool
 
 MAX_SECONDS = 2
@@ -43,7 +43,7 @@ SCHEMAS = {
 def required_calls(family):
     tools = [Tool({"name": name, "parameters": schema}) for name, schema in TOOLS.items()]
     options = {"required": True, "parallel": True, "answer": None, "extra_keys": False}
-    return Grammar(grammars.answer_grammar(Spelling(TOOL_FAMILIES[family]), tools, **options)[0])
+    return Grammar(reply.answer_grammar(OutputSyntax(TOOL_FAMILIES[family]), tools, **options)[0])
 
 
 def cases():

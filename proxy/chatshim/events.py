@@ -63,7 +63,7 @@ class CallArguments(Struct):
     text: str
 
 
-class Scores(Struct):
+class Logprobs(Struct):
     logprobs: list[Logprob]
 
 
@@ -89,7 +89,7 @@ class Finish(Struct):
     reason: FinishReason
 
 
-Event = Text | Echo | Reasoning | CallStart | CallArguments | Scores | Extra | Finish
+Event = Text | Echo | Reasoning | CallStart | CallArguments | Logprobs | Extra | Finish
 
 
 class Reply:
@@ -142,7 +142,7 @@ class Reply:
                 self._calls.append(event)
                 self.has_answer = True
                 self._arguments[event.index] = []
-            elif isinstance(event, Scores):
+            elif isinstance(event, Logprobs):
                 self.logprobs += event.logprobs
             elif isinstance(event, Echo):
                 self.echo = event.text

@@ -9,15 +9,15 @@ import msgspec
 from msgspec.structs import replace
 
 from chatshim import policy
-from chatshim.backends.failover import on_some_replica
 from chatshim.backends.generation import Caller, generate
-from chatshim.backends.model import Model
-from chatshim.backends.replica import Ready
 from chatshim.errors import ApiError, BadRequest
 from chatshim.events import CallStart, Event, Finish, Reply, Usage
-from chatshim.output import CallHold, InlineReasoning, Output, find_fault, split_at_calls
-from chatshim.plan import Fault, Plan
+from chatshim.parsers.stream import CallHold, InlineReasoning, Output, split_at_calls, validate_reply
+from chatshim.plan import Plan, ValidationFailure
 from chatshim.request import Change, Request
+from chatshim.routing.failover import on_some_replica
+from chatshim.routing.model import Model
+from chatshim.routing.replica import Ready
 from chatshim.scheduling import Work
 
 PARALLEL_CHOICES = 32
@@ -137,7 +137,7 @@ class _Choice:
         return self._usage
 
     async def _retry(
-        self, first: Plan, unsent: list[Event], reply: Reply, fault: Fault
+        self, first: Plan, unsent: list[Event], reply: Reply, fault: ValidationFailure
     ) -> tuple[list[Event], Reply]:
         """Replaces what the client has not yet got of a failed reply, or raises its fault."""
         profile = self._target.profile
@@ -148,7 +148,7 @@ class _Choice:
             if self._call_sent or (self._sent and not fault.in_calls):
                 break
             plan = await self._client.work(policy.retry, first, reply, fault, number, profile)
-            if plan.contract is None:  # Nothing would make the model call again.
+            if plan.constraints is None:  # Nothing would make the model call again.
                 break
             try:
                 events, again = await self._attempt(plan, is_held=fault.in_calls)
@@ -168,10 +168,10 @@ class _Choice:
             raise fault.error()
         return unsent, reply
 
-    async def _fault(self, plan: Plan, reply: Reply) -> Fault | None:
-        if not (plan.contract or plan.reading):
+    async def _fault(self, plan: Plan, reply: Reply) -> ValidationFailure | None:
+        if not (plan.constraints or plan.parser_config):
             return None
-        return await self._client.work.run_unknown(partial(find_fault, plan, reply))
+        return await self._client.work.run_unknown(partial(validate_reply, plan, reply))
 
     async def _attempt(self, plan: Plan, *, is_held: bool = False) -> tuple[list[Event], Reply]:
         """One reply, and what the client has yet to get of it."""
@@ -190,7 +190,7 @@ class _Choice:
             # The prompt of a continuation repeats what is counted already.
             self._usage += spent if plan is first else replace(spent, prompt=0, cached=0)
             unsent += events
-            carry_on = partial(policy.carry_on, plan, reply, spent.completion, self._target.profile)
+            carry_on = partial(policy.continuation_plan, plan, reply, spent.completion, self._target.profile)
             # Only a reply with no answer can need the chat rendered again.
             work = self._client.work
             rest = await (work.run(carry_on, cost=0) if reply.has_answer else work(carry_on))
@@ -216,7 +216,7 @@ class _Choice:
                     self._call_sent |= type(event) is CallStart
             return self._send(events)
 
-        call = await backend.lower(plan)
+        call = await backend.build_request(plan)
         changes = plan.changes + call.changes
         # A schema can bring thousands of changes, which further choices would only repeat.
         client.changes += {change.rule: change for change in changes}.values() if self._index else changes

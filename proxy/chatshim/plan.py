@@ -5,8 +5,8 @@ from typing import Any
 from msgspec import Struct
 
 from chatshim.errors import ApiError
-from chatshim.formats import ReplyFormat, Thinking
 from chatshim.grammar import Compiled
+from chatshim.parsers import ReasoningState, ReplyFormat
 from chatshim.request import Change, Message, Request, Tool, ToolCall
 
 
@@ -46,17 +46,17 @@ class ServerChat(Struct):
 Prompt = TextPrompt | TokenPrompt
 
 
-class Reading(Struct):
+class ParserConfig(Struct):
     """How to tell reasoning and tool calls from the answer."""
 
     format: ReplyFormat
-    thinking: Thinking
+    thinking: ReasoningState
     tools: list[Tool]
     continued: bool = False
     """The prompt ends inside the model's own text."""
 
 
-class Contract(Struct):
+class OutputConstraints(Struct):
     """What a reply must be, and the grammars that lead the model there."""
 
     answer: Compiled | None
@@ -69,7 +69,7 @@ class Contract(Struct):
     """What only validation enforces."""
     is_answer_relaxed: bool
     """Whether some of that is in the answer, and not only in calls."""
-    grammars: dict[Thinking, str]
+    grammars: dict[ReasoningState, str]
     """In the server's dialect, for each state that a prompt can leave the thoughts in. There may be none."""
     bare_grammar: str | None
     """For the answer alone, where the reply is not read in the model's format."""
@@ -90,7 +90,7 @@ class Contract(Struct):
         return self.call_required or self.answer is not None
 
 
-class Fault(Struct):
+class ValidationFailure(Struct):
     """How a reply broke its contract."""
 
     problem: str
@@ -124,12 +124,12 @@ class Plan(Struct):
     stops: tuple[str, ...] = ()
     answer_stops: tuple[str, ...] = ()
     """Stop strings that count only after the reasoning, and so are never given to the server."""
-    trailers: tuple[str, ...] = ()
+    strip_suffixes: tuple[str, ...] = ()
     """Instead of stops: markers that are no part of the reply if it ends with them."""
-    visible: frozenset[str] = frozenset()
+    preserved_tokens: frozenset[str] = frozenset()
     """The control tokens that the server must not hide from the output."""
-    reading: Reading | None = None
-    contract: Contract | None = None
+    parser_config: ParserConfig | None = None
+    constraints: OutputConstraints | None = None
     grammar: str | None = None
     echo: str | list[int] | None = None
     budget: ReasoningBudget | None = None
@@ -138,7 +138,7 @@ class Plan(Struct):
     def may_reason(self) -> bool:
         """Whether the reply may start with reasoning, whose tokens must be counted."""
         return isinstance(self.prompt, ServerChat) or bool(
-            self.reading and self.reading.format.reasoning_format
+            self.parser_config and self.parser_config.format.reasoning_format
         )
 
     @property
@@ -149,17 +149,17 @@ class Plan(Struct):
     @property
     def is_live(self) -> bool:
         """Whether the reply streams as it comes. One that may well have to be taken back is held."""
-        return self.request.stream and not (self.contract and self.contract.is_answer_relaxed)
+        return self.request.stream and not (self.constraints and self.constraints.is_answer_relaxed)
 
     @property
     def lacks_call_grammar(self) -> bool:
         """Whether `constrain_calls` rests on validation here, with a grammar only for a second attempt."""
-        return bool(self.contract and self.contract.is_optional and not self.grammar)
+        return bool(self.constraints and self.constraints.is_optional and not self.grammar)
 
     @property
     def holds_calls(self) -> bool:
         """Whether a live reply is held from its first call on, since calls may have to be taken back."""
-        return bool(self.contract and self.contract.relaxed) or self.lacks_call_grammar
+        return bool(self.constraints and self.constraints.relaxed) or self.lacks_call_grammar
 
     @property
     def watches_stops(self) -> bool:
@@ -169,5 +169,5 @@ class Plan(Struct):
         return request.include_stop or request.logprobs is not None or is_prefill
 
     @property
-    def scores_prompt(self) -> bool:
+    def wants_prompt_logprobs(self) -> bool:
         return self.echo is not None and self.request.logprobs is not None and not self.request.messages

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from chatshim.config import ModelConfig
-from chatshim.formats import ReplyFormat
 from chatshim.markers import Markers
+from chatshim.parsers import ReplyFormat
 from chatshim.templates import ChatFormat
 
 ChatRouteBos = Literal["right", "on request", "wrong"]
@@ -34,7 +34,7 @@ VLLM_FIELDS = frozenset(
 
 
 @dataclass(frozen=True)
-class Abilities:
+class BackendCapabilities:
     """What a kind of server can do, as far as a plan depends on it."""
 
     name: str
@@ -44,7 +44,7 @@ class Abilities:
     """The same, on its chat route."""
     grammar: Literal["gbnf", "regex"] = "gbnf"
     takes_ids: bool = True
-    scores_prompts: bool = False
+    prompt_logprobs: bool = False
     closes_turns: bool = False
     """Whether its chat route can answer a final assistant turn instead of continuing it."""
     adds_bos_on_request: bool = False
@@ -58,7 +58,7 @@ class Abilities:
 
 
 @dataclass
-class Served:
+class ModelInfo:
     """What a server says of one model."""
 
     fingerprint: tuple[Any, ...]
@@ -78,7 +78,7 @@ class Served:
     added_before: list[int] = field(default_factory=list)
     added_after: list[int] = field(default_factory=list)
     """The tokens that its tokenizer puts round a text."""
-    controls: dict[str, int] = field(default_factory=dict)
+    special_tokens: dict[str, int] = field(default_factory=dict)
     """Control tokens and their ids: the special ones, and then the single-token markers of the template."""
     grammar_gate: str | None = None
     """A marker before which the server holds every grammar back."""
@@ -118,8 +118,8 @@ class Templating:
 @dataclass(frozen=True, eq=False)
 class Profile:
     config: ModelConfig
-    server: Abilities
-    served: Served
+    server: BackendCapabilities
+    model_info: ModelInfo
     templating: Templating | None
     template_lack: str | None
     """Why there is no templating although the server has a template."""
@@ -131,7 +131,7 @@ class Profile:
     eos: str | None
     adds_bos: bool
     all_tokens: frozenset[str]
-    controls: Markers
+    special_tokens: Markers
     reply_tokens: frozenset[str]
     """The reasoning and tool-call markers that are control tokens."""
     hazards: Markers

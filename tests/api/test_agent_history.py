@@ -5,7 +5,7 @@ import json
 import pytest
 
 from chatshim.api.body import read_json
-from chatshim.api.messages import read_messages
+from chatshim.api.chat_messages import read_messages
 from chatshim.request import Message
 from tests.api.test_responses import decoded
 

@@ -6,7 +6,7 @@ import pytest
 
 from chatshim.api.chat import ChatCodec
 from chatshim.api.custom_tools import InputDecoder, custom_arguments
-from chatshim.api.responses import Past, ResponsesCodec
+from chatshim.api.responses import ResponsesCodec, StoredHistory
 from chatshim.errors import BadRequest
 from chatshim.events import Reply, Usage
 from chatshim.request import Constraint, Message, ToolCall
@@ -124,7 +124,7 @@ def test_a_built_in_tools_call_goes_out_and_comes_back(kind):
     (item,) = whole(events, **body)["output"]
     assert item.items() >= {"type": f"{name}_call", "call_id": "call_0", **fields}.items()
 
-    codec = ResponsesCodec(Past(), {"model": "m", "input": "Go.", "stream": True, **body}, {})
+    codec = ResponsesCodec(StoredHistory(), {"model": "m", "input": "Go.", "stream": True, **body}, {})
     _, _, added, done, _ = parsed(codec.chunks(0, events) + codec.end(Usage()))
     assert done["item"] | {"id": item["id"]} == item
     assert added["item"] == done["item"] | {"status": "in_progress"}

@@ -3,7 +3,7 @@
 import pytest
 
 from chatshim.api.chat import ChatCodec
-from chatshim.api.responses import Past, ResponsesCodec, thoughts
+from chatshim.api.responses import ResponsesCodec, StoredHistory, encrypted_reasoning
 from chatshim.errors import BadRequest
 from chatshim.request import Message, ToolCall
 
@@ -29,7 +29,7 @@ TURN = [
 
 
 def decoded(defaults=None, **body):
-    return ResponsesCodec(Past(), {"model": "m", "input": "Tide?", **body}, defaults or {}).request
+    return ResponsesCodec(StoredHistory(), {"model": "m", "input": "Tide?", **body}, defaults or {}).request
 
 
 def saying(part):
@@ -86,7 +86,7 @@ def test_replayed_items_are_one_turn(typed):
     ("item", "reasoning"),
     [
         ({"summary": [{"text": "short"}], "content": [{"text": "long"}]}, "long"),
-        ({"summary": [], "encrypted_content": thoughts.pack("pâcked")}, "pâcked"),
+        ({"summary": [], "encrypted_content": encrypted_reasoning.pack("pâcked")}, "pâcked"),
         ({"summary": [], "encrypted_content": "T1BBUVVF"}, None),
         ({"summary": [], "encrypted_content": "chatshim:é"}, None),
     ],

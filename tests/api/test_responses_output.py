@@ -9,7 +9,7 @@ from openai.lib.streaming.responses import ResponseStreamState
 from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from chatshim.api.responses import Past, ResponsesCodec
+from chatshim.api.responses import ResponsesCodec, StoredHistory
 from chatshim.errors import ApiError
 from chatshim.events import (
     CallArguments,
@@ -17,9 +17,9 @@ from chatshim.events import (
     Extra,
     Finish,
     Logprob,
+    Logprobs,
     Reasoning,
     Reply,
-    Scores,
     Text,
     Usage,
 )
@@ -29,7 +29,7 @@ from tests.conformance.openai_api import conforms
 BODY = {"model": "m", "input": "Tide?", "tools": [{"name": "moon"}, SEA, SEARCH], "top_logprobs": 1}
 STOP, CUT, CALLED = Finish("stop"), Finish("length"), Finish("tool_calls")
 AWKWARD = '100%b %d\n\n"é\0'
-SCORE = Scores([Logprob("a", -1.0, top=[Logprob("b", -0.5)])])
+SCORE = Logprobs([Logprob("a", -1.0, top=[Logprob("b", -0.5)])])
 SDK_EVENT = TypeAdapter(ResponseStreamEvent)
 
 
@@ -77,7 +77,7 @@ CASES = {
 
 
 def codec_for(**body):
-    return ResponsesCodec(Past(), BODY | body, {})
+    return ResponsesCodec(StoredHistory(), BODY | body, {})
 
 
 def whole(events, **body):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from chatshim.backends.tgi.readers import TgiChatReader
+from chatshim.backends.tgi.decoders import TgiChatDecoder
 from chatshim.events import Reply
 from chatshim.plan import Plan, TokenPrompt
 from chatshim.request import Request
@@ -83,7 +83,7 @@ async def test_ids_that_its_tokenizer_would_not_give_are_refused(proxy, fake):
 
 def test_a_recorded_tool_stream_finishes_as_a_call():
     events = []
-    reader = TgiChatReader(Plan(Request(), TokenPrompt([]), []), events.append)
+    reader = TgiChatDecoder(Plan(Request(), TokenPrompt([]), []), events.append)
     for chunk in json.loads(shared_file("backends/tgi-data/chat-tools-stream.json").read_text()):
         reader.read(chunk)
     reader.close()

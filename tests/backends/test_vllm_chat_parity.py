@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.output.answers import QUESTION, as_format, ask, record
+from tests.parsers.answers import QUESTION, as_format, ask, record
 from tests.servers.proxy import Client
 
 CHAT = "/v1/chat/completions"

@@ -2,8 +2,8 @@
 
 import pytest
 
-from chatshim.cli.source import ConfigSource
 from chatshim.errors import ConfigError
+from chatshim.runtime.config_source import ConfigSource
 
 CONFIG = "models: {m: {upstream: 'http://a', template: t.jinja}}"
 TEMPLATE = "{{ messages[0].content }}"

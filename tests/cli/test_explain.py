@@ -129,6 +129,8 @@ def test_a_server_that_is_not_ready_is_named_as_the_cause(upstream):
 
 
 def test_serve_imports_nothing_of_these_commands():
-    script = "import sys, chatshim.cli.commands, chatshim.cli.serve, chatshim.server; print(*sys.modules)"
+    script = (
+        "import sys, chatshim.cli.commands, chatshim.runtime.supervisor, chatshim.server; print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"rich", "chatshim.cli.local", "chatshim.cli.terminal", "chatshim.cli.trials"} & {*loaded}

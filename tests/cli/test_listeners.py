@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from chatshim.cli.listeners import open_listeners
 from chatshim.errors import ConfigError
+from chatshim.runtime.listeners import open_listeners
 
 
 @pytest.fixture

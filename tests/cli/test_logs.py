@@ -3,9 +3,9 @@ import logging
 
 import pytest
 
-from chatshim.cli.logs import FORMATTERS
-from chatshim.cli.summary import announce
 from chatshim.config import config_for_url
+from chatshim.runtime.logs import FORMATTERS
+from chatshim.runtime.startup_report import announce
 
 FORGERY = "a\n2030-01-01T00:00:00Z info \x1b[2Jb\r"
 RECORD = logging.makeLogRecord({"msg": FORGERY, "levelname": "ERROR", "created": 0})

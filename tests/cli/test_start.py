@@ -34,8 +34,8 @@ FILES = {
 def command(monkeypatch, tmp_path):
     """Runs chatshim in this process, and returns what it exits with."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("chatshim.cli.serve.set_up_logging", lambda _: None)
-    monkeypatch.setattr("chatshim.cli.serve.run", lambda _: pytest.fail("it started"))
+    monkeypatch.setattr("chatshim.runtime.supervisor.set_up_logging", lambda _: None)
+    monkeypatch.setattr("chatshim.runtime.supervisor.run", lambda _: pytest.fail("it started"))
 
     def run(line):
         monkeypatch.setattr(sys, "argv", ["chatshim", *line.split()])
@@ -135,7 +135,7 @@ def test_serving_imports_nothing_heavy(serve, upstream):
 def test_the_limit_on_open_files_is_raised():
     program = """
 import asyncio, resource
-from chatshim.cli.process import run
+from chatshim.runtime.process import run
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 512))
 run(asyncio.sleep(0))
 print(resource.getrlimit(resource.RLIMIT_NOFILE))

@@ -6,9 +6,9 @@ import jsonschema_rs
 import pytest
 import yaml
 
-from chatshim.cli.source import ConfigSource
 from chatshim.config import editor_schema, load_config
 from chatshim.errors import ConfigError
+from chatshim.runtime.config_source import ConfigSource
 from tests.config.reference import MANUAL, ROOT, generated
 
 EXAMPLES = sorted((ROOT / "config").glob("*.yaml"))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from chatshim.cli.source import ConfigSource
 from chatshim.errors import ConfigError
+from chatshim.runtime.config_source import ConfigSource
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from chatshim.grammar import compile_regex, compile_schema
-from chatshim.grammar.dialects import standard
+from chatshim.grammar.readers.regex_dialects import standard
 from tests.grammar.texts import accepts
 
 SPELLINGS = [

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from chatshim.grammar import Grammar, SchemaError, compile_choice, compile_gbnf, compile_lark, compile_regex
-from chatshim.grammar.form import text_without
+from chatshim.grammar.ir.nodes import text_without
 from tests.grammar.texts import accepts
 
 SUMS = """

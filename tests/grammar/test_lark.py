@@ -6,9 +6,9 @@ import pytest
 from llguidance import LLMatcher, LLTokenizer, grammar_from
 
 from chatshim.grammar import Grammar, compile_schema
-from chatshim.grammar.lark import print_lark
+from chatshim.grammar.writers.lark import print_lark
 from chatshim.request import ToolCall
-from tests.formats.replies import STRING, named, tool
+from tests.parsers.replies import STRING, named, tool
 from tests.servers.vocabulary import vocabulary
 
 TIDE = tool("tide", ["port"], strict=True, port=STRING, days={"type": "integer"})
@@ -43,7 +43,7 @@ def engine():
 
 def reply_grammar(form, tools, *, required=False, answer=None):
     node, _ = form.answer_grammar(tools, required=required, parallel=True, answer=answer, extra_keys=False)
-    return form.with_thoughts("possible", node)
+    return form.with_reasoning("possible", node)
 
 
 def call(form, name, **arguments):
@@ -55,7 +55,7 @@ def call(form, name, **arguments):
 def test_a_model_can_think_and_call_with_its_own_tokens(engine, family, required):
     form = FORMS[family]
     root = reply_grammar(form, [TIDE], required=required)
-    thoughts = form.open_thoughts + "Hm, a < b.\nSo:" + form.close_thoughts
+    thoughts = form.open_reasoning + "Hm, a < b.\nSo:" + form.close_reasoning
     good = call(form, "tide", days=2, port="St Malo")
     assert engine(root, thoughts + good)
     assert engine(root, good)
@@ -68,6 +68,6 @@ def test_a_model_can_think_and_call_with_its_own_tokens(engine, family, required
 def test_a_model_can_think_before_a_constrained_answer(engine, family):
     form = FORMS[family]
     root = reply_grammar(form, [], answer=ANSWER.grammar.root)
-    start = form.open_thoughts + "Hm." + form.close_thoughts + form.spelling.wrapper.open
+    start = form.open_reasoning + "Hm." + form.close_reasoning + form.output_syntax.wrapper.open
     assert engine(root, start + '{\n  "time": "noon \\u00e9 é"\n}')
     assert not engine(root, start + "Noon")

@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 
 from chatshim.grammar import Grammar, compile_gbnf, compile_lark, compile_regex, compile_schema
-from chatshim.grammar.form import repeat, sequence, text_without
+from chatshim.grammar.ir.nodes import repeat, sequence, text_without
 from tests.grammar import corpus
 from tests.grammar.oracle import judge
 from tests.servers.model import MODEL

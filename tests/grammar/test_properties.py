@@ -12,7 +12,7 @@ import jsonschema_rs
 import pytest
 
 from chatshim.grammar import SchemaError, compile_gbnf, compile_lark, compile_regex, compile_schema
-from chatshim.grammar.string_formats import FORMATS
+from chatshim.grammar.json_schema.string_formats import FORMATS
 from tests.grammar.texts import accepts, written
 
 SEEDS = range(int(os.environ.get("CHATSHIM_FUZZ_SEEDS", "4")))

@@ -11,7 +11,7 @@ import pydantic
 import pytest
 
 from chatshim.grammar import Grammar, SchemaError, compile_gbnf, compile_schema
-from chatshim.grammar.form import NOTHING
+from chatshim.grammar.ir.nodes import NOTHING
 from tests.grammar.texts import accepts, written
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}

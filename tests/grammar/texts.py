@@ -1,6 +1,6 @@
 """Writes texts from a grammar and reads texts with one, sharing no code with the printers."""
 
-from chatshim.grammar.form import Chars, Choice, Literal, Repeat, Rule, Sequence
+from chatshim.grammar.ir.nodes import Chars, Choice, Literal, Repeat, Rule, Sequence
 
 AWKWARD = 'abxyzAZ019 _-."\\/\n\t\x00\x7fé\u2028中😀'
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.output.answers import as_format, as_tool, ask, record
+from tests.parsers.answers import as_format, as_tool, ask, record
 from tests.servers.families import FAMILIES
 from tests.servers.llama import BUILDS
 from tests.servers.puppet import puppet_server

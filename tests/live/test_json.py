@@ -8,7 +8,7 @@ import re
 import pytest
 from pydantic import BaseModel, Field
 
-from tests.output.answers import ask, record
+from tests.parsers.answers import ask, record
 from tests.servers.vocabulary import vocabulary
 
 BARE = {"retries": 0, "describe": False}

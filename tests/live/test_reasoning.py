@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.output.answers import as_format, as_tool, ask, record
+from tests.parsers.answers import as_format, as_tool, ask, record
 from tests.servers.model import EOS_ID, OWN, save_tokenizer
 from tests.servers.vllm import vllm_server
 

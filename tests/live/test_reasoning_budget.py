@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.output.answers import QUESTION, as_format, as_tool, ask, record
+from tests.parsers.answers import QUESTION, as_format, as_tool, ask, record
 from tests.servers.families import FAMILIES
 from tests.servers.llama import BUILDS, LATEST, OLD
 from tests.servers.proxy import Client

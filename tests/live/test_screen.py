@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.output.answers import as_format, as_tool, record
+from tests.parsers.answers import as_format, as_tool, record
 from tests.servers.llama import CURRENT, OLD, llama_server
 from tests.servers.proxy import Client
 

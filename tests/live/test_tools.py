@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.output.answers import as_tool, ask, named, record
+from tests.parsers.answers import as_tool, ask, named, record
 
 pytestmark = pytest.mark.parametrize("real_server", ["llama", "vllm"], indirect=True)
 

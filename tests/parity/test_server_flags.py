@@ -86,7 +86,7 @@ async def test_the_servers_date_does_not_go_stale(proxy, monkeypatch, build):
     with puppet("llama", build) as server:
         client, body = await proxy(server), {"model": "m", "messages": HISTORY, "temperature": 0}
         await client.post(CHAT, body)
-        monkeypatch.setattr("chatshim.templates.variables.date", NextWeek)
+        monkeypatch.setattr("chatshim.templates.rendering.variables.date", NextWeek)
         later = await outcome(server, client.url, body)
     assert f"Today Date: {NextWeek.today():%d %b %Y}" in later.prompt
 

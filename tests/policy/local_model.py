@@ -5,11 +5,11 @@ import asyncio
 from tokenizers import AddedToken, Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import BPE
 
-from chatshim.backends.ids import Ids
-from chatshim.backends.probe import probe
+from chatshim.backends.token_ids import TokenIds
 from chatshim.backends.vllm import Vllm
 from chatshim.config import ModelConfig
-from chatshim.profile import Served
+from chatshim.discovery.probe import probe
+from chatshim.profile import ModelInfo
 
 MERGES = [("▁", "<"), ("<", "|"), ("|", ">"), ("▁", "|"), ("e", "n"), ("en", "d")]
 
@@ -28,24 +28,24 @@ class LocalModel(Vllm):
     def __init__(self, template, controls, **options):
         super().__init__(None, {"id": "local"})
         self.tokenizer = tokenizer_with(controls, **options)
-        self.served = Served(
+        self.model_info = ModelInfo(
             fingerprint=(),
             context=None,
             template=template.source,
             templates_chats=False,
             bos=template.bos_token or None,
             eos=template.eos_token or None,
-            controls={text: self.tokenizer.token_to_id(text) for text in controls},
+            special_tokens={text: self.tokenizer.token_to_id(text) for text in controls},
         )
 
     def profile(self, **keys):
         return asyncio.run(probe(self, ModelConfig(upstream="http://127.0.0.1:1", **keys)))
 
     async def discover(self):
-        return self.served
+        return self.model_info
 
     async def text_ids(self, text):
-        return Ids.of(self.tokenizer.encode(text).ids)
+        return TokenIds.of(self.tokenizer.encode(text).ids)
 
-    async def spell(self, text):
+    async def tokenize_with_text(self, text):
         return [(id, self.tokenizer.id_to_token(id)) for id in await self.tokenize(text)]

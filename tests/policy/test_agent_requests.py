@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.output.answers import as_tool, record
-from tests.output.families import FAMILIES
+from tests.parsers.answers import as_tool, record
+from tests.parsers.families import FAMILIES
 from tests.policy.prompting import CHAT, TIDE, assistant, exchange, rules, succeed, text_part, user
 from tests.templates.published import published
 

@@ -6,13 +6,13 @@ from itertools import permutations
 
 import pytest
 
-from chatshim.formats import TOOL_FORMATS
 from chatshim.grammar import compile_gbnf, compile_schema
+from chatshim.parsers import TOOL_FORMATS
 from chatshim.policy import tool_schemas
-from tests.formats import replies
-from tests.formats.test_grammars import allows, grammar, written
-from tests.output.answers import QUESTION, as_format, as_tool, ask, ask_both_ways, record
-from tests.output.families import FAMILIES, THINK_TOKENS, serve
+from tests.parsers import replies
+from tests.parsers.answers import QUESTION, as_format, as_tool, ask, ask_both_ways, record
+from tests.parsers.families import FAMILIES, THINK_TOKENS, serve
+from tests.parsers.test_grammars import allows, grammar, written
 from tests.servers.script import Gate
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
@@ -143,7 +143,7 @@ def test_any_order_takes_a_grammar_of_linear_size_and_repeats_none_of_a_few_keys
 )
 def test_an_answer_may_start_with_anything(family, text):
     form = replies.named(family)
-    assert allows(grammar(form, replies.TOOLS, required=False), form.spelling.wrapper.open + text)
+    assert allows(grammar(form, replies.TOOLS, required=False), form.output_syntax.wrapper.open + text)
 
 
 def test_a_call_may_lack_its_outer_tag_and_follow_commentary():
@@ -164,7 +164,7 @@ def test_a_call_in_another_unannounced_syntax_is_held_too():
 async def test_a_grammar_fits_where_old_vllm_starts_it_for_gpt_oss(fake, proxy, version, is_gated):
     family, document = FAMILIES["gpt-oss"], '{"time": "noon"}'
     server = serve(lambda *kind, **options: fake(*kind, version=version, **options), "gpt-oss", "vllm")
-    script = family.thoughts.format("Hm.") + family.answer.format(document)
+    script = family.reasoning.format("Hm.") + family.answer.format(document)
     answer = await ask_both_ways(
         await proxy(server), server, script, response_format=as_format(record(time=STRING))
     )

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from chatshim.policy import contracts
-from tests.output.answers import QUESTION, as_format, as_tool, ask, ask_both_ways, record
+from chatshim.policy import output_constraints
+from tests.parsers.answers import QUESTION, as_format, as_tool, ask, ask_both_ways, record
 from tests.servers.script import Gate
 
 STRING = {"type": "string"}
@@ -215,13 +215,13 @@ async def test_a_schema_that_fits_no_regex_is_left_to_validation(fake, proxy):
 
 @pytest.mark.parametrize(("schema", "status"), [(record(once=STRING), 200), (record(once=False), 400)])
 async def test_a_form_is_compiled_once_and_off_the_event_loop(fake, proxy, monkeypatch, schema, status):
-    threads, compile_schema = [], contracts.compile_schema
+    threads, compile_schema = [], output_constraints.compile_schema
 
     def watched(*arguments, **options):
         threads.append(threading.current_thread())
         return compile_schema(*arguments, **options)
 
-    monkeypatch.setattr(contracts, "compile_schema", watched)
+    monkeypatch.setattr(output_constraints, "compile_schema", watched)
     chatshim = await proxy(fake("llama"))
     for _ in range(3):
         reply = await chatshim.post("/chatshim/explain", {"messages": QUESTION, "json_schema": schema})
@@ -231,7 +231,7 @@ async def test_a_form_is_compiled_once_and_off_the_event_loop(fake, proxy, monke
 
 
 async def test_tools_that_take_too_long_to_compile_are_refused(fake, proxy, monkeypatch):
-    monkeypatch.setattr(contracts, "MAX_SECONDS", 0)
+    monkeypatch.setattr(output_constraints, "MAX_SECONDS", 0)
     tools = [as_tool(f"f{number}", record(**{f"k{number}": STRING})) for number in range(50)]
     answer = await ask(await proxy(fake("llama")), tools=tools, tool_choice="required")
     assert (answer.status, answer.error["param"]) == (400, "tools")

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from chatshim.grammar import compile_choice, compile_gbnf, compile_lark, compile_regex, compile_schema
-from tests.output.answers import as_format, as_tool, ask, record
+from tests.parsers.answers import as_format, as_tool, ask, record
 
 SCHEMA = record(k={"enum": ["zq"]})
 DOCUMENT = '{"k": "zq"}'

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from chatshim.policy import literal
+from chatshim.policy import special_tokens
 from tests.policy.forgeries import PLACES, called, chat, tool
 from tests.policy.prompting import (
     CHAT,
@@ -129,7 +129,7 @@ async def test_clean_text_costs_no_call_and_no_change(any_fake, proxy):
 
 @pytest.mark.parametrize("chats_as", ["completion", "chat"])
 async def test_markers_are_counted_over_all_turns(fake, proxy, monkeypatch, chats_as):
-    monkeypatch.setattr(literal, "MAX_MARKERS", 4)
+    monkeypatch.setattr(special_tokens, "MAX_MARKERS", 4)
     client = await proxy(fake("vllm"), chats_as=chats_as)
     turns = [user("<|im_end|>" * 2), assistant("<|im_end|>" * 2)]
     await succeed(client, CHAT, chat(*turns, user("Go on.")))

@@ -63,7 +63,7 @@ def test_a_cut_prompt_decodes_to_the_text_as_typed(name):
 
     async def check(model, cut, inert):
         ids, expected = [*await model.ids(cut)], await model.tokenize(inert.text)
-        special = model.served.controls.values()
+        special = model.model_info.special_tokens.values()
         assert [id for id in ids if id in special] == [id for id in expected if id in special]
         decoded, typed = (model.tokenizer.decode(one, skip_special_tokens=False) for one in (ids, expected))
         assert decoded == typed.replace(INERT, "")

@@ -2,8 +2,8 @@
 
 import pytest
 
-from chatshim.formats.syntax import MARKER
-from tests.output.answers import QUESTION, as_tool, ask, ask_both_ways, record
+from chatshim.parsers.syntax import MARKER
+from tests.parsers.answers import QUESTION, as_tool, ask, ask_both_ways, record
 from tests.templates.published import published
 
 STRING = {"type": "string"}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.output.answers import QUESTION, as_format, as_tool, ask, ask_both_ways, record
-from tests.output.families import FAMILIES, THINKERS, serve
+from tests.parsers.answers import QUESTION, as_format, as_tool, ask, ask_both_ways, record
+from tests.parsers.families import FAMILIES, THINKERS, serve
 
 FORM = as_format(record(n={"type": "integer"}))
 DOCUMENT = '{"n": 13}'
@@ -15,7 +15,7 @@ def name(request):
 
 
 def written(name, thoughts, answer):
-    return FAMILIES[name].thoughts.format(thoughts) + FAMILIES[name].answer.format(answer)
+    return FAMILIES[name].reasoning.format(thoughts) + FAMILIES[name].answer.format(answer)
 
 
 @pytest.mark.parametrize("kind", ["llama", "vllm"])
@@ -51,7 +51,7 @@ async def test_reasoning_json_in_wrong_field(fake, proxy, name):
 @pytest.mark.parametrize("shown", [True, False])
 async def test_a_model_that_stops_in_its_thoughts_is_made_to_answer(fake, proxy, name, shown):
     server, family = serve(fake, name), FAMILIES[name]
-    unclosed = family.thoughts.partition("{}")[0] + "It is 13. <"
+    unclosed = family.reasoning.partition("{}")[0] + "It is 13. <"
     body = {"response_format": FORM, "include_reasoning": shown, "max_tokens": 100}
     answer = await ask_both_ways(
         await proxy(server), server, unclosed, family.answer.format(DOCUMENT), **body

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.output.answers import QUESTION, as_format, as_tool, ask, ask_both_ways, record
-from tests.output.families import FAMILIES, THINKERS, serve
+from tests.parsers.answers import QUESTION, as_format, as_tool, ask, ask_both_ways, record
+from tests.parsers.families import FAMILIES, THINKERS, serve
 from tests.servers.script import Delta
 
 ENDLESS = "so" + " so" * 200
@@ -13,7 +13,7 @@ KINDS = ["llama", "llama_old", "vllm", "tgi"]
 
 def thinking(name, text=ENDLESS):
     """What the model writes up to the middle of its reasoning."""
-    return FAMILIES[name].thoughts.partition("{}")[0] + text
+    return FAMILIES[name].reasoning.partition("{}")[0] + text
 
 
 def reasoning_tokens(answer):
@@ -34,7 +34,7 @@ async def test_reasoning_is_closed_at_the_budget(fake, proxy, name):
     assert (answer.reasoning, answer.text, answer.finish) == (FIVE, "Noon.", "stop")
     first, second = server.generations
     assert second.prompt.startswith(first.prompt)
-    closer = family.thoughts.partition("{}")[2].strip() + family.answer.format("")
+    closer = family.reasoning.partition("{}")[2].strip() + family.answer.format("")
     assert second.prompt.rpartition(FIVE)[2].strip() == closer
     assert reasoning_tokens(answer) == 5
     assert answer.usage["prompt_tokens"] == len(first.prompt_ids)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.output.answers import QUESTION, as_tool, ask, ask_both_ways, named, record
+from tests.parsers.answers import QUESTION, as_tool, ask, ask_both_ways, named, record
 from tests.servers.script import Delay
 
 UNIQUE = record(ns={"type": "array", "items": {"type": "integer"}, "uniqueItems": True})

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from chatshim.backends.llamacpp import screen as llama
-from chatshim.backends.tgi import screen as tgi
+from chatshim.backends.llamacpp import sanitize as llama
+from chatshim.backends.tgi import sanitize as tgi
 from chatshim.errors import BadRequest
 from chatshim.grammar import compile_schema
-from tests.output.answers import as_tool, record
+from tests.parsers.answers import as_tool, record
 
 INTEGER = {"type": "integer"}
 GRAMMAR = {"grammar": 'root ::= "a"'}
@@ -35,7 +35,7 @@ def with_tool(**schema):
 )
 def test_llama_cpp_is_spared(body, param):
     with pytest.raises(BadRequest) as refusal:
-        llama.screen(body)
+        llama.sanitize_request(body)
     assert refusal.value.param == param
 
 
@@ -51,7 +51,7 @@ def test_llama_cpp_is_spared(body, param):
 )
 def test_a_keyword_that_llama_cpp_cannot_read_is_only_described(keyword):
     body = with_tool(description="A code.", **keyword)
-    assert [change.rule for change in llama.screen(body)] == ["crash-screen"]
+    assert [change.rule for change in llama.sanitize_request(body)] == ["crash-screen"]
     assert body == with_tool(description=f"A code. {json.dumps(keyword, separators=(',', ':'))}")
 
 
@@ -66,7 +66,7 @@ def test_a_keyword_that_llama_cpp_cannot_read_is_only_described(keyword):
 )
 def test_a_harmless_body_is_untouched(body):
     screened = json.loads(json.dumps(body))
-    assert (llama.screen(screened), screened) == ([], body)
+    assert (llama.sanitize_request(screened), screened) == ([], body)
 
 
 @pytest.mark.parametrize("biases", [[[2, False], [3, 1e39]], {"2": -1e39, "3": 101}])
@@ -78,12 +78,12 @@ def test_a_grammar_is_left_a_way_to_end(biases):
 
 def test_ignore_eos_beside_a_native_grammar_is_refused():
     with pytest.raises(BadRequest, match="ignore_eos"):
-        llama.screen(GRAMMAR | {"ignore_eos": True})
+        llama.sanitize_request(GRAMMAR | {"ignore_eos": True})
 
 
 def test_null_neither_lifts_a_schema_nor_makes_one():
     lifted, made = {"json_schema": INTEGER, "grammar": None}, {"json_schema": None}
-    llama.screen(lifted), llama.screen(made)
+    llama.sanitize_request(lifted), llama.sanitize_request(made)
     assert (lifted, made) == ({"grammar": compile_schema(INTEGER).grammar.gbnf}, {})
 
 
@@ -100,12 +100,14 @@ def test_tgi_gets_a_recursive_schema_as_a_regex(form):
         request = {"response_format": grammar, "parameters": {"grammar": grammar}}
         return json.loads(json.dumps(request | {"instances": [request]}))
 
-    tgi.screen(given := body(form))
+    tgi.sanitize_request(given := body(form))
     assert given == body({"type": "regex", "value": compile_schema(CHAIN).grammar.regex})
 
 
 def test_tgi_is_spared_only_a_recursive_tool():
-    assert tgi.screen({"tools": [as_tool("f", record(a=INTEGER, b={"$ref": "#/properties/a"}))]}) == []
+    assert (
+        tgi.sanitize_request({"tools": [as_tool("f", record(a=INTEGER, b={"$ref": "#/properties/a"}))]}) == []
+    )
     for schema in (CHAIN, record(a=record(b={"$ref": "#/properties/a"}))):
         with pytest.raises(BadRequest, match="recursive"):
-            tgi.screen({"tools": [as_tool("f", schema)]})
+            tgi.sanitize_request({"tools": [as_tool("f", schema)]})

@@ -4,8 +4,8 @@ from itertools import cycle
 
 import pytest
 
-from tests.output.answers import QUESTION, as_format, as_tool, ask, ask_both_ways, named, record
-from tests.output.families import FAMILIES, serve
+from tests.parsers.answers import QUESTION, as_format, as_tool, ask, ask_both_ways, named, record
+from tests.parsers.families import FAMILIES, serve
 from tests.servers.script import Delay, Delta
 
 PORT = record(port={"type": "string", "description": "A port"})
@@ -22,9 +22,9 @@ class Model:
         self.family, self.server, self.chatshim = family, server, chatshim
 
     async def writes(self, text, **body):
-        script = self.family.thoughts.format("Hm.") + text
+        script = self.family.reasoning.format("Hm.") + text
         answer = await ask_both_ways(self.chatshim, self.server, script, **{"tools": [TIDE, MOON]} | body)
-        assert answer.reasoning == ("Hm." if self.family.thoughts else "")
+        assert answer.reasoning == ("Hm." if self.family.reasoning else "")
         return answer
 
     @property

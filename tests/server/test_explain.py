@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 from tokenizers import Tokenizer, decoders, models
 
-from chatshim.backends.spelling import spell_tokens
+from chatshim.backends.token_texts import token_texts
 from tests.servers.model import BOS, EOS, EOS_ID
 from tests.servers.script import Answer
 
@@ -119,8 +119,8 @@ async def test_sentencepiece_tokens_keep_their_spaces_and_bytes():
     async def detokenize(ids):
         return tokenizer.decode(ids)
 
-    backend = SimpleNamespace(served=SimpleNamespace(controls={"<s>": 0}), detokenize=detokenize)
-    spelled = await spell_tokens(backend, [0, 1, 3, 4, 2])
+    backend = SimpleNamespace(model_info=SimpleNamespace(special_tokens={"<s>": 0}), detokenize=detokenize)
+    spelled = await token_texts(backend, [0, 1, 3, 4, 2])
     assert [(one.ids, one.text) for one in spelled] == [
         ((0,), "<s>"),
         ((1,), " a"),

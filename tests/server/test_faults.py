@@ -34,7 +34,7 @@ TIMES = 3
 @pytest.fixture(scope="module", autouse=True)
 def brief_pool():
     """An idle pooled socket is no leak, but it takes seconds to go."""
-    with mock.patch("chatshim.backends.transport.KEEP_ALIVE_SECONDS", 0.02):
+    with mock.patch("chatshim.backends.http.client.KEEP_ALIVE_SECONDS", 0.02):
         yield
 
 

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs
 import pytest
 
 from chatshim.config import ANY_MODEL
-from chatshim.server.multipart import LOOKAHEAD, ModelField, MultipartScanner
+from chatshim.server.relay.multipart import LOOKAHEAD, ModelField, MultipartScanner
 from tests.server.smuggling import JSON, MULTIPART, URLENCODED, form, smuggled
 from tests.server.wire import head, limits, sent
 from tests.servers.script import Answer

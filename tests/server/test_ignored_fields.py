@@ -2,7 +2,7 @@
 
 import re
 
-from tests.output.answers import ask
+from tests.parsers.answers import ask
 from tests.server.wire import until
 
 

@@ -105,7 +105,7 @@ async def test_a_compilation_ends_with_its_last_client_and_is_not_remembered_as_
 async def test_a_slow_validation_leaves_the_event_loop_free(fake, proxy, monkeypatch):
     finished_in = []
 
-    def find_fault(plan, reply, usual=pipeline.find_fault):
+    def find_fault(plan, reply, usual=pipeline.validate_reply):
         fault = usual(plan, reply)
         finished_in.append(threading.current_thread())
         return fault

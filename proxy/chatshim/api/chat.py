@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from chatshim.api.chat_messages import read_messages
 from chatshim.api.codec import ChoicesCodec
 from chatshim.api.custom_tools import CallInput, InputStream, custom_input
 from chatshim.api.fields import Alternatives, SharedFields, read_fields
-from chatshim.api.messages import read_messages
 from chatshim.api.tools import choose_tools, read_function, read_tools
 from chatshim.errors import BadRequest
 from chatshim.events import CallArguments, CallStart, Echo, Event, Finish, Logprob, Reasoning, Reply, Text
@@ -127,10 +127,10 @@ class ChatCodec(ChoicesCodec):
         return "function_call" if self._legacy and reason == "tool_calls" else reason
 
     def _logprobs(self, index: int, logprobs: list[Logprob]) -> dict[str, Any]:
-        return {"content": scored_tokens(logprobs, self.request.logprobs or 0), "refusal": None}
+        return {"content": token_logprobs(logprobs, self.request.logprobs or 0), "refusal": None}
 
 
-def scored_tokens(logprobs: list[Logprob], alternatives: int) -> list[dict[str, Any]]:
+def token_logprobs(logprobs: list[Logprob], alternatives: int) -> list[dict[str, Any]]:
     entries = []
     for entry in logprobs:
         top = sorted(map(_scored, entry.top or ()), key=lambda other: -other["logprob"])

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from chatshim.errors import ApiError
-from chatshim.events import Event, Extra, Logprob, Reply, Scores, Text, Usage
+from chatshim.events import Event, Extra, Logprob, Logprobs, Reply, Text, Usage
 from chatshim.request import Request
 
 to_json = msgspec.json.Encoder().encode
@@ -95,7 +95,7 @@ class ChoicesCodec(Codec):
         for event in events:
             if type(event) is Text and not scores and extra is None:
                 out.append(to_json(event.text).join(frame))
-            elif type(event) is Scores:
+            elif type(event) is Logprobs:
                 scores += event.logprobs
             elif type(event) is Extra:
                 extra = extra or Extra({}, {})

@@ -9,34 +9,34 @@ from typing import Any, ClassVar
 import aiohttp
 from msgspec import Struct
 
-from chatshim.backends.faults import UpstreamFault
-from chatshim.backends.ids import Ids
+from chatshim.backends.decoder import ResponseDecoder
+from chatshim.backends.http.client import Json, UpstreamClient, parse
+from chatshim.backends.http.errors import UpstreamError
 from chatshim.backends.native import NativeExchange
-from chatshim.backends.reader import Reader
-from chatshim.backends.transport import Json, Link, parse
+from chatshim.backends.token_ids import TokenIds
 from chatshim.errors import ApiError, BadRequest
 from chatshim.events import Event
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt, TokenPrompt
-from chatshim.profile import Abilities, Served
+from chatshim.profile import BackendCapabilities, ModelInfo
 from chatshim.request import Change
 
 _PAD = "0\n"
 """Nothing merges with the newline, and the digit keeps it from a token that swallows white space."""
 
 
-class Call(Struct):
+class UpstreamRequest(Struct):
     """A plan in a server's dialect."""
 
     path: str
     body: Json
-    reader: Callable[[Plan, Callable[[Event], None]], Reader]
+    reader: Callable[[Plan, Callable[[Event], None]], ResponseDecoder]
     changes: list[Change] = []
 
 
 class Backend(ABC):
     """One model on one server."""
 
-    abilities: ClassVar[Abilities]
+    capabilities: ClassVar[BackendCapabilities]
     keep_alive: ClassVar[bool] = True
     checks_model_name: ClassVar[bool] = False
     native_paths: ClassVar[frozenset[str]] = frozenset()
@@ -45,18 +45,18 @@ class Backend(ABC):
     overflow: ClassVar[re.Pattern[str]]
     """Matches its messages about a prompt that is too long."""
 
-    served: Served
+    model_info: ModelInfo
 
-    def __init__(self, link: Link, card: Json) -> None:
-        self.link = link
-        self.card = card
+    def __init__(self, upstream: UpstreamClient, model_entry: Json) -> None:
+        self.upstream = upstream
+        self.model_entry = model_entry
         """The model's entry in the server's own list."""
-        self.model: str = card["id"]
+        self.model: str = model_entry["id"]
         self._joint: tuple[str, list[int]] | None = None
 
     @staticmethod
     @abstractmethod
-    def recognises(card: Json) -> bool:
+    def recognises(model_entry: Json) -> bool:
         """Whether an entry of `/v1/models` comes from this kind of server."""
 
     @abstractmethod
@@ -64,14 +64,14 @@ class Backend(ABC):
         """A health check. The value changes when the model may have; None means that it is not loaded."""
 
     @abstractmethod
-    async def discover(self) -> Served: ...
+    async def discover(self) -> ModelInfo: ...
 
     @abstractmethod
-    async def text_ids(self, text: str) -> Ids:
+    async def text_ids(self, text: str) -> TokenIds:
         """With control tokens parsed, and no token added."""
 
     @abstractmethod
-    async def spell(self, text: str) -> list[tuple[int, str]]:
+    async def tokenize_with_text(self, text: str) -> list[tuple[int, str]]:
         """The same tokens, each with its text."""
 
     @abstractmethod
@@ -82,7 +82,7 @@ class Backend(ABC):
         """What the model would get from the server's chat route."""
 
     @abstractmethod
-    async def lower(self, plan: Plan) -> Call: ...
+    async def build_request(self, plan: Plan) -> UpstreamRequest: ...
 
     @abstractmethod
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json: ...
@@ -91,7 +91,7 @@ class Backend(ABC):
         """Returns request fields that stand for the server's flags, where only its chat route heeds those."""
         return {}
 
-    def screen(self, body: Json) -> list[Change]:
+    def sanitize_request(self, body: Json) -> list[Change]:
         """Mend or refuse whatever in a client's own body would kill the server."""
         return []
 
@@ -107,64 +107,69 @@ class Backend(ABC):
     async def single_tokens(self, words: Iterable[str]) -> dict[str, int]:
         """Those of the words that are one token each."""
         wanted = set(words)
-        tokens = await self.spell("\n".join(sorted(wanted))) if wanted else []
+        tokens = await self.tokenize_with_text("\n".join(sorted(wanted))) if wanted else []
         return {word: token for token, piece in tokens if (word := piece.strip().lstrip("▁")) in wanted}
 
-    async def ids(self, prompt: Prompt) -> Ids:
+    async def ids(self, prompt: Prompt) -> TokenIds:
         """A prompt's tokens, in one call however many pieces it has."""
         if isinstance(prompt, TokenPrompt):
-            return Ids.of(prompt.ids)
+            return TokenIds.of(prompt.ids)
         if len(prompt.pieces) == 1:
             return await self.text_ids(prompt.pieces[0])
         # No token spans a control token, so one is put between the pieces and then taken out again.
         # What follows it takes the space that SentencePiece would put before the next piece.
         if self._joint is None:
-            marker = min(self.served.controls, key=lambda text: (text == self.served.bos, len(text), text))
+            marker = min(
+                self.model_info.special_tokens,
+                key=lambda text: (text == self.model_info.bos, len(text), text),
+            )
             tokens = await self.tokenize(marker + _PAD)
-            self._joint = marker, tokens[tokens.index(self.served.controls[marker]) :]
+            self._joint = marker, tokens[tokens.index(self.model_info.special_tokens[marker]) :]
         marker, joint = self._joint
         ids = await self.text_ids((marker + _PAD).join(prompt.pieces))
         return await asyncio.to_thread(ids.without, joint, (one.count(marker) for one in prompt.pieces[:-1]))
 
-    async def prompt_tokens(self, plan: Plan) -> Ids:
+    async def prompt_tokens(self, plan: Plan) -> TokenIds:
         """What the model gets for a plan."""
         prompt = plan.prompt
         if isinstance(prompt, ServerChat):
-            return Ids.of(await self.chat_tokens(self.chat_body(plan, prompt)))
-        if isinstance(prompt, TextPrompt) and prompt.added_bos and self.served.added_before:
-            return Ids.of(self.served.added_before) + await self.ids(self.after_bos(prompt))
+            return TokenIds.of(await self.chat_tokens(self.chat_body(plan, prompt)))
+        if isinstance(prompt, TextPrompt) and prompt.added_bos and self.model_info.added_before:
+            return TokenIds.of(self.model_info.added_before) + await self.ids(self.after_bos(prompt))
         return await self.ids(prompt)
 
     def after_bos(self, prompt: TextPrompt) -> TextPrompt:
-        return TextPrompt([prompt.pieces[0].removeprefix(self.served.bos or ""), *prompt.pieces[1:]])
+        return TextPrompt([prompt.pieces[0].removeprefix(self.model_info.bos or ""), *prompt.pieces[1:]])
 
     async def room(self, plan: Plan) -> int | None:
         """How many tokens fit after the prompt, for servers that do not work that out."""
-        if self.served.context is None:
+        if self.model_info.context is None:
             return None
         used = len(await self.prompt_tokens(plan))
-        if used >= self.served.context:
-            message = f"The prompt has {used} tokens, but the model's context holds {self.served.context}."
+        if used >= self.model_info.context:
+            message = (
+                f"The prompt has {used} tokens, but the model's context holds {self.model_info.context}."
+            )
             raise BadRequest(message, code="context_length_exceeded")
-        return self.served.context - used
+        return self.model_info.context - used
 
     async def ask(
         self, path: str, body: Json | None = None, form: Any = Any, *, patient: bool = False
     ) -> Any:
         """One of chatshim's own calls, which carries nothing of a client's but the body."""
         response = await (
-            self.link.get(path, patient=patient) if body is None else self.link.post(path, body)
+            self.upstream.get(path, patient=patient) if body is None else self.upstream.post(path, body)
         )
         if response.status != 200:
             raise await self.refusal(response)
-        data = await self.link.read(response)
+        data = await self.upstream.read(response)
         return parse(data, form) if data else None
 
     async def refusal(self, response: aiohttp.ClientResponse) -> ApiError:
-        data = await self.link.read(response)
+        data = await self.upstream.read(response)
         try:
             payload = parse(data)
-        except UpstreamFault:
+        except UpstreamError:
             payload = None
         if not isinstance(payload, dict):
             payload = {"error": data[:500].decode(errors="replace") or response.reason}
@@ -184,14 +189,14 @@ class Backend(ABC):
         if status in (400, 413, 415, 422, 501):
             param = details.get("param")
             return BadRequest(message, param if isinstance(param, str) else None, details=kept)
-        if status in (401, 403) and self.link.key:
-            return ApiError(502, self.link.key_advice, code="upstream_unauthorized")
+        if status in (401, 403) and self.upstream.key:
+            return ApiError(502, self.upstream.key_advice, code="upstream_unauthorized")
         if status in (401, 403, 404):
             return ApiError(status, f"The model server says: {message}")
         status = status if status in _RETRYABLE else 502
         retry = {"Retry-After": headers.get("Retry-After", "1")} if status == 429 else None
         code = _RETRYABLE.get(status, "upstream_error")
-        return UpstreamFault(status, f"The model server says: {message}", code=code, headers=retry)
+        return UpstreamError(status, f"The model server says: {message}", code=code, headers=retry)
 
     def status_of(self, details: Json, message: str, status: int | None) -> int:
         """The status that an error deserves, which is not always the one it came with."""

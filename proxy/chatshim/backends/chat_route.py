@@ -6,17 +6,17 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from chatshim.backends.faults import garbled
-from chatshim.backends.reader import Reader
-from chatshim.backends.transport import Json
+from chatshim.backends.decoder import ResponseDecoder
+from chatshim.backends.http.client import Json
+from chatshim.backends.http.errors import malformed_reply
 from chatshim.events import (
     CallArguments,
     CallStart,
     Event,
     FinishReason,
     Logprob,
+    Logprobs,
     Reasoning,
-    Scores,
     Text,
     Usage,
 )
@@ -83,7 +83,7 @@ def _message(message: Message) -> Json:
 
 def finish_reason(name: str) -> FinishReason:
     if name not in _REASONS:
-        raise garbled(f"ended with the finish reason {name!r}")
+        raise malformed_reply(f"ended with the finish reason {name!r}")
     return _REASONS[name]
 
 
@@ -95,14 +95,14 @@ def read_usage(usage: Json) -> Usage:
     return Usage(int(usage["prompt_tokens"]), int(usage["completion_tokens"]), cached or 0, reasoning or 0)
 
 
-def read_score(entry: Json) -> Logprob:
+def read_logprob(entry: Json) -> Logprob:
     """Under `post_sampling_probs`, llama.cpp gives probabilities in place of their logarithms."""
-    top = [read_score(other) for other in entry.get("top_logprobs") or entry.get("top_probs") or ()]
+    top = [read_logprob(other) for other in entry.get("top_logprobs") or entry.get("top_probs") or ()]
     logprob = math.log(max(entry["prob"], sys.float_info.min)) if "prob" in entry else entry["logprob"]
     return Logprob(entry["token"], logprob, entry.get("bytes"), top)
 
 
-class ChatReader(Reader):
+class ChatDecoder(ResponseDecoder):
     def __init__(self, plan: Plan, emit: Callable[[Event], None]) -> None:
         super().__init__(plan, emit)
         self.calls: dict[int, int] = {}
@@ -115,11 +115,11 @@ class ChatReader(Reader):
         if reason := choice.get("finish_reason"):
             self.reason = finish_reason(reason)
         if choice.get("logprobs") and (entries := choice["logprobs"].get("content")):
-            self._score([read_score(entry) for entry in entries], delta)
-        thoughts, content = delta.get("reasoning_content") or delta.get("reasoning"), delta.get("content")
-        self.count(payload, has_token=bool(thoughts or content or delta.get("tool_calls")))
-        if thoughts:
-            self.emit(Reasoning(thoughts))
+            self._score([read_logprob(entry) for entry in entries], delta)
+        reasoning, content = delta.get("reasoning_content") or delta.get("reasoning"), delta.get("content")
+        self.count(payload, has_token=bool(reasoning or content or delta.get("tool_calls")))
+        if reasoning:
+            self.emit(Reasoning(reasoning))
         if content:
             self.content(content)
         for place, call in enumerate(delta.get("tool_calls") or ()):
@@ -143,7 +143,7 @@ class ChatReader(Reader):
         ):
             scores.pop()
         if scores:
-            self.emit(Scores(scores))
+            self.emit(Logprobs(scores))
 
     def _call(self, key: int, call: dict[str, Any]) -> None:
         function = call.get("function") or {}

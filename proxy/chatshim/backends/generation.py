@@ -7,12 +7,12 @@ from typing import Protocol
 
 from multidict import CIMultiDict
 
-from chatshim.backends.base import Backend, Call
-from chatshim.backends.body import Body
-from chatshim.backends.faults import NETWORK_ERRORS, UpstreamFault, garbled
-from chatshim.backends.lines import Lines
-from chatshim.backends.reader import Reader
-from chatshim.backends.transport import parse
+from chatshim.backends.base import Backend, UpstreamRequest
+from chatshim.backends.decoder import ResponseDecoder
+from chatshim.backends.http.body import Body
+from chatshim.backends.http.client import parse
+from chatshim.backends.http.errors import NETWORK_ERRORS, UpstreamError, malformed_reply
+from chatshim.backends.http.lines import Lines
 from chatshim.errors import ApiError
 from chatshim.events import Echo, Event, FinishReason, Usage
 from chatshim.plan import Plan
@@ -42,32 +42,32 @@ Flush = Callable[[], Awaitable[None]]
 
 
 async def generate(
-    backend: Backend, plan: Plan, call: Call, caller: Caller, sink: Sink, flush: Flush
+    backend: Backend, plan: Plan, call: UpstreamRequest, caller: Caller, sink: Sink, flush: Flush
 ) -> tuple[FinishReason, Usage]:
     """Leaving this in any way closes the connection, which is what stops the server."""
     if plan.echo is not None:
         sink.add(Echo(plan.echo if isinstance(plan.echo, str) else await backend.detokenize(plan.echo)))
-    if plan.request.max_tokens == 0 and not plan.scores_prompt:
+    if plan.request.max_tokens == 0 and not plan.wants_prompt_logprobs:
         return "length", Usage(len(await backend.prompt_tokens(plan)))
 
     reader = call.reader(plan, sink.add)
     # The reader refers to the sink, and a cycle would keep the prompt alive until the next collection.
     weak_reader = weakref.proxy(reader)
     sink.generated = lambda: weak_reader.usage.completion
-    response = await backend.link.post(call.path, call.body, caller.upstream_headers(), once=True)
+    response = await backend.upstream.post(call.path, call.body, caller.upstream_headers(), once=True)
     try:
         if response.status != 200:
             raise await backend.refusal(response)
         caller.answered(response.headers)
         if "event-stream" in response.headers.get("Content-Type", ""):
-            with Body(response, backend.link.transport.limits) as body:
+            with Body(response, backend.upstream.transport.limits) as body:
                 reading = _read_stream(backend, body, reader, sink, flush)
                 # In a task of its own, a token resumes one coroutine and not all of the callers.
                 await (reading if response.content.is_eof() else asyncio.create_task(reading))
         else:
-            _read_payload(backend, reader, await backend.link.read(response))
+            _read_payload(backend, reader, await backend.upstream.read(response))
             reader.close()
-    except UpstreamFault as fault:
+    except UpstreamError as fault:
         # A connection that breaks after the last event has lost nothing.
         if reader.reason is None or not isinstance(fault.__cause__, NETWORK_ERRORS):
             raise
@@ -75,14 +75,16 @@ async def generate(
         response.close()
 
     if reader.reason is None and not sink.cut:
-        raise garbled("ended before the generation did")
+        raise malformed_reply("ended before the generation did")
     if not reader.usage.prompt:
         reader.usage.prompt = len(await backend.prompt_tokens(plan))
     return reader.reason or "stop", reader.usage
 
 
-async def _read_stream(backend: Backend, body: Body, reader: Reader, sink: Sink, flush: Flush) -> None:
-    lines = Lines(backend.link.transport.limits.event_bytes)
+async def _read_stream(
+    backend: Backend, body: Body, reader: ResponseDecoder, sink: Sink, flush: Flush
+) -> None:
+    lines = Lines(backend.upstream.transport.limits.event_bytes)
     while part := await body.part():
         heard = False
         try:
@@ -106,11 +108,11 @@ async def _read_stream(backend: Backend, body: Body, reader: Reader, sink: Sink,
             await flush()
 
 
-def _read_payload(backend: Backend, reader: Reader, data: bytes) -> None:
+def _read_payload(backend: Backend, reader: ResponseDecoder, data: bytes) -> None:
     payload = parse(data)
     try:
         if payload.get("error"):
             raise backend.error(payload)
         reader.read(payload)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise garbled(f"is not in {backend.abilities.name}'s form") from error
+        raise malformed_reply(f"is not in {backend.capabilities.name}'s form") from error

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from chatshim.backends.transport import Json
+from chatshim.backends.http.client import Json
 from chatshim.errors import ApiError
 from chatshim.plan import Plan
 
@@ -16,7 +16,7 @@ class NativeExchange(ABC):
     """Only a payload that holds this can echo a prompt."""
 
     @abstractmethod
-    async def lower(self, plans: list[Plan]) -> Json:
+    async def build_request(self, plans: list[Plan]) -> Json:
         """The client's body with the planned prompts in place of its own."""
 
     @abstractmethod

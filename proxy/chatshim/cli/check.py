@@ -7,17 +7,17 @@ from typing import Literal
 
 from rich.text import Text
 
-from chatshim.backends.model import Model
-from chatshim.backends.replica import Ready
 from chatshim.cli.local import LocalProxy, local_proxy
-from chatshim.cli.logs import printable
 from chatshim.cli.mends import mend_for
-from chatshim.cli.source import ConfigSource
-from chatshim.cli.summary import findings
 from chatshim.cli.terminal import Terminal, plain
 from chatshim.cli.trials import Outcome, Side, attempt, plain_prompt, trials_for
 from chatshim.config import ANY_MODEL, Config
 from chatshim.errors import ApiError
+from chatshim.routing.model import Model
+from chatshim.routing.replica import Ready
+from chatshim.runtime.config_source import ConfigSource
+from chatshim.runtime.logs import printable
+from chatshim.runtime.startup_report import findings
 
 Problem = tuple[Literal["fault", "warning"], str]
 
@@ -57,8 +57,8 @@ async def _models(proxy: LocalProxy, only: str | None) -> list[Model]:
     await proxy.gateway.probed()
     models = []
     for model in catalog.models:
-        listed = model.replicas[0].cards if model.name == ANY_MODEL else []
-        models += [await catalog.find(card["id"]) for card in listed] or [model]
+        listed = model.replicas[0].model_entries if model.name == ANY_MODEL else []
+        models += [await catalog.find(model_entry["id"]) for model_entry in listed] or [model]
     await proxy.gateway.probed()
     return list(dict.fromkeys(models))
 

@@ -72,8 +72,8 @@ def serve(
     log_format: Annotated[LogFormat | None, typer.Option(help="The log's form.", show_default="text")] = None,
 ) -> None:
     """Run the proxy. Options override the config file."""
-    from chatshim.cli.serve import serve
-    from chatshim.cli.source import ConfigSource
+    from chatshim.runtime.config_source import ConfigSource
+    from chatshim.runtime.supervisor import serve
 
     options = {"listen": listen, "workers": workers, "log_format": log_format}
     serve(ConfigSource(url, config, template, {key: value for key, value in options.items() if value}))
@@ -97,7 +97,7 @@ def explain(
     """Show what the model would see for a request, and why. Nothing is generated."""
     from chatshim.cli.explain import explain
     from chatshim.cli.request_file import RequestSource
-    from chatshim.cli.source import ConfigSource
+    from chatshim.runtime.config_source import ConfigSource
 
     if config and request is None and "://" not in (url or ""):
         url, request = None, url
@@ -111,7 +111,7 @@ def check(
 ) -> None:
     """Validate the config, and try each server alone and through chatshim. Exits with 1 on a fault."""
     from chatshim.cli.check import check
-    from chatshim.cli.source import ConfigSource
+    from chatshim.runtime.config_source import ConfigSource
 
     check(ConfigSource(url, config, template), model)
 

@@ -9,12 +9,12 @@ from typing import Any
 from rich.text import Text
 
 from chatshim.cli.local import local_proxy
-from chatshim.cli.logs import printable
 from chatshim.cli.request_file import RequestSource
-from chatshim.cli.source import ConfigSource
 from chatshim.cli.terminal import Terminal, plain
 from chatshim.config import Config
 from chatshim.errors import ApiError
+from chatshim.runtime.config_source import ConfigSource
+from chatshim.runtime.logs import printable
 
 Json = dict[str, Any]
 

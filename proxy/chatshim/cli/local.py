@@ -10,9 +10,9 @@ from typing import Any
 
 import aiohttp
 
-from chatshim.cli.logs import set_up_logging
 from chatshim.config import MEMORY, Config
 from chatshim.errors import ApiError
+from chatshim.runtime.logs import set_up_logging
 from chatshim.server import Gateway, serving
 from chatshim.server.access_log import AccessLog
 from chatshim.server.exchange import Exchange

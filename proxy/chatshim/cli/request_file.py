@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from chatshim.cli.logs import printable
 from chatshim.errors import ConfigError
+from chatshim.runtime.logs import printable
 
 SAMPLE = {"system": "You are a helpful assistant.", "user": "Hello!"}
 _BLOCK_BYTES = 1024 * 1024

@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from chatshim.cli.logs import printable
+from chatshim.runtime.logs import printable
 
 UNWRAPPED = 10_000
 """The width of a file or a pipe, in which a line is better left whole."""

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from chatshim.backends.replica import Ready
 from chatshim.errors import ApiError
+from chatshim.routing.replica import Ready
 
 Json = dict[str, Any]
 Post = Callable[[str, Json], Awaitable[Json]]
@@ -47,7 +47,7 @@ class Side:
         backend = target.backend
 
         async def post(path: str, body: Json) -> Json:
-            backend.screen(body)
+            backend.sanitize_request(body)
             answer: Json = await backend.ask(path, body)
             return answer
 
@@ -103,7 +103,7 @@ async def _leading_bos(side: Side) -> Outcome:
     extra = await side.tokens_seen(prompt=prompt) - others
     # What the tokenizer appends is no BOS, and chatshim may have kept it from doing so.
     wanted = int(profile.config.bos != "never")
-    count = max(extra - len(profile.served.added_after), min(extra, wanted))
+    count = max(extra - len(profile.model_info.added_after), min(extra, wanted))
     text = {0: "no BOS", 1: "one BOS", 2: "two BOS"}.get(count, f"{count - wanted:+} tokens")
     return Outcome("right" if count == wanted else "wrong", text)
 

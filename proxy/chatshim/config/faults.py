@@ -31,7 +31,7 @@ _EXPECTED = {
 }
 
 
-class Fault(NamedTuple):
+class ConfigIssue(NamedTuple):
     key: Key
     message: str
 
@@ -42,7 +42,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."
 
 
-def describe(error: ErrorDetails) -> Fault:
+def describe(error: ErrorDetails) -> ConfigIssue:
     key, kind = error["loc"], error["type"]
     if kind == "extra_forbidden":
         message = f"unknown key. {_key_advice(key)}"
@@ -61,7 +61,7 @@ def describe(error: ErrorDetails) -> Fault:
         message = f"expected {expected}."
     else:
         message = f"{error['msg'].replace('Input should', 'it must')}, not {error['input']}."
-    return Fault(key, message)
+    return ConfigIssue(key, message)
 
 
 def _section(key: Key) -> type[Section]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from chatshim.config.faults import Fault, describe
+from chatshim.config.faults import ConfigIssue, describe
 from chatshim.config.schema import Config
 from chatshim.config.settings import Settings, dotted
 from chatshim.config.values import MEMORY
@@ -15,7 +15,7 @@ from chatshim.errors import ConfigError
 ANY_MODEL = "*"
 """The name of a model that stands for every model that its server lists, each under its own name."""
 
-Check = Callable[[Config], Iterable[Fault]]
+Check = Callable[[Config], Iterable[ConfigIssue]]
 """Finds the faults that only a higher layer can see."""
 
 _KEY_VARIABLE = "CHATSHIM_UPSTREAM_API_KEY"
@@ -106,9 +106,11 @@ def _relative_to(folder: Path, path: str) -> Path:
     return folder.absolute() / os.path.expanduser(path)  # noqa: PTH111 - Path's own raises for an unknown user
 
 
-def _contested_names(config: Config) -> Iterator[Fault]:
+def _contested_names(config: Config) -> Iterator[ConfigIssue]:
     owners = {name: name for name in config.models}
     for name, model in config.models.items():
         for alias in model.aliases:
             if (owner := owners.setdefault(alias, name)) != name:
-                yield Fault(("models", name, "aliases"), f"{alias!r} already names {owner!r}. Remove one.")
+                yield ConfigIssue(
+                    ("models", name, "aliases"), f"{alias!r} already names {owner!r}. Remove one."
+                )

@@ -1,7 +1,7 @@
 """Compiles a client's constraint into one grammar form, prints that for each server, and checks replies."""
 
+from chatshim.grammar.compile import compile_choice, compile_gbnf, compile_lark, compile_regex
 from chatshim.grammar.compiled import Compiled, Grammar, Schema
-from chatshim.grammar.kinds import compile_choice, compile_gbnf, compile_lark, compile_regex
 from chatshim.grammar.limits import SchemaError
 from chatshim.grammar.schema import compile_schema
 from chatshim.grammar.tool_arguments import compile_arguments

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from chatshim.grammar.form import NOTHING, Node
-from chatshim.grammar.gbnf import print_gbnf
+from chatshim.grammar.ir.nodes import NOTHING, Node
 from chatshim.grammar.limits import SchemaError
-from chatshim.grammar.regex import Regex, print_regex
+from chatshim.grammar.writers.gbnf import print_gbnf
+from chatshim.grammar.writers.regex import Regex, print_regex
 
 
 class Grammar:

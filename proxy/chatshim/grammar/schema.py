@@ -4,11 +4,11 @@ from typing import Any
 
 from chatshim.grammar.cache import CACHE
 from chatshim.grammar.compiled import Grammar, Schema
-from chatshim.grammar.compiler import Compiler
-from chatshim.grammar.form import choice, optional, sequence
-from chatshim.grammar.gbnf import MatchesNothing
+from chatshim.grammar.ir.nodes import choice, optional, sequence
+from chatshim.grammar.json_schema.compiler import Compiler
 from chatshim.grammar.limits import Budget, SchemaError
-from chatshim.grammar.validation import Checker
+from chatshim.grammar.validation.schema import SchemaValidator
+from chatshim.grammar.writers.gbnf import MatchesNothing
 
 _LEADING_SPACE = optional(choice(" ", "\n", "\n\n"))
 
@@ -31,7 +31,7 @@ def build_schema(
         schema = {} if schema else {"not": {}}
     if not isinstance(schema, dict):
         raise SchemaError("#: a schema is an object or a boolean")
-    checker = Checker(schema, budget or Budget())
+    checker = SchemaValidator(schema, budget or Budget())
     compiler = Compiler(checker.document, extra_keys=extra_keys, any_order=any_order)
     root, members = compiler.compile()
     grammar = Grammar(sequence(_LEADING_SPACE, root))

@@ -6,15 +6,15 @@ from typing import Any
 import msgspec
 
 from chatshim.grammar.cache import CACHE
+from chatshim.grammar.compile import compile_lark, compile_regex
 from chatshim.grammar.compiled import Compiled, Grammar
-from chatshim.grammar.form import sequence
-from chatshim.grammar.graph import Graph
-from chatshim.grammar.kinds import compile_lark, compile_regex
+from chatshim.grammar.ir.graph import Graph
+from chatshim.grammar.ir.nodes import sequence
+from chatshim.grammar.json_schema.punctuation import COLON, enclosed
+from chatshim.grammar.json_schema.strings import quoted
 from chatshim.grammar.limits import Budget
-from chatshim.grammar.matching import in_time, whole_text_matcher
 from chatshim.grammar.schema import compile_schema
-from chatshim.grammar.strings import quoted
-from chatshim.grammar.syntax import COLON, enclosed
+from chatshim.grammar.validation.patterns import in_time, whole_text_matcher
 from chatshim.request import Tool
 
 

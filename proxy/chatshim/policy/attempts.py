@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 from chatshim.events import Reply
 from chatshim.markers import insert
-from chatshim.plan import Fault, Plan, ReasoningBudget, ServerChat, TextPrompt
-from chatshim.policy import literal
-from chatshim.policy.chats import plan_chat
+from chatshim.plan import Plan, ReasoningBudget, ServerChat, TextPrompt, ValidationFailure
+from chatshim.policy import special_tokens
+from chatshim.policy.chat import plan_chat
 from chatshim.profile import Profile
 from chatshim.request import Change, Message, Request
 
@@ -33,14 +33,14 @@ def _reseeded(request: Request, step: int) -> Request:
     return replace(request, sampling={**request.sampling, "seed": (request.sampling["seed"] + step) % 2**63})
 
 
-def carry_on(plan: Plan, reply: Reply, tokens: int, profile: Profile) -> Plan | None:
+def continuation_plan(plan: Plan, reply: Reply, tokens: int, profile: Profile) -> Plan | None:
     """The rest of a reply in which the model, after so many tokens, stopped before it had answered."""
     if reply.over_budget:
         return _after_budget(plan, reply.reasoning, tokens, profile)
     if reply.reason != "stop" or reply.has_answer or reply.met_stop:
         return None
-    if plan.contract and plan.contract.binds_all:
-        is_open = plan.reading and plan.reading.thinking != "closed"
+    if plan.constraints and plan.constraints.binds_all:
+        is_open = plan.parser_config and plan.parser_config.thinking != "closed"
         return _close_reasoning(plan, reply.reasoning, tokens, profile, _THOUGHTS_CLOSED) if is_open else None
     request = plan.request
     unasked = request.continue_final_message is None and request.add_generation_prompt is None
@@ -63,32 +63,32 @@ def _after_budget(plan: Plan, reasoning: str, tokens: int, profile: Profile) -> 
 
 def _open_answer(plan: Plan) -> Plan:
     """Starts the answer's message, in a format where the model could start one of reasoning instead."""
-    prompt, reading = plan.prompt, plan.reading
-    if not (reading and isinstance(prompt, TextPrompt)) or (plan.contract and plan.contract.binds_all):
+    prompt, reading = plan.prompt, plan.parser_config
+    if not (reading and isinstance(prompt, TextPrompt)) or (plan.constraints and plan.constraints.binds_all):
         return plan
-    spelling = reading.format.spelling
-    if not (spelling.thoughts and spelling.thoughts.turn_opener and spelling.wrapper.open):
+    output_syntax = reading.format.output_syntax
+    if not (output_syntax.reasoning and output_syntax.reasoning.turn_opener and output_syntax.wrapper.open):
         return plan
-    opened = prompt.extended(spelling.wrapper.open)
-    return replace(plan, prompt=opened, reading=replace(reading, continued=True), grammar=None)
+    opened = prompt.extended(output_syntax.wrapper.open)
+    return replace(plan, prompt=opened, parser_config=replace(reading, continued=True), grammar=None)
 
 
 def _close_reasoning(plan: Plan, reasoning: str, tokens: int, profile: Profile, why: Change) -> Plan | None:
     """Returns the plan for the answer: its prompt ends with the reasoning so far and the closing marker."""
-    request, prompt, reading = plan.request, plan.prompt, plan.reading
+    request, prompt, reading = plan.request, plan.prompt, plan.parser_config
     if not (reading and isinstance(prompt, TextPrompt)):
         return None
-    opener = "" if reading.thinking == "open" else reading.format.open_thoughts
+    opener = "" if reading.thinking == "open" else reading.format.open_reasoning
     # The white space after the marker is the model's to write, as where a server forces the marker.
-    closer = reading.format.close_thoughts.rstrip()
+    closer = reading.format.close_reasoning.rstrip()
     limit = None if request.max_tokens is None else max(request.max_tokens - tokens, 0)
     return replace(
         plan,
         request=replace(request, max_tokens=limit),
         prompt=prompt.extended(opener + _quoted(reasoning, profile) + closer),
         changes=[why],
-        reading=replace(reading, thinking="closed", continued=False),
-        grammar=plan.contract.grammars["closed"] if plan.contract and plan.grammar else None,
+        parser_config=replace(reading, thinking="closed", continued=False),
+        grammar=plan.constraints.grammars["closed"] if plan.constraints and plan.grammar else None,
         echo=None,
     )
 
@@ -97,11 +97,11 @@ def _is_prefill(plan: Plan) -> bool:
     request = plan.request
     final = request.messages[-1] if request.messages else None
     asked_to_close = request.continue_final_message is False or request.add_generation_prompt
-    closed = asked_to_close or (plan.contract and plan.contract.binds_all)
+    closed = asked_to_close or (plan.constraints and plan.constraints.binds_all)
     return bool(final and final.role == "assistant" and not final.tool_calls and not closed)
 
 
-def retry(first: Plan, reply: Reply, fault: Fault, attempt: int, profile: Profile) -> Plan:
+def retry(first: Plan, reply: Reply, fault: ValidationFailure, attempt: int, profile: Profile) -> Plan:
     """A new attempt, which tells the model what was wrong if there is a finished turn to tell it after."""
     request = replace(_reseeded(first.request, attempt * first.request.n), changes=[_RETRIED])
     if request.messages is None or (_is_prefill(first) and not fault.in_calls):
@@ -110,7 +110,7 @@ def retry(first: Plan, reply: Reply, fault: Fault, attempt: int, profile: Profil
     return replace(plan, echo=first.echo)
 
 
-def _feedback(reply: Reply, fault: Fault, profile: Profile) -> list[Message]:
+def _feedback(reply: Reply, fault: ValidationFailure, profile: Profile) -> list[Message]:
     """A call fails as a tool's result does, which is how models have learned to correct one."""
     problem = _quoted(fault.problem, profile)
     calls = tuple(replace(call, arguments=_quoted(call.arguments, profile)) for call in reply.calls)
@@ -131,7 +131,7 @@ def _feedback(reply: Reply, fault: Fault, profile: Profile) -> list[Message]:
 
 def _quoted(text: str, profile: Profile) -> str:
     """The model's own text, which must neither end a turn nor be blamed on the client."""
-    return insert(literal.BREAK, text, profile.controls.places(text))
+    return insert(special_tokens.BREAK, text, profile.special_tokens.places(text))
 
 
 def _is_json(text: str) -> bool:

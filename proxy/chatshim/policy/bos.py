@@ -42,12 +42,12 @@ def lead_text(pieces: list[str], mode: str, profile: Profile, changes: list[Chan
         return TextPrompt(pieces)
     if indent:
         changes.append(_UNINDENTED)
-    return TextPrompt([bos + rest, *later], added_bos=not written and bos == profile.served.bos)
+    return TextPrompt([bos + rest, *later], added_bos=not written and bos == profile.model_info.bos)
 
 
 def lead_ids(ids: list[int], mode: str, profile: Profile, changes: list[Change]) -> TokenPrompt:
     """Harnesses count on the offsets of their ids, so only `always` and `never` touch them."""
-    bos = profile.served.controls.get(profile.bos or "")
+    bos = profile.model_info.special_tokens.get(profile.bos or "")
     if bos is None or mode not in ("always", "never"):
         return TokenPrompt(ids)
     written = next((place for place, token in enumerate(ids) if token != bos), len(ids))

@@ -1,7 +1,7 @@
 """Decides whether the grammar of `constrain_calls` is sent. Without it, finished calls are checked."""
 
-from chatshim.formats import Thinking
-from chatshim.plan import Contract
+from chatshim.parsers import ReasoningState
+from chatshim.plan import OutputConstraints
 from chatshim.profile import Profile
 from chatshim.request import Request
 
@@ -17,14 +17,19 @@ _NOT_BESIDE_GRAMMAR = (
 
 
 def call_grammar(
-    contract: Contract, thinking: Thinking, request: Request, profile: Profile, *, continued: bool
+    constraints: OutputConstraints,
+    thinking: ReasoningState,
+    request: Request,
+    profile: Profile,
+    *,
+    continued: bool,
 ) -> str | None:
     """Returns the grammar for free text and valid calls, or None if it would cost the request something."""
     if any(map(request.extra.get, _NOT_BESIDE_GRAMMAR)):
         return None
-    family = profile.templating and profile.templating.reply.spelling.calls
+    family = profile.templating and profile.templating.reply.output_syntax.calls
     if continued and family and family.syntax.bare:  # That grammar tells calls by the start of the turn.
         return None
-    if profile.served.grammar_gate and thinking == "open":  # The server starts it after the reasoning.
+    if profile.model_info.grammar_gate and thinking == "open":  # The server starts it after the reasoning.
         thinking = "closed"
-    return contract.grammars.get(thinking)
+    return constraints.grammars.get(thinking)

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from chatshim.request import Change, Message, Request
-from chatshim.templates.calls import with_text
+from chatshim.templates.fitting.calls import with_text
 
 SHORT_TURN = 2000
 """Characters. A schema before a longer turn would cost the server much of what it has cached."""

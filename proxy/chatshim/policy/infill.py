@@ -3,7 +3,7 @@
 import re
 
 from chatshim.errors import BadRequest
-from chatshim.policy import literal
+from chatshim.policy import special_tokens
 from chatshim.profile import Profile
 from chatshim.request import Change, Message
 
@@ -19,10 +19,12 @@ def fill_in(
         raise BadRequest(message, "suffix", "unsupported_parameter")
     if not isinstance(prefix, str):
         raise BadRequest("'suffix' needs a prompt of text, not token ids.", "suffix", "unsupported_parameter")
-    words = literal.jointed(literal.Words([Message("user", prefix), Message("user", suffix)]), profile)
+    words = special_tokens.escape_special_tokens(
+        special_tokens.UserContent([Message("user", prefix), Message("user", suffix)]), profile
+    )
     texts = {"{prefix}": words.messages[0].content, "{suffix}": words.messages[1].content}
     prompt = re.sub(r"\{prefix\}|\{suffix\}", lambda slot: texts[slot[0]], profile.infill.format)
     changes.append(Change("fill-in-the-middle", f"The prompt has the form {profile.infill.format}"))
-    return literal.pieces(
+    return special_tokens.pieces(
         prompt, profile, changes, "prompt", has_joints=words.has_joints
     ), profile.infill.stops

@@ -1,12 +1,12 @@
 """A final assistant turn is continued, unless something calls for a new one."""
 
 from chatshim.errors import BadRequest
-from chatshim.formats import ReplyFormat
-from chatshim.profile import Served
+from chatshim.parsers import ReplyFormat
+from chatshim.profile import ModelInfo
 from chatshim.request import Change, Message, Request
 
 
-def continues(request: Request, served: Served, constrained: bool, changes: list[Change]) -> bool:
+def continues(request: Request, model_info: ModelInfo, constrained: bool, changes: list[Change]) -> bool:
     asked, final = request.continue_final_message, (request.messages or [])[-1]
     if asked and request.add_generation_prompt:
         message = "'continue_final_message' and 'add_generation_prompt' cannot both be true."
@@ -16,7 +16,7 @@ def continues(request: Request, served: Served, constrained: bool, changes: list
             message = "'continue_final_message' needs a last message of the assistant's, without tool calls."
             raise BadRequest(message, "continue_final_message", "invalid_value")
         return False
-    if asked is False or request.add_generation_prompt or not (asked or served.continues_final_turn):
+    if asked is False or request.add_generation_prompt or not (asked or model_info.continues_final_turn):
         return False
     if constrained:
         changes.append(
@@ -36,7 +36,7 @@ def open_reasoning(request: Request, final: Message) -> str | None:
 
 def resume_reasoning(prompt: str, reasoning: str, reply: ReplyFormat) -> str | None:
     """Adds open reasoning to a prompt that opens a turn. Returns None if the model cannot reason there."""
-    thinking, syntax = reply.thinking(prompt), reply.spelling.thoughts
+    thinking, syntax = reply.thinking(prompt), reply.output_syntax.reasoning
     if thinking == "closed" or syntax is None:
         return None
     return prompt + ("" if thinking == "open" else syntax.open) + reasoning

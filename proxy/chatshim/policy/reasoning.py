@@ -38,15 +38,19 @@ def thinking_variables(
 
 def must_find_reasoning(request: Request, profile: Profile) -> bool:
     """Whether a budget or a stop string needs chatshim to parse the reasoning on the server's chat route."""
-    served, templating = profile.served, profile.templating
-    if served.budget_fields or served.grammar_gate or not (templating and templating.reply.reasoning_format):
+    model_info, templating = profile.model_info, profile.templating
+    if (
+        model_info.budget_fields
+        or model_info.grammar_gate
+        or not (templating and templating.reply.reasoning_format)
+    ):
         return False
     return request.reasoning_budget is not None or bool(request.stop)
 
 
 def with_answer_stops(plan: Plan) -> Plan:
     """Keeps a client's stop strings from matching in the reasoning."""
-    reading = plan.reading
+    reading = plan.parser_config
     if plan.request.stop and reading and reading.thinking != "closed":
         # The parser consumes the format's markers, so a stop that is one must be matched before it.
         markers = {*reading.format.markers, *reading.format.stops}
@@ -57,7 +61,7 @@ def with_answer_stops(plan: Plan) -> Plan:
 
 def with_budget(plan: Plan, profile: Profile) -> Plan:
     """Leaves a reasoning budget to chatshim where it made the prompt, and else to the server if that can."""
-    request, native = plan.request, profile.served.budget_fields
+    request, native = plan.request, profile.model_info.budget_fields
     if (tokens := request.reasoning_budget) is None:
         return plan
     is_rendered = request.messages is not None and not isinstance(plan.prompt, ServerChat)
@@ -66,7 +70,7 @@ def with_budget(plan: Plan, profile: Profile) -> Plan:
         if request.reasoning_budget_message:
             fields["reasoning_budget_message"] = request.reasoning_budget_message
         plan.request = replace(request, extra=request.extra | fields)
-    elif not (plan.reading and plan.reading.format.reasoning_format):
+    elif not (plan.parser_config and plan.parser_config.format.reasoning_format):
         plan.changes.append(
             Change.no_effect(
                 "thinking_budget_tokens", "neither chatshim nor the server can find reasoning here"

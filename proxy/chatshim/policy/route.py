@@ -17,7 +17,7 @@ class Obstacle(NamedTuple):
 def why_chat_route(request: Request, profile: Profile, *, must_render: bool) -> str | None:
     """The reason for which the server renders this chat, or None if chatshim does."""
     templating = profile.templating
-    if not profile.served.templates_chats and (templating is None or profile.chat_route):
+    if not profile.model_info.templates_chats and (templating is None or profile.chat_route):
         raise BadRequest(
             "This model has no chat template, as is usual for a base model. "
             "Set `template` in chatshim's config (and not chats_as: chat), or use /v1/completions.",

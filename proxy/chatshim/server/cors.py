@@ -10,10 +10,10 @@ from typing import NamedTuple
 from aiohttp import web
 from multidict import CIMultiDict
 
-from chatshim.backends.catalog import Catalog
-from chatshim.backends.model import Model
-from chatshim.backends.transport import Link
+from chatshim.backends.http.client import UpstreamClient
 from chatshim.errors import ApiError
+from chatshim.routing.catalog import Catalog
+from chatshim.routing.model import Model
 
 ALLOW_ORIGIN = "Access-Control-Allow-Origin"
 REMEMBERED_ANSWERS = 1024
@@ -52,12 +52,12 @@ class Cors:
 
     async def headers_for(self, model: Model, origin: str) -> CorsHeaders:
         """Asks the model's server as a browser would. While that is down, its last answer stands."""
-        key = model.replicas[0].link.label, origin
+        key = model.replicas[0].upstream.label, origin
         if key not in self._answers or self._answers[key].expires < time.monotonic():
             await model.settle()
             if up := [one for one in model.replicas if one.backend and not one.fault and not one.slow]:
                 with suppress(ApiError):
-                    headers = await _ask(up[0].link, origin)
+                    headers = await _ask(up[0].upstream, origin)
                     if len(self._answers) >= REMEMBERED_ANSWERS:
                         self._answers.clear()
                     self._answers[key] = _Answer(headers, time.monotonic() + REMEMBERED_SECONDS)
@@ -96,10 +96,10 @@ class Cors:
         raise ApiError(403, message, code="origin_not_allowed")
 
 
-async def _ask(link: Link, origin: str) -> CorsHeaders:
+async def _ask(upstream: UpstreamClient, origin: str) -> CorsHeaders:
     asked = CIMultiDict({"Origin": origin, "Access-Control-Request-Method": "POST"})
-    url, timeout = link.url("/v1/chat/completions"), link.transport.check_timeout
-    async with await link.send("OPTIONS", url, asked, None, own_key=False, timeout=timeout) as reply:
+    url, timeout = upstream.url("/v1/chat/completions"), upstream.transport.check_timeout
+    async with await upstream.send("OPTIONS", url, asked, None, own_key=False, timeout=timeout) as reply:
         # With --cors-origins, llama.cpp names its whole list whoever asks.
         allowed = {name.strip() for name in reply.headers.get(ALLOW_ORIGIN, "").split(",")}
         if allowed.isdisjoint((origin, "*")):

@@ -13,8 +13,8 @@ from chatshim.api.codec import to_json
 from chatshim.errors import ApiError, BadRequest
 from chatshim.server.exchange import Exchange, Handler, Route
 from chatshim.server.gateway import Gateway
-from chatshim.server.public_paths import is_public
-from chatshim.server.relay import preflight, relay, relay_public
+from chatshim.server.relay.handlers import preflight, relay, relay_public
+from chatshim.server.relay.public_paths import is_public
 from chatshim.server.routes import ROUTES
 
 CLIENT_LEFT = 499

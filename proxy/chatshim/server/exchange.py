@@ -12,10 +12,10 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
 from chatshim.api.body import checked, read_json
-from chatshim.backends.model import Model
 from chatshim.errors import ApiError, BadRequest
 from chatshim.events import Usage
 from chatshim.request import Change
+from chatshim.routing.model import Model
 from chatshim.scheduling import Work
 from chatshim.server.cors import ALLOW_ORIGIN, CorsHeaders, foreign_origin, is_own_page_by_address
 from chatshim.server.headers import REWRITTEN_REPLY, REWRITTEN_REQUEST, forwarded

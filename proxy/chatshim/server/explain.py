@@ -8,11 +8,11 @@ from chatshim import pipeline
 from chatshim.api.chat import ChatCodec
 from chatshim.api.codec import to_json
 from chatshim.api.completions import CompletionsCodec
-from chatshim.backends.replica import Ready
-from chatshim.backends.spelling import spell_tokens
+from chatshim.backends.token_texts import token_texts
 from chatshim.errors import BadRequest
 from chatshim.plan import Plan, ServerChat, TextPrompt, TokenPrompt
 from chatshim.profile import Profile
+from chatshim.routing.replica import Ready
 from chatshim.server import responses
 from chatshim.server.exchange import Exchange
 from chatshim.server.generate import Decode, read_request
@@ -30,7 +30,7 @@ async def explain(exchange: Exchange) -> web.StreamResponse:
     explanation = {
         "model": codec.request.model,
         "server": target.profile.server.name,
-        "context": target.profile.served.context,
+        "context": target.profile.model_info.context,
         **explained[0],
     }
     if len(explained) > 1:
@@ -47,7 +47,7 @@ async def _decoder(exchange: Exchange, body: dict[str, Any]) -> Decode:
 
 async def _explained(plan: Plan, target: Ready, spell: bool) -> dict[str, Any]:
     backend, profile = target.backend, target.profile
-    call = await backend.lower(plan)
+    call = await backend.build_request(plan)
     tokens = await backend.prompt_tokens(plan)
     prompt = None
     if isinstance(plan.prompt, TextPrompt):
@@ -62,11 +62,11 @@ async def _explained(plan: Plan, target: Ready, spell: bool) -> dict[str, Any]:
         "changes": plan.changes + call.changes,
         "stops": plan.answer_stops + plan.stops,
         "grammar": plan.grammar,
-        "relaxed": plan.contract.relaxed if plan.contract else (),
+        "relaxed": plan.constraints.relaxed if plan.constraints else (),
         "upstream": {"path": call.path, "body": call.body},
     }
     if spell:
-        explained["spelled"] = await spell_tokens(backend, tokens)
+        explained["spelled"] = await token_texts(backend, tokens)
     return explained
 
 

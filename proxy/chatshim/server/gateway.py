@@ -3,11 +3,11 @@
 import asyncio
 from typing import Any
 
-from chatshim.backends.catalog import Catalog
-from chatshim.backends.model import Model
-from chatshim.backends.transport import Transport
+from chatshim.backends.http.client import Transport
 from chatshim.config import ANY_MODEL, Config
 from chatshim.log_writer import LOG_WRITER
+from chatshim.routing.catalog import Catalog
+from chatshim.routing.model import Model
 from chatshim.scheduling import Scheduler
 from chatshim.server.access_log import AccessLog
 from chatshim.server.cors import Cors
@@ -59,11 +59,15 @@ class Gateway:
 
 def _status(model: Model) -> dict[str, Any]:
     upstreams = [
-        {"url": replica.link.label, "ready": not (fault := model.fault_of(replica)), "fault": fault}
+        {"url": replica.upstream.label, "ready": not (fault := model.fault_of(replica)), "fault": fault}
         for replica in model.replicas
     ]
     backend = next((replica.backend for replica in model.replicas if replica.backend), None)
-    listed = [card["id"] for card in model.replicas[0].cards] if model.name == ANY_MODEL else []
+    listed = (
+        [model_entry["id"] for model_entry in model.replicas[0].model_entries]
+        if model.name == ANY_MODEL
+        else []
+    )
     profile = next((one.profile for one in model.usable()), None)
     templating = profile.templating if profile else None
     return {
@@ -71,7 +75,7 @@ def _status(model: Model) -> dict[str, Any]:
         "also_serves": [other for other in listed if other != model.public_name],
         "ready": model.is_ready,
         "fault": None if model.is_ready else model.faults,
-        "backend": backend and backend.abilities.name,
+        "backend": backend and backend.capabilities.name,
         "upstreams": upstreams,
         "template": templating and templating.chat.template.name,
         "chat_route": profile and profile.chat_route,
@@ -79,7 +83,7 @@ def _status(model: Model) -> dict[str, Any]:
         "eos": profile and profile.eos,
         "adds_bos": bool(profile and profile.adds_bos),
         "stops": list(templating.reply.stops) if templating else [],
-        "context": profile and profile.served.context,
+        "context": profile and profile.model_info.context,
         "tool_format": templating and templating.reply.tool_format,
         "reasoning_format": templating and templating.reply.reasoning_format,
         "warnings": list(profile.warnings) if profile else [],

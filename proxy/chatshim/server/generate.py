@@ -10,10 +10,10 @@ from multidict import CIMultiDict
 
 from chatshim import pipeline
 from chatshim.api.codec import Codec
-from chatshim.backends.catalog import LONGEST_NAME
-from chatshim.backends.model import Model
 from chatshim.errors import ApiError, BadRequest
 from chatshim.events import Event, Reply
+from chatshim.routing.catalog import LONGEST_NAME
+from chatshim.routing.model import Model
 from chatshim.server.exchange import Exchange
 from chatshim.server.stream import Stream
 

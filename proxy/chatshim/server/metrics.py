@@ -9,8 +9,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, gen
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from chatshim.backends.catalog import Catalog
 from chatshim.log_writer import LOG_WRITER
+from chatshim.routing.catalog import Catalog
 
 if TYPE_CHECKING:
     from chatshim.server.exchange import Exchange
@@ -115,7 +115,7 @@ class _Health(Collector):
             "chatshim_upstream_up", "1 if a replica can take requests.", labels=["model", "upstream"]
         )
         states = {
-            (model.public_name, replica.link.label): not model.fault_of(replica)
+            (model.public_name, replica.upstream.label): not model.fault_of(replica)
             for model in self._catalog.models
             for replica in model.replicas
         }

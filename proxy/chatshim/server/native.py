@@ -7,17 +7,17 @@ from aiohttp import web
 from chatshim import pipeline
 from chatshim.api.codec import to_json
 from chatshim.api.completions import CompletionsCodec
-from chatshim.backends.body import Body
-from chatshim.backends.faults import UpstreamFault, garbled
-from chatshim.backends.lines import Lines
+from chatshim.backends.http.body import Body
+from chatshim.backends.http.client import parse
+from chatshim.backends.http.errors import UpstreamError, malformed_reply
+from chatshim.backends.http.lines import Lines
 from chatshim.backends.native import NativeExchange
-from chatshim.backends.replica import BACKENDS, Ready
-from chatshim.backends.transport import parse
 from chatshim.errors import ApiError
 from chatshim.request import Request
+from chatshim.routing.replica import BACKENDS, Ready
 from chatshim.server.exchange import Exchange
 from chatshim.server.generate import answer
-from chatshim.server.passing import UNABLE, Declined, pass_through, screened
+from chatshim.server.passthrough import UNABLE, Declined, pass_through, sanitize_body
 from chatshim.server.stream import Stream
 
 _COPIES = ("n", "n_cmpl")
@@ -31,10 +31,12 @@ async def native(exchange: Exchange) -> web.StreamResponse:
         if exchange.path == "/completions":
             return await answer(CompletionsCodec, exchange, body, model)
         owner = next(name for name, kind in BACKENDS.items() if exchange.path in kind.native_paths)
-        message = f"{exchange.path} is a route of {owner}, but this model runs on {backend.abilities.name}."
+        message = (
+            f"{exchange.path} is a route of {owner}, but this model runs on {backend.capabilities.name}."
+        )
         raise ApiError(404, f"{message} Use /v1/completions.", code="not_found")
 
-    await screened(exchange, backend, body)
+    await sanitize_body(exchange, backend, body)
     prompts = backend.native(exchange.path, body).prompts
     request = Request(prompts=prompts, upstream_model=model.config.upstream_model)
     copies = [count for field in _COPIES if isinstance(count := body.get(field), int | float)]
@@ -43,8 +45,10 @@ async def native(exchange: Exchange) -> web.StreamResponse:
     exchange.changes += [change for plan in plans for change in plan.changes]
 
     async def send(target: Ready) -> web.StreamResponse:
-        link, own = target.replica.link, target.backend.native(exchange.path, body)
-        reply = await link.post(exchange.path, await own.lower(plans), exchange.upstream_headers(), once=True)
+        upstream, own = target.replica.upstream, target.backend.native(exchange.path, body)
+        reply = await upstream.post(
+            exchange.path, await own.build_request(plans), exchange.upstream_headers(), once=True
+        )
         try:
             exchange.answered(reply.headers)
             content_type = reply.headers.get("Content-Type", "application/json")
@@ -52,7 +56,7 @@ async def native(exchange: Exchange) -> web.StreamResponse:
                 headers = partial(exchange.headers_for, content_type)
                 with Body(reply, exchange.limits) as events, Stream(exchange, headers) as stream:
                     return await _pass_stream(exchange, own, events, stream)
-            data = await link.read(reply)
+            data = await upstream.read(reply)
         finally:
             reply.close()
         whole = exchange.reply(
@@ -83,8 +87,8 @@ async def _pass_stream(
                     stream.keep_alive()
                 await stream.write(event + b"\n\n")
         if goes_on:
-            raise garbled("ended before the generation did")
-    except UpstreamFault as fault:
+            raise malformed_reply("ended before the generation did")
+    except UpstreamError as fault:
         if exchange.response is None:
             raise
         exchange.error = fault

@@ -45,7 +45,7 @@ async def models(exchange: Exchange) -> web.StreamResponse:
     # A web page is shown the models that it may use. If there are none, it cannot read the reply.
     allowing = await gateway.cors.allowing(exchange.origin) if exchange.origin else {}
     exchange.cors_headers = next(iter(allowing.values()), {})
-    return exchange.reply(to_json({"object": "list", "data": await gateway.catalog.cards(allowing)}))
+    return exchange.reply(to_json({"object": "list", "data": await gateway.catalog.model_entries(allowing)}))
 
 
 async def model(exchange: Exchange) -> web.StreamResponse:
@@ -56,5 +56,7 @@ async def model(exchange: Exchange) -> web.StreamResponse:
     found = await catalog.find(name)
     if exchange.origin:
         exchange.cors_headers = await exchange.gateway.cors.headers_for(found, exchange.origin)
-    cards = {card["id"]: card for card in await catalog.cards()}
-    return exchange.reply(to_json((cards.get(name) or cards.get(found.public_name, {})) | {"id": name}))
+    model_entries = {model_entry["id"]: model_entry for model_entry in await catalog.model_entries()}
+    return exchange.reply(
+        to_json((model_entries.get(name) or model_entries.get(found.public_name, {})) | {"id": name})
+    )

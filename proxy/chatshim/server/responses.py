@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import web
 
 from chatshim.api.codec import Codec, to_json
-from chatshim.api.responses import Past, ResponsesCodec, recall, refers_back, stored_response
+from chatshim.api.responses import ResponsesCodec, StoredHistory, recall, refers_back, stored_response
 from chatshim.errors import ApiError, BadRequest
 from chatshim.request import Change
 from chatshim.server.exchange import Exchange, Route
@@ -19,7 +19,7 @@ from chatshim.store import StoreError
 
 async def decoder(exchange: Exchange, body: dict[str, Any]) -> Decode:
     """Brings back the stored turns that the body refers to."""
-    past = Past()
+    past = StoredHistory()
     if refers_back(body):
         with _store_failure_as_503():
             past = await exchange.gateway.store.read(

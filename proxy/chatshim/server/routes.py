@@ -4,7 +4,7 @@ from functools import partial
 
 from chatshim.api.chat import ChatCodec
 from chatshim.api.completions import CompletionsCodec
-from chatshim.backends.replica import BACKENDS
+from chatshim.routing.replica import BACKENDS
 from chatshim.server import inspector, own_routes, responses
 from chatshim.server.exchange import Route
 from chatshim.server.explain import explain

@@ -1,11 +1,11 @@
 """Chat templates: loading, rendering, and fitting messages to what each one can take."""
 
+from chatshim.templates.capabilities import ToolNotation
 from chatshim.templates.chat_format import ChatFormat
+from chatshim.templates.fitting.values import Fitted
 from chatshim.templates.loading import BUILT_IN, NoTemplate, TemplateFiles, load_template
-from chatshim.templates.probe import check_renders
-from chatshim.templates.shapes import Fitted
-from chatshim.templates.template import Template
-from chatshim.templates.traits import ToolNotation
+from chatshim.templates.probing.probe import check_renders
+from chatshim.templates.rendering.template import Template
 
 __all__ = [
     "BUILT_IN",

@@ -7,17 +7,17 @@ from typing import Any, Self
 
 from chatshim.errors import ApiError
 from chatshim.request import Change, Message, Tool
-from chatshim.templates import shapes
-from chatshim.templates.markup import find_end_of_turn, find_markers
-from chatshim.templates.prefill import render_open
-from chatshim.templates.probe import probe, probe_with_tools
-from chatshim.templates.reading import Splitter
-from chatshim.templates.shapes import Fitted
-from chatshim.templates.template import EMPTY, OVER_BUDGET, Template
-from chatshim.templates.tools import ToolFitter
-from chatshim.templates.traits import ToolNotation
-from chatshim.templates.trials import PlainNotation, Trials, chat, marked_tool
-from chatshim.templates.variables import Today, merge_variables
+from chatshim.templates.capabilities import ToolNotation
+from chatshim.templates.fitting import values
+from chatshim.templates.fitting.tools import ToolFitter
+from chatshim.templates.fitting.values import Fitted
+from chatshim.templates.probing.markers import find_end_of_turn, find_markers
+from chatshim.templates.probing.probe import probe, probe_with_tools
+from chatshim.templates.probing.trials import PlainNotation, Trials, chat, marked_tool
+from chatshim.templates.prompt_splitter import Splitter
+from chatshim.templates.rendering.prefill import render_open
+from chatshim.templates.rendering.template import EMPTY, OVER_BUDGET, Template
+from chatshim.templates.rendering.variables import Today, merge_variables
 
 
 class ChatFormat:
@@ -34,9 +34,9 @@ class ChatFormat:
         tooled = Trials(template, variables, [marked_tool("zqlistedqz")])
         self._plain = self._tooled = probe(plain)
         stops = find_end_of_turn(plain, self._plain)
-        if traits := probe_with_tools(tooled):
-            self._tooled = traits
-            stops += find_end_of_turn(tooled, traits)
+        if capabilities := probe_with_tools(tooled):
+            self._tooled = capabilities
+            stops += find_end_of_turn(tooled, capabilities)
 
         first_prompt = plain.render(self._plain, "u")
         self.writes_bos = self._without_bos(first_prompt) != first_prompt
@@ -60,9 +60,9 @@ class ChatFormat:
 
     def fit(self, messages: list[Message], tools: list[Tool], notation: ToolNotation) -> Fitted:
         if not tools:
-            return shapes.fit(messages, tools, notation, self._plain)
+            return values.fit(messages, tools, notation, self._plain)
         listed, description, tool_changes = self._tool_fitter.fit(tools, notation)
-        fitted = shapes.fit(messages, listed, notation, self._tooled, description)
+        fitted = values.fit(messages, listed, notation, self._tooled, description)
         fitted.changes += tool_changes
         return fitted
 
@@ -71,8 +71,8 @@ class ChatFormat:
     ) -> tuple[list[Message], list[Tool], list[Change]]:
         """The same fitting, for a server that renders the template. Tools described in text are left out."""
         listed, description, tool_changes = self._tool_fitter.fit(tools, notation) if tools else ([], "", [])
-        traits = self._tooled if tools else self._plain
-        messages, changes = shapes.fit_for_server(messages, notation, traits, description)
+        capabilities = self._tooled if tools else self._plain
+        messages, changes = values.fit_for_server(messages, notation, capabilities, description)
         return messages, listed, changes + tool_changes
 
     def render(
@@ -110,7 +110,7 @@ class ChatFormat:
 
     def _render_tools(self, tools: list[Tool]) -> str | None:
         try:
-            return self.render(shapes.fit(chat("u"), tools, PlainNotation(), self._tooled))
+            return self.render(values.fit(chat("u"), tools, PlainNotation(), self._tooled))
         except ApiError as error:
             if error.code == OVER_BUDGET:
                 raise

@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from chatshim.api.chat import scored_tokens
+from chatshim.api.chat import token_logprobs
 from chatshim.api.codec import Codec, to_json
 from chatshim.api.responses import history
 from chatshim.api.responses.ids import new_response_id
-from chatshim.api.responses.output import Answer, Json, OutputItem, Thought, append, call_item
-from chatshim.api.responses.reading import read_request
-from chatshim.api.responses.stream import Stream
+from chatshim.api.responses.output import Json, MessageItem, OutputItem, ReasoningItem, append, call_item
+from chatshim.api.responses.request import read_request
+from chatshim.api.responses.stream import EventStream
 from chatshim.errors import ApiError
 from chatshim.events import (
     CallArguments,
@@ -21,9 +21,9 @@ from chatshim.events import (
     Extra,
     Finish,
     Logprob,
+    Logprobs,
     Reasoning,
     Reply,
-    Scores,
     Text,
     Usage,
 )
@@ -32,13 +32,13 @@ _CUT_BY = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 
 class ResponsesCodec(Codec):
-    def __init__(self, past: history.Past, body: dict[str, Any], defaults: dict[str, Any]) -> None:
+    def __init__(self, past: history.StoredHistory, body: dict[str, Any], defaults: dict[str, Any]) -> None:
         self._asked = read_request(body, defaults, past)
         self.request = self._asked.request
         self.id = new_response_id()
         self._created = int(time.time())
         self._items: list[OutputItem] = []
-        self._stream: Stream | None = None
+        self._stream: EventStream | None = None
         self._calls: dict[int, OutputItem] = {}
         self._scores: list[Logprob] = []
         self._extra: Json = {}
@@ -58,10 +58,10 @@ class ResponsesCodec(Codec):
         (reply,) = replies
         self._extra, self._cut_by = reply.extra.reply, _CUT_BY.get(reply.reason or "")
         if reasoning := reply.reasoning:
-            self._add_whole(Thought(self._asked.packs_thoughts), reasoning)
+            self._add_whole(ReasoningItem(self._asked.packs_thoughts), reasoning)
         calls = reply.calls
         if (text := reply.text) or (not calls and self._lacks_answer()):
-            answer = Answer()
+            answer = MessageItem()
             answer.logprobs = self._scored(reply.logprobs)
             self._add_whole(answer, text)
         for call in calls:
@@ -73,7 +73,7 @@ class ResponsesCodec(Codec):
         stream = self._stream or self._begin()
         for event in events:
             item = stream.item
-            if type(event) is Text and type(item) is Answer and not self._scores:
+            if type(event) is Text and type(item) is MessageItem and not self._scores:
                 item.pieces.append(event.text)
                 stream.delta(event.text)
             else:
@@ -83,8 +83,8 @@ class ResponsesCodec(Codec):
     def end(self, usage: Usage) -> bytes:
         stream = self._stream or self._begin()
         if self._lacks_answer():
-            self._open(Answer(), stream)
-        if type(stream.item) is Answer:
+            self._open(MessageItem(), stream)
+        if type(stream.item) is MessageItem:
             stream.item.logprobs += self._scored(self._scores)
         stream.close(self._status)
         timings = {"timings": stream.timings} if stream.timings else {}
@@ -108,19 +108,19 @@ class ResponsesCodec(Codec):
         item.pieces, item.status = [text], "completed"
         append(self._items, item, self.id)
 
-    def _begin(self) -> Stream:
-        stream = self._stream = Stream()
+    def _begin(self) -> EventStream:
+        stream = self._stream = EventStream()
         response = {"response": Raw(to_json(self._response("in_progress")))}
         stream.send("response.created", response)
         stream.send("response.in_progress", response)
         return stream
 
-    def _add(self, event: Event, stream: Stream) -> None:
+    def _add(self, event: Event, stream: EventStream) -> None:
         item = stream.item
         match event:
             case Reasoning(text):
-                if type(item) is not Thought:
-                    item = self._open(Thought(self._asked.packs_thoughts), stream)
+                if type(item) is not ReasoningItem:
+                    item = self._open(ReasoningItem(self._asked.packs_thoughts), stream)
                 item.pieces.append(text)
                 stream.delta(text)
             case CallArguments(index, text):
@@ -128,8 +128,8 @@ class ResponsesCodec(Codec):
                 if self._calls[index] is item and (delta := item.delta_of(text)):
                     stream.delta(delta)
             case Text(text):
-                if type(item) is not Answer:
-                    item = Answer()
+                if type(item) is not MessageItem:
+                    item = MessageItem()
                     self._open(item, stream)
                 scores, self._scores = self._scored(self._scores), []
                 item.pieces.append(text)
@@ -139,7 +139,7 @@ class ResponsesCodec(Codec):
                 )
             case CallStart(index, call_id, name):
                 self._calls[index] = self._open(call_item(call_id, self._asked.toolbox.callee(name)), stream)
-            case Scores(logprobs):
+            case Logprobs(logprobs):
                 self._scores += logprobs
             case Extra({"prompt_progress": progress}):
                 fields = {"response": self._response("in_progress"), "prompt_progress": progress}
@@ -150,7 +150,7 @@ class ResponsesCodec(Codec):
             case Finish(reason):
                 self._cut_by = _CUT_BY.get(reason)
 
-    def _open(self, item: OutputItem, stream: Stream) -> OutputItem:
+    def _open(self, item: OutputItem, stream: EventStream) -> OutputItem:
         stream.close("completed")
         append(self._items, item, self.id)
         stream.open(item, len(self._items) - 1)
@@ -158,10 +158,12 @@ class ResponsesCodec(Codec):
 
     def _lacks_answer(self) -> bool:
         """Clients look for a message or a call, unless the model was cut off in its thoughts."""
-        return not self._items or (not self._cut_by and all(type(item) is Thought for item in self._items))
+        return not self._items or (
+            not self._cut_by and all(type(item) is ReasoningItem for item in self._items)
+        )
 
     def _scored(self, logprobs: list[Logprob]) -> list[Json]:
-        return scored_tokens(logprobs, self.request.logprobs or 0)
+        return token_logprobs(logprobs, self.request.logprobs or 0)
 
     @property
     def _status(self) -> str:

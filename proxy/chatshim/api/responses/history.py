@@ -25,7 +25,7 @@ _WHY = (
 )
 
 
-class Past(Struct):
+class StoredHistory(Struct):
     """What a request refers to."""
 
     earlier: list[Item] = []
@@ -64,12 +64,12 @@ def refers_back(body: dict[str, Any]) -> bool:
     return bool(body.get("previous_response_id")) or (type(items) is list and any(map(_is_reference, items)))
 
 
-def recall(body: dict[str, Any], load: Load, limit: int) -> Past:
+def recall(body: dict[str, Any], load: Load, limit: int) -> StoredHistory:
     """`limit` bounds the bytes brought back, since a short request can name a long item many times."""
     memory = _Memory(load, limit)
     earlier = memory.chain(checked(body.get("previous_response_id") or "", str, "previous_response_id"))
     items = memory.resolved(body["input"]) if type(body.get("input")) is list else None
-    return Past(earlier, items, memory.size)
+    return StoredHistory(earlier, items, memory.size)
 
 
 def _is_reference(item: Any) -> bool:

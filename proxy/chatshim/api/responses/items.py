@@ -5,10 +5,10 @@ from typing import Any, Literal, get_args
 from msgspec import Struct
 
 from chatshim.api.body import checked, mend_json_text
+from chatshim.api.chat_messages import read_parts, split_reasoning
 from chatshim.api.codec import to_json
 from chatshim.api.custom_tools import custom_arguments
-from chatshim.api.messages import read_parts, split_reasoning
-from chatshim.api.responses import thoughts
+from chatshim.api.responses import encrypted_reasoning
 from chatshim.api.responses.built_in_tools import BUILT_IN_CALLS, BUILT_IN_RESULTS
 from chatshim.api.responses.tools import Name, Toolbox, flat_name
 from chatshim.errors import BadRequest
@@ -129,7 +129,7 @@ class Transcript:
             case "reasoning":
                 thought = checked(item, _Reasoning, param)
                 text = "\n\n".join(part.text for part in thought.content or thought.summary or ())
-                if text := text or thoughts.unpack(thought.encrypted_content or ""):
+                if text := text or encrypted_reasoning.unpack(thought.encrypted_content or ""):
                     return Message("assistant", reasoning=text)
                 self._changes.append(Change("ignored-item", f"{param} is reasoning with no text to read."))
             case "additional_tools":

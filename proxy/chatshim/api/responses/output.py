@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from chatshim.api.custom_tools import InputDecoder, custom_input
-from chatshim.api.responses import thoughts
+from chatshim.api.responses import encrypted_reasoning
 from chatshim.api.responses.built_in_tools import BUILT_IN_TOOLS
 from chatshim.api.responses.ids import item_id
 from chatshim.api.responses.tools import Callee
@@ -46,7 +46,7 @@ class OutputItem(ABC):
         return {"id": self.id, "type": kind, "status": self.status}
 
 
-class Answer(OutputItem):
+class MessageItem(OutputItem):
     prefix = "msg"
     deltas = [("output_text.delta", {"content_index": 0, "logprobs": []})]
 
@@ -73,7 +73,7 @@ class Answer(OutputItem):
         return {"type": "output_text", "text": text, "annotations": [], "logprobs": self.logprobs}
 
 
-class Thought(OutputItem):
+class ReasoningItem(OutputItem):
     """Some clients read only `summary` and others only `content`, so the text is in both."""
 
     prefix = "rs"
@@ -92,7 +92,7 @@ class Thought(OutputItem):
             item["summary"] = [{"type": "summary_text", "text": text}]
             item["content"] = [{"type": "reasoning_text", "text": text}]
             if self._packed:
-                item["encrypted_content"] = thoughts.pack(text)
+                item["encrypted_content"] = encrypted_reasoning.pack(text)
         return item
 
     def opening(self) -> list[Notice]:

@@ -6,7 +6,7 @@ from chatshim.api.codec import to_json
 from chatshim.api.responses.output import Json, Notice, OutputItem
 
 
-class Stream:
+class EventStream:
     def __init__(self) -> None:
         self._count = 0
         self._out: list[bytes] = []

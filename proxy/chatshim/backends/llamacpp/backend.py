@@ -6,19 +6,19 @@ from urllib.parse import quote
 
 from msgspec import Raw
 
-from chatshim.backends.base import Backend, Call
+from chatshim.backends.base import Backend, UpstreamRequest
 from chatshim.backends.chat_route import chat_body
-from chatshim.backends.ids import Ids, Tokenized
+from chatshim.backends.http.client import Json
 from chatshim.backends.llamacpp import budget, flags
+from chatshim.backends.llamacpp.decoders import CompletionDecoder, PrefillDecoder
 from chatshim.backends.llamacpp.native import Completion
-from chatshim.backends.llamacpp.readers import CompletionReader, PrefillReader
-from chatshim.backends.llamacpp.screen import bias_pairs, defuse, screen
+from chatshim.backends.llamacpp.sanitize import bias_pairs, defuse, sanitize_request
 from chatshim.backends.native import NativeExchange
-from chatshim.backends.transport import Json
+from chatshim.backends.token_ids import TokenIds, Tokenized
 from chatshim.errors import ApiError, BadRequest
 from chatshim.markers import marker_like
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
-from chatshim.profile import LLAMA_CPP_FIELDS, Abilities, Served
+from chatshim.profile import LLAMA_CPP_FIELDS, BackendCapabilities, ModelInfo
 from chatshim.request import Change
 
 RANDOM_SEED = 2**32 - 1
@@ -46,7 +46,7 @@ _CLIENT_FAULTS = re.compile(
 
 
 class LlamaCpp(Backend):
-    abilities = Abilities("llama.cpp", _FIELDS, _FIELDS)
+    capabilities = BackendCapabilities("llama.cpp", _FIELDS, _FIELDS)
     # It closes the socket after a stream while still offering keep-alive, and idle sockets hold its threads.
     keep_alive = False
     native_paths = frozenset({"/completion", "/completions"})
@@ -55,16 +55,16 @@ class LlamaCpp(Backend):
     _chat_defaults: Json | None = None
 
     @staticmethod
-    def recognises(card: Json) -> bool:
-        return card.get("owned_by") == "llamacpp"
+    def recognises(model_entry: Json) -> bool:
+        return model_entry.get("owned_by") == "llamacpp"
 
     @property
     def _routed(self) -> bool:
-        return "status" in self.card
+        return "status" in self.model_entry
 
     @cached_property
     def _control_texts(self) -> dict[int, str]:
-        return {token: text for text, token in self.served.controls.items()}
+        return {token: text for text, token in self.model_info.special_tokens.items()}
 
     def _props_path(self, *, load: bool) -> str:
         if not self._routed:
@@ -73,7 +73,7 @@ class LlamaCpp(Backend):
         return f"/props?model={quote(self.model, safe='')}" + ("" if load else "&autoload=false")
 
     async def identity(self) -> object:
-        if self._routed and self.card["status"].get("value") != "loaded":
+        if self._routed and self.model_entry["status"].get("value") != "loaded":
             return None
         props = await self.ask(self._props_path(load=False))
         if props.get("is_sleeping"):
@@ -81,45 +81,51 @@ class LlamaCpp(Backend):
         # The media marker is drawn anew by each process, so it shows even a quick restart.
         return [props.get(key) for key in ("model_path", "chat_template", "bos_token", "media_marker")]
 
-    async def discover(self) -> Served:
+    async def discover(self) -> ModelInfo:
         props = await self.ask(self._props_path(load=True), patient=True)
-        cards = (await self.ask("/v1/models"))["data"]
-        meta = next((card.get("meta") for card in cards if card["id"] == self.model), None) or {}
+        model_entries = (await self.ask("/v1/models"))["data"]
+        meta = (
+            next(
+                (model_entry.get("meta") for model_entry in model_entries if model_entry["id"] == self.model),
+                None,
+            )
+            or {}
+        )
         self._size: int = meta.get("n_vocab") or await self._count_vocabulary()
         self._has_budget_flag: bool | None = None
         self._guards_context = "n_ctx" in meta or self._routed
-        served = Served(
+        model_info = ModelInfo(
             fingerprint=(self._size, meta.get("n_params"), meta.get("size")),
             context=props["default_generation_settings"]["n_ctx"],
             slots=props.get("total_slots") or 1,
             eos=props.get("eos_token") or None,
-            controls=await self._control_tokens(),
+            special_tokens=await self._control_tokens(),
         )
         # The builds that show this setting are those that have a reasoning budget and these flags.
         if "generation_prompt" in props["default_generation_settings"].get("params", ()):
-            served.budget_fields = ("thinking_budget_tokens", "reasoning_budget_tokens")
-            served.continues_final_turn = await flags.continues_final_turn(self)
-        served.note_wrapping([*await self.text_ids("a", add_special=True)], await self.tokenize("a"))
+            model_info.budget_fields = ("thinking_budget_tokens", "reasoning_budget_tokens")
+            model_info.continues_final_turn = await flags.continues_final_turn(self)
+        model_info.note_wrapping([*await self.text_ids("a", add_special=True)], await self.tokenize("a"))
         # For a model with no BOS, it reports an ordinary token.
-        if props.get("bos_token") in served.controls or served.added_before:
-            served.bos = props.get("bos_token")
+        if props.get("bos_token") in model_info.special_tokens or model_info.added_before:
+            model_info.bos = props.get("bos_token")
 
         template = props.get("chat_template") or ""
         bare = re.sub(r"\\n|[\s'\"-]", "", template)
         if bare in ("", "chatml", _FALLBACK_TEMPLATE) and not await self.single_tokens(["<|im_start|>"]):
-            served.templates_chats = False
+            model_info.templates_chats = False
         elif "{" in template:  # Otherwise it is only the name of a format that is built into the server.
-            served.template = template
+            model_info.template = template
             if tool_use := props.get("chat_template_tool_use"):
-                served.variants = {"tool_use": tool_use}
-        return served
+                model_info.variants = {"tool_use": tool_use}
+        return model_info
 
     async def _count_vocabulary(self) -> int:
         """Routers built before May 2026 do not say. An id past the end is an error, which shows the end."""
         low, high = 0, 2**20
         while high - low > 1:
             middle = (low + high) // 2
-            response = await self.link.post("/detokenize", {"model": self.model, "tokens": [middle]})
+            response = await self.upstream.post("/detokenize", {"model": self.model, "tokens": [middle]})
             response.close()
             low, high = (middle, high) if response.status == 200 else (low, middle)
         return high
@@ -128,7 +134,7 @@ class LlamaCpp(Backend):
         """Those that stop being one token when special tokens are not parsed."""
         pieces: dict[int, str] = {}
         for start in range(0, self._size, VOCABULARY_PAGE):
-            page = await self.spell(list(range(start, min(start + VOCABULARY_PAGE, self._size))))
+            page = await self.tokenize_with_text(list(range(start, min(start + VOCABULARY_PAGE, self._size))))
             pieces |= {token: piece for token, piece in page if re.fullmatch(r"(?=.*\W)\S{2,}", piece)}
         text = "\n".join(pieces.values())
         parsed = set(await self.text_ids(text)) - set(await self.text_ids(text, parse_special=False))
@@ -137,11 +143,11 @@ class LlamaCpp(Backend):
         # Old builds ignore `parse_special`.
         return await self.single_tokens(piece for piece in pieces.values() if marker_like(piece) == [piece])
 
-    async def text_ids(self, text: str, **options: bool) -> Ids:
+    async def text_ids(self, text: str, **options: bool) -> TokenIds:
         reply = await self.ask("/tokenize", {"model": self.model, "content": text, **options}, Tokenized)
-        return Ids.read(reply.tokens)
+        return TokenIds.read(reply.tokens)
 
-    async def spell(self, text: str | list[int]) -> list[tuple[int, str]]:
+    async def tokenize_with_text(self, text: str | list[int]) -> list[tuple[int, str]]:
         reply = await self.ask("/tokenize", {"model": self.model, "content": text, "with_pieces": True})
         return [(token["id"], token["piece"]) for token in reply["tokens"] if isinstance(token["piece"], str)]
 
@@ -162,7 +168,7 @@ class LlamaCpp(Backend):
 
     async def chat_defaults(self) -> Json:
         """Asked at the first chat and not at the probe, since the question waits for a free slot."""
-        if self._chat_defaults is None and self.served.budget_fields:
+        if self._chat_defaults is None and self.model_info.budget_fields:
             try:
                 self._chat_defaults = await flags.find_chat_defaults(self)
             except BadRequest:
@@ -171,11 +177,13 @@ class LlamaCpp(Backend):
                 return {}  # The chat itself then meets the fault, and can go to another replica.
         return self._chat_defaults or {}
 
-    async def lower(self, plan: Plan) -> Call:
+    async def build_request(self, plan: Plan) -> UpstreamRequest:
         request, prompt, forced = plan.request, plan.prompt, 0
         if isinstance(prompt, ServerChat):
             prefill = prompt.messages[-1].content if prompt.continue_final else ""
-            call = Call("/v1/chat/completions", self.chat_body(plan, prompt), partial(PrefillReader, prefill))
+            call = UpstreamRequest(
+                "/v1/chat/completions", self.chat_body(plan, prompt), partial(PrefillDecoder, prefill)
+            )
         else:
             body = self._shared_fields(plan)
             prompt, forced = await self._follow_budget_flag(plan, prompt, body)
@@ -184,7 +192,9 @@ class LlamaCpp(Backend):
                 body["response_fields"] = _REPLY_FIELDS
             if request.logprobs is not None:
                 body["n_probs"] = max(request.logprobs, 1)
-            call = Call("/completion", body, partial(CompletionReader, forced, self._control_texts))
+            call = UpstreamRequest(
+                "/completion", body, partial(CompletionDecoder, forced, self._control_texts)
+            )
 
         limit = request.max_tokens
         if not self._guards_context and (room := await self.room(plan)):
@@ -204,12 +214,14 @@ class LlamaCpp(Backend):
 
         Returns the prompt to send, and how many of its last tokens the model is made to generate instead.
         """
-        reading, served = plan.reading, self.served
-        if plan.budget or not (served.budget_fields and reading and reading.thinking != "closed"):
+        reading, model_info = plan.parser_config, self.model_info
+        if plan.budget or not (model_info.budget_fields and reading and reading.thinking != "closed"):
             return prompt, 0
-        syntax = reading.format.spelling.thoughts
+        syntax = reading.format.output_syntax.reasoning
         # The server matches the end by its tokens, so it could miss one that has several.
-        if not (syntax and syntax.closers[-1] in served.controls and isinstance(prompt, TextPrompt)):
+        if not (
+            syntax and syntax.closers[-1] in model_info.special_tokens and isinstance(prompt, TextPrompt)
+        ):
             return prompt, 0
         body |= {name: value for name, value in budget.budget_tags(syntax).items() if name not in body}
         if message := plan.request.reasoning_budget_message:
@@ -228,12 +240,12 @@ class LlamaCpp(Backend):
     async def wire_prompt(self, prompt: Prompt) -> str | Raw | list[int | str]:
         """The server adds tokens to a string, but none to a list that starts with an id."""
         if isinstance(prompt, TextPrompt) and len(prompt.pieces) == 1:
-            text, served = prompt.pieces[0], self.served
-            if served.bos in served.controls and text.startswith(served.bos):
-                rest = text[len(served.bos) :]
-                mixed: list[int | str] = [served.controls[served.bos]]
+            text, model_info = prompt.pieces[0], self.model_info
+            if model_info.bos in model_info.special_tokens and text.startswith(model_info.bos):
+                rest = text[len(model_info.bos) :]
+                mixed: list[int | str] = [model_info.special_tokens[model_info.bos]]
                 return [*mixed, rest] if rest else mixed
-            if not served.added_before and not served.added_after:
+            if not model_info.added_before and not model_info.added_after:
                 return text
         return (await self.ids(prompt)).json
 
@@ -251,13 +263,15 @@ class LlamaCpp(Backend):
             )
         if plan.grammar:
             body["grammar"] = plan.grammar
-        if kept := plan.visible.union(stop for stop in plan.stops if stop in self.served.controls):
+        if kept := plan.preserved_tokens.union(
+            stop for stop in plan.stops if stop in self.model_info.special_tokens
+        ):
             if len(kept) > MAX_PRESERVED and not isinstance(plan.prompt, ServerChat):
-                markers = plan.reading.format.markers if plan.reading else ()
-                kept = kept.intersection((*plan.stops, *plan.trailers, *markers))
+                markers = plan.parser_config.format.markers if plan.parser_config else ()
+                kept = kept.intersection((*plan.stops, *plan.strip_suffixes, *markers))
             body["preserved_tokens"] = sorted(kept)
         # A stream that chatshim cuts has no last event to hold the usage.
-        if plan.is_cut_by_parser or any(stop != self.served.eos for stop in plan.stops):
+        if plan.is_cut_by_parser or any(stop != self.model_info.eos for stop in plan.stops):
             body["timings_per_token"] = True
         return body
 
@@ -267,7 +281,7 @@ class LlamaCpp(Backend):
         for turn in body["messages"]:
             if turn["content"] == "" and turn["role"] != "assistant":  # Old builds would print "None".
                 turn["content"] = [{"type": "text", "text": ""}]
-        if plan.reading is None:
+        if plan.parser_config is None:
             body.pop("preserved_tokens", None)
         else:
             body["reasoning_format"] = "none"
@@ -278,8 +292,8 @@ class LlamaCpp(Backend):
             body["tool_choice"] = "required"
         return body
 
-    def screen(self, body: Json) -> list[Change]:
-        return screen(body)
+    def sanitize_request(self, body: Json) -> list[Change]:
+        return sanitize_request(body)
 
     def native(self, path: str, body: Json) -> NativeExchange:
         return Completion(self, body)

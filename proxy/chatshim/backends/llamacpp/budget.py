@@ -6,14 +6,14 @@ but the count starts only when the opening marker is generated.
 
 import re
 
-from chatshim.backends.transport import Json
-from chatshim.formats.syntax import ThoughtSyntax
+from chatshim.backends.http.client import Json
+from chatshim.parsers.syntax import ReasoningSyntax
 from chatshim.plan import TextPrompt
 
 _SETTING = "generation_settings/backend_sampling"
 
 
-def budget_tags(syntax: ThoughtSyntax) -> Json:
+def budget_tags(syntax: ReasoningSyntax) -> Json:
     """Returns the fields that tell the server where reasoning starts and ends."""
     return {
         "reasoning_budget_start_tag": syntax.opener,
@@ -22,7 +22,7 @@ def budget_tags(syntax: ThoughtSyntax) -> Json:
     }
 
 
-def probe_body(syntax: ThoughtSyntax) -> Json:
+def probe_body(syntax: ReasoningSyntax) -> Json:
     """Returns a one-token request that shows a budget, beside which the server turns backend sampling off."""
     # With `n_probs` the setting is only reported, and never put to use.
     asked = {"backend_sampling": True, "n_probs": 1, "response_fields": [_SETTING]}
@@ -33,7 +33,7 @@ def shows_budget(probe_reply: Json) -> bool:
     return probe_reply.get(_SETTING) is False
 
 
-def split_opener(prompt: TextPrompt, syntax: ThoughtSyntax) -> tuple[TextPrompt, str] | None:
+def split_opener(prompt: TextPrompt, syntax: ReasoningSyntax) -> tuple[TextPrompt, str] | None:
     """Returns a prompt without the opening marker that it ends with, and that ending."""
     before, opener, after = prompt.pieces[-1].rpartition(syntax.opener)
     if not opener or after.strip():

@@ -1,7 +1,7 @@
 """Finds the flags that shape llama.cpp's chat route, which `/props` does not show."""
 
 from chatshim.backends.base import Backend
-from chatshim.backends.transport import Json
+from chatshim.backends.http.client import Json
 from chatshim.errors import BadRequest
 
 _PREFILL = "Nile"

@@ -3,8 +3,8 @@
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
+from chatshim.backends.http.client import Json
 from chatshim.backends.native import NativeExchange
-from chatshim.backends.transport import Json
 from chatshim.errors import ApiError, BadRequest
 from chatshim.plan import Plan, ServerChat, TextPrompt
 
@@ -30,11 +30,11 @@ class Completion(NativeExchange):
             raise _malformed()
         self.prompts = [_head(_inner(given)) for given in self._given]
 
-    async def lower(self, plans: list[Plan]) -> Json:
+    async def build_request(self, plans: list[Plan]) -> Json:
         prompts = [await self._prompt(given, plan) for given, plan in zip(self._given, plans, strict=True)]
         body = {**self._body, "prompt": prompts if self._batch else prompts[0], "model": self._backend.model}
-        if stops := [stop for stop in plans[0].stops if stop != self._backend.served.eos]:
-            tokens = [stop for stop in stops if stop in self._backend.served.controls]
+        if stops := [stop for stop in plans[0].stops if stop != self._backend.model_info.eos]:
+            tokens = [stop for stop in stops if stop in self._backend.model_info.special_tokens]
             for name, added in (("stop", stops), ("preserved_tokens", tokens)):
                 given = body.get(name)
                 body[name] = [*(given if isinstance(given, list) else ()), *added]
@@ -58,12 +58,12 @@ class Completion(NativeExchange):
 
     def _one_string(self, prompt: TextPrompt) -> str:
         """A prompt with images cannot be cut, and the server adds to it what it adds."""
-        served = self._backend.served
+        model_info = self._backend.model_info
         if len(prompt.pieces) > 1:
             raise BadRequest("A prompt with images cannot keep a control token as text.", "prompt")
-        if not served.added_before:
+        if not model_info.added_before:
             return prompt.text
-        if not prompt.text.startswith(served.bos or ""):
+        if not prompt.text.startswith(model_info.bos or ""):
             raise BadRequest(
                 "llama.cpp adds a BOS to a prompt with images, which it must not have.", "prompt"
             )

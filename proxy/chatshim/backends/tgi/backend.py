@@ -10,19 +10,19 @@ from typing import Any
 
 import msgspec
 
-from chatshim.backends.base import Backend, Call
+from chatshim.backends.base import Backend, UpstreamRequest
 from chatshim.backends.chat_route import chat_body
-from chatshim.backends.ids import Ids
+from chatshim.backends.http.client import Json
 from chatshim.backends.native import NativeExchange
+from chatshim.backends.tgi.decoders import TgiChatDecoder, TokenDecoder
 from chatshim.backends.tgi.native import Generate
-from chatshim.backends.tgi.readers import TgiChatReader, TokenReader
-from chatshim.backends.tgi.screen import screen
+from chatshim.backends.tgi.sanitize import sanitize_request
 from chatshim.backends.tgi.vocabulary import Vocabulary
-from chatshim.backends.transport import Json
+from chatshim.backends.token_ids import TokenIds
 from chatshim.detached import run_detached
 from chatshim.errors import BadRequest, ConfigError
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
-from chatshim.profile import Abilities, Served
+from chatshim.profile import BackendCapabilities, ModelInfo
 from chatshim.request import Change
 
 # TGI cannot list its vocabulary, so these are tried beside what the Hub and the template name.
@@ -52,7 +52,7 @@ class _Token(_Id):
 
 
 class Tgi(Backend):
-    abilities = Abilities(
+    capabilities = BackendCapabilities(
         "tgi",
         frozenset({"top_k", "typical_p", "frequency_penalty", "repetition_penalty"}),
         frozenset({"frequency_penalty"}),
@@ -67,18 +67,18 @@ class Tgi(Backend):
     overflow = re.compile(r"`inputs` (tokens \+|must have less than)")
 
     @staticmethod
-    def recognises(card: Json) -> bool:
-        return card.get("owned_by") == card["id"] and card.get("created") == 0
+    def recognises(model_entry: Json) -> bool:
+        return model_entry.get("owned_by") == model_entry["id"] and model_entry.get("created") == 0
 
     async def identity(self) -> object:
         await self.ask("/health")
         return await self.ask("/info")
 
-    async def discover(self) -> Served:
+    async def discover(self) -> ModelInfo:
         info = await self.ask("/info")
         self.max_stops: int = info["max_stop_sequences"]
         self._limits_by_default = info.get("version", "").startswith(("0.", "1.", "2."))
-        served = self.served = Served(
+        model_info = self.model_info = ModelInfo(
             fingerprint=(info["model_id"], info.get("model_sha")),
             context=info["max_total_tokens"],
             hub_id=info["model_id"],
@@ -88,27 +88,34 @@ class Tgi(Backend):
         self._has_offsets = any(token.text for token in wrapped)
         before = sum(1 for _ in takewhile(bool, map(operator.eq, added, wrapped)))
         ids = [token.id for token in added]
-        served.added_before, served.added_after = ids[:before], ids[before:]
+        model_info.added_before, model_info.added_after = ids[:before], ids[before:]
         self._vocabulary = Vocabulary(info["model_id"])
         try:
             named = await asyncio.wrap_future(run_detached(self._vocabulary.special_tokens))
         except ConfigError as error:
             named = []
-            served.warnings.append(f"Only well-known control tokens and the template's are guarded. {error}")
-        served.controls = await self.single_tokens([*named, *COMMON_TOKENS])
-        served.bos = next(
-            (text for text, token in served.controls.items() if [token] == served.added_before[:1]), None
+            model_info.warnings.append(
+                f"Only well-known control tokens and the template's are guarded. {error}"
+            )
+        model_info.special_tokens = await self.single_tokens([*named, *COMMON_TOKENS])
+        model_info.bos = next(
+            (
+                text
+                for text, token in model_info.special_tokens.items()
+                if [token] == model_info.added_before[:1]
+            ),
+            None,
         )
         try:
             await self.sample_chat_tokens()
         except BadRequest:
-            served.templates_chats = False
-        return served
+            model_info.templates_chats = False
+        return model_info
 
-    async def text_ids(self, text: str) -> Ids:
-        return Ids.of([token.id for token in await self._own_tokens(text, list[_Id])])
+    async def text_ids(self, text: str) -> TokenIds:
+        return TokenIds.of([token.id for token in await self._own_tokens(text, list[_Id])])
 
-    async def spell(self, text: str) -> list[tuple[int, str]]:
+    async def tokenize_with_text(self, text: str) -> list[tuple[int, str]]:
         return [(token.id, token.text) for token in await self._own_tokens(text, list[_Token])]
 
     async def single_tokens(self, words: Iterable[str]) -> dict[str, int]:
@@ -119,7 +126,7 @@ class Tgi(Backend):
 
     async def _own_tokens(self, text: str, form: Any) -> Any:
         tokens = await self.ask("/tokenize", {"inputs": text}, form)
-        return tokens[len(self.served.added_before) : len(tokens) - len(self.served.added_after)]
+        return tokens[len(self.model_info.added_before) : len(tokens) - len(self.model_info.added_after)]
 
     async def detokenize(self, ids: list[int]) -> str:
         return await asyncio.to_thread(self._vocabulary.decode, ids)
@@ -129,9 +136,9 @@ class Tgi(Backend):
         if isinstance(prompt, TextPrompt):
             return prompt
         text = TextPrompt([await self.detokenize(prompt.ids)])
-        added = self.served.added_before
+        added = self.model_info.added_before
         rest = self.after_bos(text).text if added else text.text
-        if added + await self.tokenize(rest) + self.served.added_after != prompt.ids:
+        if added + await self.tokenize(rest) + self.model_info.added_after != prompt.ids:
             message = "TGI takes no token ids, and it would tokenize their text differently. Send text."
             raise BadRequest(message, "prompt", "unsupported_value")
         return text
@@ -140,13 +147,13 @@ class Tgi(Backend):
         reply = await self.ask("/chat_tokenize", {**body, "model": "tgi"})
         return [token["id"] for token in reply["tokenize_response"]]
 
-    async def lower(self, plan: Plan) -> Call:
+    async def build_request(self, plan: Plan) -> UpstreamRequest:
         request, prompt = plan.request, plan.prompt
         if isinstance(prompt, ServerChat):
-            call = Call("/v1/chat/completions", self.chat_body(plan, prompt), TgiChatReader)
+            call = UpstreamRequest("/v1/chat/completions", self.chat_body(plan, prompt), TgiChatDecoder)
             unread = [name for name in _UNREAD_ON_CHAT_ROUTE if call.body.pop(name, None)]
             call.changes = [Change.no_effect(name, "TGI's chat route does not read it") for name in unread]
-            call.changes += screen(call.body)
+            call.changes += sanitize_request(call.body)
             return call
         inputs, trim = self.wire_prompt(await self._as_text(prompt))
         sampling = _sampling(request.sampling)
@@ -166,10 +173,10 @@ class Tgi(Backend):
             parameters["stop"] = plan.stops[: self.max_stops]
         if plan.grammar:
             parameters["grammar"] = {"type": "regex", "value": plan.grammar}
-        return Call(
+        return UpstreamRequest(
             "/generate_stream",
             {"inputs": inputs, "parameters": parameters},
-            partial(TokenReader, self.served.eos, bool(trim)),
+            partial(TokenDecoder, self.model_info.eos, bool(trim)),
         )
 
     def _adapter(self, plan: Plan) -> str | None:
@@ -179,7 +186,7 @@ class Tgi(Backend):
 
     def wire_prompt(self, prompt: TextPrompt) -> tuple[str, Json]:
         """The `inputs`, and the parameters they need. A BOS that the tokenizer adds cannot be declined."""
-        if not self.served.added_before:
+        if not self.model_info.added_before:
             return prompt.text, {}
         if text := self.after_bos(prompt).text:
             return text, {}
@@ -205,8 +212,8 @@ class Tgi(Backend):
             _keep_calls(message)
         return body
 
-    def screen(self, body: Json) -> list[Change]:
-        return screen(body)
+    def sanitize_request(self, body: Json) -> list[Change]:
+        return sanitize_request(body)
 
     def native(self, path: str, body: Json) -> NativeExchange:
         return Generate(self, path, body)

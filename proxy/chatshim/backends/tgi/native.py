@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from chatshim.backends.http.client import Json
 from chatshim.backends.native import NativeExchange
-from chatshim.backends.transport import Json
 from chatshim.errors import ApiError, BadRequest
 from chatshim.plan import Plan, TextPrompt
 
@@ -27,7 +27,7 @@ class Generate(NativeExchange):
         self._given = self._sent = inputs or ""
         self.prompts = [self._given]
 
-    async def lower(self, plans: list[Plan]) -> Json:
+    async def build_request(self, plans: list[Plan]) -> Json:
         (plan,) = plans
         assert isinstance(plan.prompt, TextPrompt)
         self._sent, added = self._backend.wire_prompt(plan.prompt)
@@ -35,7 +35,7 @@ class Generate(NativeExchange):
         # With no parameters at all, TGI samples; with any, it is greedy unless told otherwise.
         parameters = self._body.get("parameters")
         parameters = {"do_sample": True} if parameters is None else parameters
-        stops = [stop for stop in plan.stops if stop != self._backend.served.eos]
+        stops = [stop for stop in plan.stops if stop != self._backend.model_info.eos]
         if stops and isinstance(given := parameters.get("stop") or [], list):
             added["stop"] = [*given, *stops][: max(len(given), self._backend.max_stops)]
         if plan.request.upstream_model:

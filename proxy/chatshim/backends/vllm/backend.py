@@ -4,18 +4,18 @@ import re
 from contextlib import suppress
 from functools import partial
 
-from chatshim.backends.base import Backend, Call
-from chatshim.backends.chat_route import ChatReader, chat_body
-from chatshim.backends.faults import UpstreamFault
-from chatshim.backends.ids import Ids, Tokenized
-from chatshim.backends.transport import Json
-from chatshim.backends.vllm.readers import CompletionReader
+from chatshim.backends.base import Backend, UpstreamRequest
+from chatshim.backends.chat_route import ChatDecoder, chat_body
+from chatshim.backends.http.client import Json
+from chatshim.backends.http.errors import UpstreamError
+from chatshim.backends.token_ids import TokenIds, Tokenized
+from chatshim.backends.vllm.decoders import CompletionDecoder
 from chatshim.backends.vllm.template_sample import render_samples
 from chatshim.errors import ApiError, BadRequest
-from chatshim.formats.families import THOUGHT_FAMILIES, TOOL_FAMILIES
 from chatshim.markers import marker_like
+from chatshim.parsers.families import REASONING_FAMILIES, TOOL_FAMILIES
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
-from chatshim.profile import VLLM_FIELDS, Abilities, Served
+from chatshim.profile import VLLM_FIELDS, BackendCapabilities, ModelInfo
 from chatshim.request import Change
 
 MAX_STOPS = 4
@@ -27,7 +27,7 @@ UNGATED_HARMONY = (0, 27)
 THOUGHT_CLOSERS = ("</think>", "[/THINK]", "</seed:think>", "<channel|>")
 OPENING_MARKERS = (
     *(trigger for family in TOOL_FAMILIES.values() for trigger in family.triggers),
-    *(syntax.opener for syntax in THOUGHT_FAMILIES.values()),
+    *(syntax.opener for syntax in REASONING_FAMILIES.values()),
     "<|python_tag|>",
 )
 _GATE_WORD = "qzxj"
@@ -44,11 +44,11 @@ _FIELDS = frozenset(
 
 
 class Vllm(Backend):
-    abilities = Abilities(
+    capabilities = BackendCapabilities(
         "vllm",
         _FIELDS,
         _FIELDS,
-        scores_prompts=True,
+        prompt_logprobs=True,
         closes_turns=True,
         adds_bos_on_request=True,
     )
@@ -60,15 +60,15 @@ class Vllm(Backend):
     _chat_limit: int | None = None
 
     @staticmethod
-    def recognises(card: Json) -> bool:
-        return card.get("owned_by") == "vllm"
+    def recognises(model_entry: Json) -> bool:
+        return model_entry.get("owned_by") == "vllm"
 
     async def identity(self) -> object:
         await self.ask("/health")
-        settings = [self.card.get(key) for key in ("root", "parent", "max_model_len")]
+        settings = [self.model_entry.get(key) for key in ("root", "parent", "max_model_len")]
         return settings, await render_samples(self)
 
-    async def discover(self) -> Served:
+    async def discover(self) -> ModelInfo:
         version = re.findall(r"\d+", (await self._optional("/version")).get("version", ""))
         release = tuple(map(int, version[:2]))
         self._is_current = release >= CURRENT
@@ -76,49 +76,49 @@ class Vllm(Backend):
         wrapped = await self.ask(
             "/tokenize", {"model": self.model, "prompt": "a", "add_special_tokens": True}
         )
-        root = self.card.get("root") or self.model
-        served = Served(
+        root = self.model_entry.get("root") or self.model
+        model_info = ModelInfo(
             fingerprint=(root.rstrip("/").rpartition("/")[2],),
-            context=self.card.get("max_model_len") or wrapped.get("max_model_len"),
-            hub_id=await self._base_root() if self.card.get("parent") else root,
+            context=self.model_entry.get("max_model_len") or wrapped.get("max_model_len"),
+            hub_id=await self._base_root() if self.model_entry.get("parent") else root,
             bos=_content(info.get("bos_token")),
             eos=_content(info.get("eos_token")),
             grammar_gate=await self._grammar_gate(),
             may_gate_at_answer=release < UNGATED_HARMONY,
         )
-        if served.grammar_gate and self._is_current:  # Without a reasoning parser, the field is a 400.
-            served.budget_fields = ("thinking_token_budget",)
-        served.note_wrapping(wrapped["tokens"], await self.tokenize("a"))
-        if served.added_before:
-            served.bos = await self.detokenize(served.added_before[:1]) or "<s>"
+        if model_info.grammar_gate and self._is_current:  # Without a reasoning parser, the field is a 400.
+            model_info.budget_fields = ("thinking_token_budget",)
+        model_info.note_wrapping(wrapped["tokens"], await self.tokenize("a"))
+        if model_info.added_before:
+            model_info.bos = await self.detokenize(model_info.added_before[:1]) or "<s>"
         if (
-            served.bos
-            and served.added_before
-            and served.added_before[0] not in await self.tokenize(served.bos)
+            model_info.bos
+            and model_info.added_before
+            and model_info.added_before[0] not in await self.tokenize(model_info.bos)
         ):
-            served.controls = {served.bos: served.added_before[0]}
-            served.no_rendering = (
+            model_info.special_tokens = {model_info.bos: model_info.added_before[0]}
+            model_info.no_rendering = (
                 "its tokenizer takes no control token from text (start it with --tokenizer-mode hf)"
             )
         else:
-            served.controls = await self.single_tokens(marker_like(await self._vocabulary(info)))
-        served.masks_special_tokens = await self._masks_special_tokens(served)
+            model_info.special_tokens = await self.single_tokens(marker_like(await self._vocabulary(info)))
+        model_info.masks_special_tokens = await self._masks_special_tokens(model_info)
         template = info.get("chat_template")
         if isinstance(template, list):
             template = {variant["name"]: variant["template"] for variant in template}
         if isinstance(template, dict):
-            served.variants = template
-        served.template = template.get("default") if isinstance(template, dict) else template
+            model_info.variants = template
+        model_info.template = template.get("default") if isinstance(template, dict) else template
         try:
             sample = await self.sample_chat_tokens()
-        except UpstreamFault:
+        except UpstreamError:
             raise
         except ApiError as error:
-            served.templates_chats = error.status == 400 and "chat template" not in error.message
+            model_info.templates_chats = error.status == 400 and "chat template" not in error.message
         else:
-            if served.context:
-                self._chat_limit = await self._default_chat_limit(served.context - len(sample))
-        return served
+            if model_info.context:
+                self._chat_limit = await self._default_chat_limit(model_info.context - len(sample))
+        return model_info
 
     async def _default_chat_limit(self, room: int) -> int | None:
         """Returns the generation config's `max_new_tokens`, which only the chat route applies by default.
@@ -144,8 +144,15 @@ class Vllm(Backend):
 
     async def _base_root(self) -> str | None:
         """A LoRA adapter has its base model's tokenizer and template."""
-        cards = (await self.ask("/v1/models"))["data"]
-        return next((card.get("root") for card in cards if card["id"] == self.card["parent"]), None)
+        model_entries = (await self.ask("/v1/models"))["data"]
+        return next(
+            (
+                model_entry.get("root")
+                for model_entry in model_entries
+                if model_entry["id"] == self.model_entry["parent"]
+            ),
+            None,
+        )
 
     async def _vocabulary(self, info: Json) -> str:
         if added := info.get("added_tokens_decoder"):
@@ -173,13 +180,13 @@ class Vllm(Backend):
                     return closer or None
         return None
 
-    async def _masks_special_tokens(self, served: Served) -> bool:
+    async def _masks_special_tokens(self, model_info: ModelInfo) -> bool:
         """Whether the engine is guidance, which allows a marker's token only where Lark names its id."""
-        marker = next((marker for marker in OPENING_MARKERS if marker in served.controls), None)
+        marker = next((marker for marker in OPENING_MARKERS if marker in model_info.special_tokens), None)
         if marker is None:
             return False
-        token = served.controls[marker]
-        body = {"model": self.model, "prompt": f"Hello{served.grammar_gate or ''}", "max_tokens": 1}
+        token = model_info.special_tokens[marker]
+        body = {"model": self.model, "prompt": f"Hello{model_info.grammar_gate or ''}", "max_tokens": 1}
         body |= {"temperature": 0, "logit_bias": {str(token): 100}, "skip_special_tokens": False}
 
         async def writes_marker(kind: str, value: object) -> bool:
@@ -191,10 +198,10 @@ class Vllm(Backend):
                 return await writes_marker("grammar", f"start: <[{token}]>")
         return False
 
-    async def text_ids(self, text: str) -> Ids:
-        return Ids.read((await self.ask("/tokenize", self._to_tokenize(text), Tokenized)).tokens)
+    async def text_ids(self, text: str) -> TokenIds:
+        return TokenIds.read((await self.ask("/tokenize", self._to_tokenize(text), Tokenized)).tokens)
 
-    async def spell(self, text: str) -> list[tuple[int, str]]:
+    async def tokenize_with_text(self, text: str) -> list[tuple[int, str]]:
         reply = await self.ask("/tokenize", self._to_tokenize(text) | {"return_token_strs": True})
         return list(zip(reply["tokens"], reply["token_strs"], strict=True))
 
@@ -209,24 +216,24 @@ class Vllm(Backend):
         tokens: list[int] = (await self.ask("/tokenize", {**body, "model": self.model}))["tokens"]
         return tokens
 
-    async def lower(self, plan: Plan) -> Call:
+    async def build_request(self, plan: Plan) -> UpstreamRequest:
         if plan.request.n > 1 and plan.request.extra.get("use_beam_search"):
             message = "'use_beam_search' needs n: 1, since each choice is a request with a single beam."
             raise BadRequest(message, "use_beam_search", "unsupported_parameter")
         if isinstance(prompt := plan.prompt, ServerChat):
-            call = Call("/v1/chat/completions", self.chat_body(plan, prompt), ChatReader)
+            call = UpstreamRequest("/v1/chat/completions", self.chat_body(plan, prompt), ChatDecoder)
         else:
             call = await self._completion(plan, prompt)
         if plan.request.max_tokens is not None or not isinstance(prompt, ServerChat):
             call.body["max_tokens"] = await self._max_tokens(plan)
         # The server would go on, unconstrained, after the grammar's end.
-        if plan.contract and plan.contract.binds_all and call.body.pop("ignore_eos", None):
+        if plan.constraints and plan.constraints.binds_all and call.body.pop("ignore_eos", None):
             call.changes.append(_EOS_KEPT)
         return call
 
     async def _max_tokens(self, plan: Plan) -> int | None:
         """Returns the request's limit, lowered so that the server runs until its context is full."""
-        request, prompt, context = plan.request, plan.prompt, self.served.context
+        request, prompt, context = plan.request, plan.prompt, self.model_info.context
         limit = request.max_tokens
         if limit is None and request.messages is not None:
             limit = self._chat_limit
@@ -240,7 +247,7 @@ class Vllm(Backend):
             return limit
         return min(limit, await self.room(plan) or limit)
 
-    async def _completion(self, plan: Plan, prompt: Prompt) -> Call:
+    async def _completion(self, plan: Plan, prompt: Prompt) -> UpstreamRequest:
         request = plan.request
         body = self._shared_fields(plan) | await self._prompt_fields(prompt)
         if request.logprobs is not None:
@@ -252,17 +259,17 @@ class Vllm(Backend):
 
         # A stop that the server applies is lost from the text, so it gets none that must be seen.
         offered = [stop for stop in plan.stops if not (plan.watches_stops and stop in request.stop)]
-        controls = self.served.controls
-        if ids := [controls[stop] for stop in offered if stop in controls]:
+        special_tokens = self.model_info.special_tokens
+        if ids := [special_tokens[stop] for stop in offered if stop in special_tokens]:
             body["stop_token_ids"] = [*request.extra.get("stop_token_ids", ()), *ids]
-        texts = [stop for stop in offered if stop not in controls][
+        texts = [stop for stop in offered if stop not in special_tokens][
             : MAX_STOPS if request.logprobs is None else 0
         ]
         if texts:
             body["stop"] = texts
 
         echoed = 0
-        if plan.scores_prompt:
+        if plan.wants_prompt_logprobs:
             body["echo"] = True
             sent = body["prompt"]
             echoed = len(sent if isinstance(sent, str) else await self.detokenize(sent))
@@ -270,17 +277,17 @@ class Vllm(Backend):
             body |= _STREAM_TO_CUT
         elif request.stream:
             body |= _STREAM_TO_CUT if plan.may_reason else _STREAM
-        return Call("/v1/completions", body, partial(CompletionReader, echoed))
+        return UpstreamRequest("/v1/completions", body, partial(CompletionDecoder, echoed))
 
     async def _prompt_fields(self, prompt: Prompt) -> Json:
         if not isinstance(prompt, TextPrompt) or len(prompt.pieces) > 1:
             return {"prompt": (await self.ids(prompt)).json}
-        text, served = prompt.pieces[0], self.served
-        if served.no_rendering and text == served.bos:
-            return {"prompt": served.added_before}
+        text, model_info = prompt.pieces[0], self.model_info
+        if model_info.no_rendering and text == model_info.bos:
+            return {"prompt": model_info.added_before}
         # SentencePiece splits text after a spelled BOS differently from text after one that it adds.
-        must_add = prompt.added_bos or (served.no_rendering and text.startswith(served.bos or ""))
-        if must_add and served.added_before and not served.added_after and text != served.bos:
+        must_add = prompt.added_bos or (model_info.no_rendering and text.startswith(model_info.bos or ""))
+        if must_add and model_info.added_before and not model_info.added_after and text != model_info.bos:
             return {"prompt": self.after_bos(prompt).text, "add_special_tokens": True}
         return {"prompt": text, "add_special_tokens": False}
 
@@ -290,13 +297,13 @@ class Vllm(Backend):
             body["top_p"], body["top_k"] = 1, 1
         if plan.grammar:
             body |= _constraint("grammar", plan.grammar)
-        if plan.visible:
+        if plan.preserved_tokens:
             body["skip_special_tokens"] = body["spaces_between_special_tokens"] = False
         return body
 
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
         body = self._shared_fields(plan) | chat_body(plan, chat)
-        body |= _STREAM_TO_CUT if plan.stops or plan.reading else _STREAM
+        body |= _STREAM_TO_CUT if plan.stops or plan.parser_config else _STREAM
         if chat.continue_final:
             body |= {"continue_final_message": True, "add_generation_prompt": False}
         if chat.add_bos:

@@ -4,8 +4,8 @@ import asyncio
 import re
 
 from chatshim.backends.base import Backend
-from chatshim.backends.faults import network_fault
-from chatshim.backends.transport import CHECK_SECONDS, Json
+from chatshim.backends.http.client import CHECK_SECONDS, Json
+from chatshim.backends.http.errors import network_error
 from chatshim.errors import ApiError
 
 _CALL = {"id": "call00001", "type": "function", "function": {"name": "tide", "arguments": '{"port": "Aden"}'}}
@@ -40,7 +40,7 @@ async def render_samples(backend: Backend) -> list[str | None]:
         async with asyncio.timeout(CHECK_SECONDS):
             return [await _render(backend, sample) for sample in _SAMPLES]
     except TimeoutError as error:
-        raise network_fault(error) from None
+        raise network_error(error) from None
 
 
 async def _render(backend: Backend, sample: Json) -> str | None:

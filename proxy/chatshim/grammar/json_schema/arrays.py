@@ -1,0 +1,108 @@
+"""The arrays that a shape allows."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import TypeAlias
+
+from chatshim.grammar.ir.automaton import unfolded
+from chatshim.grammar.ir.nodes import EMPTY, NOTHING, Node, Rule, optional, sequence
+from chatshim.grammar.json_schema.normalized import SCALARS, Contains, NormalizedSchema, Not, Span, Terms
+from chatshim.grammar.json_schema.punctuation import ARRAY, COMMA, enclosed, separated
+from chatshim.grammar.json_schema.values import Values
+from chatshim.grammar.limits import TooLarge
+
+_STEPS_PER_ARRAY = 150_000
+
+_Counts: TypeAlias = tuple[int, tuple[int, ...]]
+
+
+def array(shape: NormalizedSchema, values: Values) -> Node:
+    count = shape.item_count
+    prefix = max((len(items.prefix) for items in shape.items), default=0)
+    if count.is_empty:
+        return NOTHING
+    if not (shape.items or shape.contains or shape.unique) and count == Span():
+        return ARRAY
+    content = _in_order(shape, prefix, values)
+    unique = shape.unique and (count.high is None or count.high > 1)
+    if shape.contains:
+        try:
+            content = Rule("containing", _containing(shape, prefix, values), looser=content)
+        except TooLarge:
+            values.relax(shape.blame("contains"))
+    try:
+        if unique:
+            content = Rule("distinct", _distinct(shape, prefix, values), looser=content)
+    except TooLarge:
+        values.relax(shape.blame("uniqueItems"))
+    may_be_empty = not (count.low or any(each.count.low for each in shape.contains))
+    return enclosed("[]", content, may_be_empty=may_be_empty)
+
+
+def _in_order(shape: NormalizedSchema, prefix: int, values: Values) -> Node:
+    low, high = shape.item_count.low, shape.item_count.high
+    content: Node = NOTHING
+    if high is None or high > prefix:
+        content = separated(values.value(shape.item(prefix)), low - prefix, high and high - prefix)
+    for index in reversed(range(prefix if high is None else min(prefix, high))):
+        rest = sequence(COMMA, content)
+        content = sequence(values.value(shape.item(index)), rest if index + 1 < low else optional(rest))
+    return content
+
+
+def _distinct(shape: NormalizedSchema, prefix: int, values: Values) -> Node:
+    """A state is the set of items so far, which works where few scalars are possible."""
+    options = [_scalars(shape.item(index), values) for index in range(prefix + 1)]
+    if shape.contains:
+        raise TooLarge
+
+    def moves(used: frozenset[str]) -> Iterator[tuple[Node, frozenset[str] | None]]:
+        if used and shape.item_count.holds(len(used)):
+            yield EMPTY, None
+        if len(used) != shape.item_count.high:
+            for item in options[min(len(used), prefix)]:
+                if item not in used:
+                    yield sequence(COMMA if used else EMPTY, item), used | {item}
+
+    return unfolded(frozenset[str](), moves, values.budget.part(_STEPS_PER_ARRAY))
+
+
+def _scalars(terms: Terms, values: Values) -> list[str]:
+    found: list[str] = []
+    for case in values.solver.cases(terms):
+        scalars = values.solver.scalars(case)
+        if scalars is None or (case.values is None and not case.kinds <= SCALARS):
+            raise TooLarge
+        found += scalars
+    return list(dict.fromkeys(found))
+
+
+def _containing(shape: NormalizedSchema, prefix: int, values: Values) -> Node:
+    """A state is the number of items so far, and of matches for each `contains`, as far as they matter."""
+    low, high = shape.item_count.low, shape.item_count.high
+    last = max(1, prefix, low, high or 0, *(each.start for each in shape.contains))
+    place = shape.blame("contains")[0]
+    if len(shape.contains) > 3:
+        raise TooLarge
+
+    def outcomes(each: Contains, index: int, seen: int) -> Iterator[tuple[Terms, int]]:
+        if index < each.start or (each.count.high is None and seen >= each.count.low):
+            yield (), seen
+            return
+        # Only an upper bound needs the other items to miss.
+        yield () if each.count.high is None else (Not(each.terms, place),), seen
+        if seen != each.count.high:
+            yield each.terms, seen + 1
+
+    def moves(state: _Counts) -> Iterator[tuple[Node, _Counts | None]]:
+        index, matches = state
+        pairs = list(zip(shape.contains, matches, strict=True))
+        if index >= max(low, 1) and all(each.count.holds(seen) for each, seen in pairs):
+            yield EMPTY, None
+        if index != high:
+            for ways in product(*(outcomes(each, index, seen) for each, seen in pairs)):
+                item = values.value(shape.item(index) + tuple(term for terms, _ in ways for term in terms))
+                after = (min(index + 1, last), tuple(seen for _, seen in ways))
+                yield sequence(COMMA if index else EMPTY, item), after
+
+    return unfolded((0, (0,) * len(shape.contains)), moves, values.budget.part(_STEPS_PER_ARRAY))

@@ -1,0 +1,177 @@
+"""A schema document: where each subschema stands, and what each reference points to."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote, unquote, urldefrag, urljoin
+
+from msgspec import Struct
+
+from chatshim.grammar.json_schema.openapi import drop_null_keywords, expand_nullable
+from chatshim.grammar.limits import MAX_DEPTH, Budget, SchemaError
+from chatshim.grammar.readers.regex_dialects import standard
+
+DRAFT_2019, DRAFT_2020 = 2019, 2020
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+UNEVALUATED = ("unevaluatedProperties", "unevaluatedItems")
+
+_HOLD_NAMED = {"properties", "patternProperties", "definitions", "$defs", "dependencies", "dependentSchemas"}
+_HOLD_SCHEMAS = {
+    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "additionalProperties", "propertyNames"),
+    *("items", "prefixItems", "additionalItems", "contains", "contentSchema", *UNEVALUATED),
+}
+META_SCHEMAS = {
+    **{draft: f"http://json-schema.org/draft-0{draft}/schema" for draft in (4, 6, 7)},
+    DRAFT_2019: "https://json-schema.org/draft/2019-09/schema",
+    DRAFT_2020: "https://json-schema.org/draft/2020-12/schema",
+}
+_DRAFTS = {address.partition(":")[2]: draft for draft, address in META_SCHEMAS.items()}
+
+
+class Subschema(Struct, eq=False):
+    """A subschema in its place."""
+
+    schema: dict[str, Any]
+    place: str
+    base: str = ""
+
+
+class _BadReference(SchemaError):
+    pass
+
+
+def draft_of(address: object) -> int | None:
+    return _DRAFTS.get(str(address).partition(":")[2].rstrip("#"))
+
+
+def pointer(*keys: object) -> str:
+    return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in keys)
+
+
+def subschemas(schema: dict[str, Any]) -> Iterator[tuple[str, str | int | None, dict[str, Any]]]:
+    """Each subschema with its keyword, and its name or index where it has one."""
+    for keyword, held in schema.items():
+        if keyword in _HOLD_NAMED and isinstance(held, dict):
+            yield from ((keyword, name, each) for name, each in held.items() if isinstance(each, dict))
+        elif keyword in _HOLD_SCHEMAS and isinstance(held, list):
+            yield from ((keyword, index, each) for index, each in enumerate(held) if isinstance(each, dict))
+        elif keyword in _HOLD_SCHEMAS and isinstance(held, dict):
+            yield keyword, None, held
+
+
+class Document:
+    def __init__(
+        self,
+        schema: dict[str, Any],
+        draft: int,
+        budget: Budget,
+        check: Callable[[Subschema, int], None],
+        *,
+        respells: bool = True,
+    ) -> None:
+        """`check` refuses a malformed subschema: a reference can reach where the meta-schema does not.
+
+        The schema is edited in place. Without `respells`, it loses only its null keywords.
+        """
+        self._respells = respells
+        self.check = check
+        self.draft = draft
+        self.budget = budget
+        self.sites: dict[int, Subschema] = {}
+        self.named: dict[str, Subschema] = {}
+        self.checked: set[Subschema] = set()
+        self.targets: dict[tuple[Subschema, str], Subschema | bool | None] = {}
+        self._references: list[tuple[Subschema, str]] = []
+        self.root = self.named[""] = self._index(schema, "#", "", 0)
+        # A target under an unknown keyword, such as OpenAPI's `components`, has to be respelled too.
+        for reference in self._references:
+            with suppress(_BadReference):  # It is raised again if the reference is used.
+                self.targets[reference] = self._look_up(*reference)
+
+    def _index(self, schema: dict[str, Any], place: str, base: str, depth: int) -> Subschema:
+        if depth > MAX_DEPTH:
+            raise SchemaError(f"{place[:200]}: the schema is nested more than {MAX_DEPTH} deep")
+        self.budget.spend(5 + len(place) // 50)
+        site = self.sites[id(schema)] = Subschema(schema, place, base)
+        drop_null_keywords(schema)
+        if self._respells:
+            expand_nullable(schema)
+        name = schema.get("id" if self.draft == 4 else "$id")
+        if isinstance(name, str) and (self.draft >= DRAFT_2019 or "$ref" not in schema):
+            site.base, anchor = _joined(site, name)
+            self.named.setdefault(f"{site.base}#{anchor}" if anchor else site.base, site)
+            if site.base:
+                self.named.setdefault(site.base, site)
+        elif self._respells:  # only a resource of its own can change the draft
+            schema.pop("$schema", None)
+        for keyword in ("$anchor", "$dynamicAnchor"):
+            if keyword in schema:
+                self.named.setdefault(f"{site.base}#{schema[keyword]}", site)
+        for keyword, key, held in subschemas(schema):
+            self._index(held, f"{place}/{keyword}{'' if key is None else pointer(key)}", site.base, depth + 1)
+        self._references += [(site, word) for word in REFERENCES if word in schema]
+        if self._respells:
+            self._respell(schema)
+        return site
+
+    def _respell(self, schema: dict[str, Any]) -> None:
+        """In place, since the validator is given the same objects."""
+        if isinstance(reference := schema.get("$ref"), str):  # such as `#/$defs/Page<User>`
+            address, mark, fragment = reference.partition("#")
+            schema["$ref"] = address + mark + quote(unquote(fragment), safe="/?:@!$&'()*+,;=")
+        if isinstance(pattern := schema.get("pattern"), str):
+            self.budget.spend(len(pattern))
+            schema["pattern"] = standard(pattern)
+        if isinstance(patterned := schema.get("patternProperties"), dict):
+            self.budget.spend(sum(map(len, patterned)))
+            respelled = {standard(pattern): held for pattern, held in patterned.items()}
+            if len(respelled) < len(patterned):
+                raise SchemaError(f"{self.sites[id(schema)].place}/patternProperties: a pattern stands twice")
+            schema["patternProperties"] = respelled
+
+    def target(self, site: Subschema, keyword: str = "$ref") -> Subschema | bool | None:
+        """What a reference points to, or None for a draft's own meta-schema."""
+        if (site, keyword) not in self.targets:
+            self.targets[site, keyword] = self._look_up(site, keyword)
+        if isinstance(target := self.targets[site, keyword], Subschema) and target not in self.checked:
+            self.check(target, self.draft)
+            self.checked.add(target)
+        return target
+
+    def _look_up(self, site: Subschema, keyword: str) -> Subschema | bool | None:
+        address, fragment = _joined(site, str(site.schema[keyword]))
+        what = f"{site.place}/{keyword}: {unquote(str(site.schema[keyword]))!r}"
+        if address not in self.named:
+            if draft_of(address):
+                return None
+            raise _BadReference(f"{what} is remote, and is never fetched")
+        nowhere = _BadReference(f"{what} does not point to a schema")
+        if fragment and not fragment.startswith("/"):
+            if f"{address}#{fragment}" not in self.named:
+                raise nowhere
+            return self.named[f"{address}#{fragment}"]
+        nearest = resource = self.named[address]
+        found: Any = resource.schema
+        for step in unquote(fragment).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            try:
+                found = found[int(key) if isinstance(found, list) else key]
+            except (LookupError, TypeError, ValueError):
+                raise nowhere from None
+            nearest = self.sites.get(id(found), nearest)
+        if isinstance(found, bool):
+            return found
+        if not isinstance(found, dict):
+            raise nowhere
+        if id(found) not in self.sites:
+            self._index(found, resource.place + unquote(fragment), nearest.base, 0)
+        return self.sites[id(found)]
+
+
+def _joined(site: Subschema, reference: str) -> tuple[str, str]:
+    if reference.startswith("#"):  # urljoin would lose a base such as a URN
+        return site.base, reference[1:]
+    try:
+        return urldefrag(urljoin(site.base, reference))
+    except ValueError:
+        raise _BadReference(f"{site.place}: {reference!r} is not a URI") from None

@@ -1,0 +1,82 @@
+"""The JSON types that a schema allows under each key, for notations that write `"7"` and `7` alike."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from chatshim.grammar.cache import CACHE
+from chatshim.grammar.json_schema.cases import Solver
+from chatshim.grammar.json_schema.keywords import KeywordReader
+from chatshim.grammar.json_schema.normalized import KINDS, NormalizedSchema, Terms, kind_of
+from chatshim.grammar.limits import Budget, SchemaError
+from chatshim.grammar.validation.schema import SchemaValidator
+
+_MAX_STEPS = 200_000
+"""The types are first needed in the middle of a stream, when other streams wait."""
+_TYPE_NAMES = ("string", "number", "integer", "boolean", "array", "object", "null")
+
+
+@dataclass(frozen=True)
+class Branch:
+    """One alternative of an object's schema, such as one side of a tagged union."""
+
+    declared: dict[str, frozenset[str]]
+    undeclared: frozenset[str]
+
+    def kinds(self, key: str) -> frozenset[str]:
+        return self.declared.get(key, self.undeclared)
+
+
+@dataclass(frozen=True)
+class MemberTypes:
+    branches: tuple[Branch, ...]
+    fault: Callable[[str], str | None]
+    """What is wrong with a whole object, or None."""
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        return frozenset(key for branch in self.branches for key in branch.declared)
+
+    def kinds(self, key: str) -> frozenset[str]:
+        """The kinds of value that any branch allows under the key; all kinds if none allows the key."""
+        declaring = [branch for branch in self.branches if key in branch.declared] or self.branches
+        return frozenset[str]().union(*(branch.kinds(key) for branch in declaring)) or KINDS
+
+    @property
+    def weight(self) -> int:
+        return 10 * sum(len(branch.declared) for branch in self.branches)
+
+
+def member_types(schema: dict[str, Any]) -> MemberTypes:
+    """Of a schema that is malformed or too costly, only the valid `type`s of its properties count."""
+    try:
+        return CACHE.get(_build, schema)
+    except SchemaError:
+        properties = schema.get("properties")
+        typed = {k: _type_only(v) for k, v in properties.items()} if isinstance(properties, dict) else {}
+        return member_types({"properties": typed} if typed != properties else {})
+
+
+def _type_only(schema: object) -> dict[str, Any]:
+    named = schema.get("type") if isinstance(schema, dict) else None
+    valid = [name for name in _TYPE_NAMES if name in (named if isinstance(named, list) else [named])]
+    return {"type": valid} if valid else {}
+
+
+def _build(schema: dict[str, Any]) -> MemberTypes:
+    checker = SchemaValidator(schema, Budget(whole=Budget(_MAX_STEPS)))
+    solver = Solver(KeywordReader(checker.document), extra_keys=True)
+
+    def kinds(options: Iterable[Terms]) -> frozenset[str]:
+        shapes = (shape for terms in options for shape in solver.cases(terms))
+        return frozenset(kind for s in shapes for kind in (map(kind_of, s.values) if s.values else s.kinds))
+
+    def branch(case: NormalizedSchema) -> Branch:
+        others = [terms for keys in case.keys for _, terms in keys.patterns]
+        others += [keys.rest for keys in case.keys if keys.rest is not None]
+        declared = {name: kinds([solver.member(case, name)]) for name in case.names}
+        return Branch(declared, kinds(others) if others else KINDS)
+
+    cases = solver.cases(solver.reader.terms(checker.document.root))
+    return MemberTypes(tuple(branch(case) for case in cases if "object" in case.kinds), checker.fault)

@@ -1,0 +1,175 @@
+"""What a schema says about one value, in a form in which two can be merged."""
+
+import operator
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import Struct, structs
+
+from chatshim.grammar.json_schema.document import Subschema
+
+NUMBERS = frozenset({"integer", "fraction"})
+SCALARS = NUMBERS | {"null", "boolean", "string"}
+KINDS = SCALARS | {"array", "object"}
+
+
+class Not(Struct, frozen=True):
+    terms: "Terms"
+    place: str
+
+
+Terms: TypeAlias = tuple[Subschema | Not, ...]
+"""Subschemas that a value must all satisfy. They are read only when needed, since they may recurse."""
+
+NEVER: Terms = (Not((), ""),)
+
+
+def all_of(parts: list[Terms]) -> Terms:
+    return NEVER if NEVER in parts else tuple(dict.fromkeys(term for terms in parts for term in terms))
+
+
+class Bound(Struct, frozen=True):
+    value: Decimal
+    exclusive: bool = False
+
+
+class Span(Struct, frozen=True):
+    """Bounds on a length or a count."""
+
+    low: int = 0
+    high: int | None = None
+
+    def __and__(self, other: "Span") -> "Span":
+        highs = [span.high for span in (self, other) if span.high is not None]
+        return Span(max(self.low, other.low), min(highs, default=None))
+
+    def holds(self, least: int, most: float | None = None) -> bool:
+        return self.low <= least and (self.high is None or (least if most is None else most) <= self.high)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.holds(self.low)
+
+
+class Items(Struct, frozen=True):
+    prefix: tuple[Terms, ...] = ()
+    rest: Terms | None = None
+    declared: bool = False
+
+
+class Contains(Struct, frozen=True):
+    terms: Terms
+    count: Span = Span(1)
+    start: int = 0
+
+
+class Keys(Struct, frozen=True, eq=False):
+    """The property keywords of one subschema. `rest` is for keys that this one neither names nor matches."""
+
+    named: dict[str, Terms]
+    patterns: tuple[tuple[str, Terms], ...] = ()
+    rest: Terms | None = None
+    declared: bool = False
+    """Whether the schema's author wrote these, as opposed to a negation that implies them."""
+
+
+class Clause(Struct, frozen=True, eq=False):
+    """The value has one of these shapes or, when negated, none of them."""
+
+    options: "tuple[NormalizedSchema, ...]"
+    place: str
+    negated: bool = False
+
+
+class NormalizedSchema(Struct, frozen=True, eq=False):
+    """Each fact binds only values of its own kind. A flag beside a fact is false where it must fail."""
+
+    kinds: frozenset[str] = KINDS
+    values: tuple[str, ...] | None = None
+    """The only scalars allowed, each as `spelled` writes it."""
+    excluded: tuple[str, ...] = ()
+    low: Bound | None = None
+    high: Bound | None = None
+    multiples: tuple[tuple[Decimal, bool], ...] = ()
+    length: Span = Span()
+    patterns: tuple[tuple[str, bool], ...] = ()
+    formats: tuple[tuple[str, bool], ...] = ()
+    items: tuple[Items, ...] = ()
+    item_count: Span = Span()
+    contains: tuple[Contains, ...] = ()
+    unique: bool = False
+    keys: tuple[Keys, ...] = ()
+    key_count: Span = Span()
+    key_names: Terms = ()
+    required: tuple[str, ...] = ()
+    clauses: tuple[Clause, ...] = ()
+    relaxed: tuple[str, ...] = ()
+    """Places of keywords that the other facts leave out."""
+    is_narrower: bool = False
+    """Whether some valid values are left out, so that a negation of these facts would let them in."""
+    sites: tuple[Subschema, ...] = ()
+
+    def __and__(self, other: "NormalizedSchema") -> "NormalizedSchema":
+        if self is ANYTHING or other is ANYTHING:
+            return other if self is ANYTHING else self
+        pairs = zip(_MERGERS, _DEFAULTS, structs.astuple(self), structs.astuple(other), strict=True)
+        facts = [a if b is unset else b if a is unset else merge(a, b) for merge, unset, a, b in pairs]
+        return NormalizedSchema(*facts)
+
+    @property
+    def weight(self) -> int:
+        """About how many steps it takes to merge this shape."""
+        lists = (self.values or (), self.excluded, self.required, self.clauses, self.keys, self.sites)
+        return 8 + sum(map(len, lists)) // 8
+
+    @property
+    def names(self) -> list[str]:
+        """The keys that are spoken of by name, in the schema's order."""
+        return list(dict.fromkeys([*(name for keys in self.keys for name in keys.named), *self.required]))
+
+    def item(self, index: int) -> Terms:
+        return all_of(
+            [each.prefix[index] if index < len(each.prefix) else each.rest or () for each in self.items]
+        )
+
+    def blame(self, *keywords: str) -> list[str]:
+        """The places where these keywords stand. Facts that came from a negation blame their subschema."""
+        places = [f"{site.place}/{word}" for site in self.sites for word in keywords if word in site.schema]
+        return places or [site.place for site in self.sites[:1]] or ["#"]
+
+
+def _both(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(a + b))
+
+
+ANYTHING = NormalizedSchema()
+_DEFAULTS = structs.astuple(ANYTHING)
+_SPECIAL: dict[str, Callable[[Any, Any], Any]] = {
+    "values": lambda a, b: tuple(filter(set(b).__contains__, a)),
+    "low": lambda a, b: max(a, b, key=lambda bound: (bound.value, bound.exclusive)),
+    "high": lambda a, b: min(a, b, key=lambda bound: (bound.value, not bound.exclusive)),
+    **dict.fromkeys(("unique", "is_narrower"), operator.or_),
+    **dict.fromkeys(("kinds", "length", "item_count", "key_count"), operator.and_),
+}
+_MERGERS: list[Callable[[Any, Any], Any]] = [
+    _SPECIAL.get(field, _both) for field in NormalizedSchema.__struct_fields__
+]
+
+
+def only(kind: str, **facts: Any) -> NormalizedSchema:
+    return NormalizedSchema(kinds=NUMBERS if kind == "number" else frozenset({kind}), **facts)
+
+
+def spelled(scalar: object) -> str:
+    """The one spelling that equal scalars share."""
+    if isinstance(scalar, (float, Decimal)):
+        number = Decimal(str(scalar))
+        return str(int(number)) if number == int(number) else f"{number:f}".rstrip("0")
+    return msgspec.json.encode(scalar).decode()
+
+
+def kind_of(output_syntax: str) -> str:
+    kind = {'"': "string", "n": "null", "t": "boolean", "f": "boolean"}.get(output_syntax[0])
+    return kind or ("fraction" if "." in output_syntax else "integer")

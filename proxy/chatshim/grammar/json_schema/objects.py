@@ -1,0 +1,214 @@
+"""The objects that a shape allows: named keys, then any others."""
+
+from collections.abc import Iterator
+from functools import cache
+from itertools import compress
+
+import msgspec
+
+from chatshim.grammar.ir.automaton import combine, unfolded
+from chatshim.grammar.ir.nodes import (
+    ANY_TEXT,
+    EMPTY,
+    NOTHING,
+    Literal,
+    Node,
+    Rule,
+    choice,
+    optional,
+    repeat,
+    sequence,
+)
+from chatshim.grammar.ir.rewrite import factored
+from chatshim.grammar.json_schema import strings
+from chatshim.grammar.json_schema.normalized import (
+    NEVER,
+    NormalizedSchema,
+    Span,
+    Terms,
+    all_of,
+    kind_of,
+    spelled,
+)
+from chatshim.grammar.json_schema.punctuation import COLON, COMMA, OBJECT, VALUE, enclosed, separated
+from chatshim.grammar.json_schema.values import Values
+from chatshim.grammar.limits import TooLarge
+from chatshim.grammar.readers.regex import read_pattern
+
+_STEPS_PER_OBJECT = 300_000
+_MAX_ORDER_STATES = 48
+"""Remembering which optional keys have been written takes a state for each subset of them."""
+
+
+def object_(shape: NormalizedSchema, values: Values) -> Node:
+    count = shape.key_count
+    if not (shape.keys or shape.required or shape.key_names) and count == Span():
+        return OBJECT
+    required = set(shape.required)
+    pairs = [
+        (sequence(spelled(name), COLON, values.value(values.solver.member(shape, name))), name in required)
+        for name in shape.names
+    ]
+    pairs = [(pair, needed) for pair, needed in pairs if needed or pair is not NOTHING]
+    other = _other_pair(shape, values)
+    content = _in_order([*pairs, (separated(other), False)])
+    if not count.holds(max(len(required), 1), len(pairs) if other is NOTHING else float("inf")):
+        try:
+            content = Rule("counted", _counted(pairs, other, count, values), looser=content)
+        except TooLarge:
+            values.relax(shape.blame("minProperties", "maxProperties"))
+        if other is not NOTHING and count.low > len(required) + 1:  # one key could be written twice
+            values.relax(shape.blame("minProperties"))
+    elif values.any_order and len(pairs) > max(len(required), 1):
+        content = _in_any_order(pairs, other, values)
+    return enclosed("{}", content, may_be_empty=not (required or count.low))
+
+
+def _in_order(pairs: list[tuple[Node, bool]]) -> Node:
+    """At least one of the pairs, and every one that is needed."""
+    first = next((index for index, (_, needed) in enumerate(pairs) if needed), None)
+    later = [sequence(COMMA, pair) if needed else optional(COMMA, pair) for pair, needed in pairs]
+    if first is not None:
+        return sequence(
+            *(optional(pair, COMMA) for pair, _ in pairs[:first]), pairs[first][0], *later[first + 1 :]
+        )
+
+    # Halving keeps a regex, which cannot share its tails, to n log n copies.
+    def some(start: int, end: int) -> Node:
+        if end - start == 1:
+            return pairs[start][0]
+        middle = (start + end) // 2
+        return choice(sequence(some(start, middle), *later[middle:end]), some(middle, end))
+
+    return some(0, len(pairs))
+
+
+def _in_any_order(pairs: list[tuple[Node, bool]], other: Node, values: Values) -> Node:
+    """At least one of the pairs: the needed ones in order, and the optional ones anywhere among them.
+
+    In a fixed order, a model that has passed an optional key can never go back to it.
+    """
+    pairs = [(Rule("member", pair), is_needed) for pair, is_needed in pairs]
+    needed = [pair for pair, is_needed in pairs if is_needed]
+    optionals = [pair for pair, is_needed in pairs if not is_needed]
+    any_optional: Node = Rule("optional", choice(*optionals))
+    others = separated(other)
+
+    def ending(start: Node, most: int | None) -> Node:
+        ends = sequence(start, repeat(sequence(COMMA, any_optional), 0, most), optional(COMMA, others))
+        return ends if needed else choice(ends, others)
+
+    if (len(needed) + 1) << len(optionals) <= _MAX_ORDER_STATES:
+        values.budget.spend(20 * _MAX_ORDER_STATES)
+        body = _each_once(needed, optionals, others)
+    else:
+        # Only the count is limited here, so an optional key could be written twice.
+        gap = Rule("optionals", repeat(sequence(any_optional, COMMA), 0, len(optionals)))
+        parts = [part for pair in needed for part in (COMMA, gap, pair)][1:] or [any_optional]
+        body = ending(sequence(*parts), len(optionals))
+
+    # A regex copies a part for each place that it is in, so there the free order follows the needed keys.
+    ordered = pairs[: pairs.index((needed[-1], True)) + 1] if needed else [(any_optional, True)]
+    return Rule("members", body, ending(_in_order(ordered), None if optionals[1:] else 1), is_compact=True)
+
+
+def _each_once(needed: list[Node], optionals: list[Node], others: Node) -> Node:
+    @cache
+    def members(done: int, left: tuple[Node, ...]) -> Node:
+        """One or more pairs, after so many needed ones and with these optional ones not yet written."""
+        ways = [sequence(pair, rest(done, left[:at] + left[at + 1 :])) for at, pair in enumerate(left)]
+        return choice(*ways, sequence(needed[done], rest(done + 1, left)) if done < len(needed) else others)
+
+    @cache
+    def rest(done: int, left: tuple[Node, ...]) -> Node:
+        more = sequence(COMMA, members(done, left))
+        return more if done < len(needed) else optional(more)
+
+    return members(0, tuple(optionals))
+
+
+def _counted(pairs: list[tuple[Node, bool]], other: Node, count: Span, values: Values) -> Node:
+    """A state is the next pair, and how many are written, as far as that matters."""
+    most = max(1, count.low, count.high or 0)
+
+    def moves(state: tuple[int, int]) -> Iterator[tuple[Node, tuple[int, int] | None]]:
+        index, written = state
+        if index < len(pairs):
+            pair, needed = pairs[index]
+            if written != count.high:
+                yield sequence(COMMA if written else EMPTY, pair), (index + 1, min(written + 1, most))
+            if not needed:
+                yield EMPTY, (index + 1, written)
+        elif written:
+            left = None if count.high is None else count.high - written
+            yield repeat(sequence(COMMA, other), max(count.low - written, 0), left), None
+        else:
+            yield separated(other, count.low, count.high), None
+
+    return unfolded((0, 0), moves, values.budget.part(_STEPS_PER_OBJECT))
+
+
+def _other_pair(shape: NormalizedSchema, values: Values) -> Node:
+    """A key that the schema does not name, with its value."""
+    if any(keys.rest == NEVER and not keys.patterns for keys in shape.keys):
+        return NOTHING
+    sources = list(dict.fromkeys(pattern for keys in shape.keys for pattern, _ in keys.patterns))
+    allowed = _key_names(shape, values)
+    if not sources and (allowed is ANY_TEXT or not shape.names):
+        value = values.value(_terms(shape, set()))
+        if value is NOTHING:
+            return NOTHING
+        key = strings.other_than(shape.names, values.budget) if shape.names else strings.quoted(allowed)
+        return sequence(key, COLON, value)
+    try:
+        return _patterned_pair(shape, sources, allowed, values)
+    except TooLarge:
+        values.relax(shape.blame("patternProperties", "propertyNames"))
+        return sequence(strings.other_than(shape.names, values.budget), COLON, VALUE)
+
+
+def _patterned_pair(shape: NormalizedSchema, sources: list[str], allowed: Node, values: Values) -> Node:
+    """Keys are sorted by the set of patterns that they match, since each set has its own values."""
+    patterns = [read_pattern(source, values.budget) for source in sources]
+    if not all(pattern.exact for pattern in patterns):
+        raise TooLarge
+    tests = [[(pattern.node, True), *pattern.lookaheads] for pattern in patterns]
+    named = factored(map(Literal, shape.names))
+    languages = list(dict.fromkeys([allowed, named, *(node for test in tests for node, _ in test)]))
+    effort = values.budget.part(_STEPS_PER_OBJECT)
+    automaton = combine(languages, effort)
+    groups: dict[Terms, set[frozenset[int]]] = {}
+    for verdict in dict.fromkeys(automaton.verdicts):
+        inside = {languages[index] for index in verdict}
+        if allowed in inside and named not in inside:
+            matched = (all((node in inside) == holds for node, holds in test) for test in tests)
+            groups.setdefault(_terms(shape, set(compress(sources, matched))), set()).add(verdict)
+    groups.pop(NEVER, None)
+    keys = {terms: automaton.language(verdicts, effort) for terms, verdicts in groups.items()}
+    return choice(
+        *(
+            sequence(strings.quoted(Rule("key", key, looser=ANY_TEXT)), COLON, values.value(terms))
+            for terms, key in keys.items()
+        )
+    )
+
+
+def _terms(shape: NormalizedSchema, matched: set[str]) -> Terms:
+    found: list[Terms] = []
+    for keys in shape.keys:
+        found += [terms for pattern, terms in keys.patterns if pattern in matched] or [keys.rest or ()]
+    return all_of(found)
+
+
+def _key_names(shape: NormalizedSchema, values: Values) -> Node:
+    if not shape.key_names:
+        return ANY_TEXT
+    options: list[Node] = []
+    for case in values.solver.cases(shape.key_names):
+        values.relax(case.relaxed)
+        if case.values is not None:
+            listed = values.solver.scalars(case) or ()
+            options += [Literal(msgspec.json.decode(name)) for name in listed if kind_of(name) == "string"]
+        elif "string" in case.kinds:
+            options.append(strings.language(case, values.budget, values.relax))
+    return factored(options) if len(options) != 1 else options[0]

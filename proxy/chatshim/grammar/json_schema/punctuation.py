@@ -1,0 +1,40 @@
+"""JSON's punctuation, with the whitespace that a model may choose."""
+
+from chatshim.grammar.ir.nodes import NOTHING, Node, Rule, choice, one_of, optional, repeat, sequence
+from chatshim.grammar.json_schema.numbers import NUMBER
+from chatshim.grammar.json_schema.strings import STRING
+
+MAX_INDENT = 40
+
+SPACE = Rule(
+    "space",
+    optional(choice(" ", sequence("\n", optional("\n"), repeat(one_of(" \t"), 0, MAX_INDENT)))),
+    optional(" "),
+    is_compact=True,
+)
+COMMA = sequence(",", SPACE)
+COLON = sequence(":", optional(" "))
+
+
+def enclosed(brackets: str, content: Node, *, may_be_empty: bool) -> Node:
+    filled = sequence(content, SPACE)
+    return sequence(brackets[0], SPACE, optional(filled) if may_be_empty else filled, brackets[1])
+
+
+def separated(item: Node, low: int = 1, high: int | None = None) -> Node:
+    """One or more items with commas between them."""
+    if high == 0:
+        return NOTHING
+    return sequence(item, repeat(sequence(COMMA, item), max(low - 1, 0), None if high is None else high - 1))
+
+
+def _free_form(name: str, brackets: str, item: Node) -> Rule:
+    """The stand-in makes commas optional, so that a regex holds the item once at each level, not twice."""
+    loose = enclosed(brackets, repeat(sequence(item, optional(COMMA))), may_be_empty=False)
+    return Rule(name, enclosed(brackets, separated(item), may_be_empty=True), looser=loose)
+
+
+VALUE = Rule("value")
+OBJECT = _free_form("object", "{}", sequence(STRING, COLON, VALUE))
+ARRAY = _free_form("array", "[]", VALUE)
+VALUE.body = choice(OBJECT, ARRAY, STRING, NUMBER, "true", "false", "null")

@@ -1,0 +1,236 @@
+"""Checks a reply against the client's own schema, in bounded time.
+
+jsonschema-rs holds the GIL while it works, so nothing can interrupt it: whatever could take long is
+measured before it is asked for.
+"""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from functools import cache, partial
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from chatshim.effort import checkpoint
+from chatshim.grammar.json_schema.document import (
+    DRAFT_2019,
+    DRAFT_2020,
+    META_SCHEMAS,
+    REFERENCES,
+    UNEVALUATED,
+    Document,
+    Subschema,
+    draft_of,
+    pointer,
+    subschemas,
+)
+from chatshim.grammar.limits import MAX_DEPTH, Budget, SchemaError
+from chatshim.grammar.validation.patterns import (
+    DFA_BYTES,
+    NATIVE_STEPS,
+    TOO_SLOW,
+    Matcher,
+    PatternKeyword,
+    in_time,
+    string_validator,
+)
+
+if TYPE_CHECKING:
+    from jsonschema_rs import Validator
+
+MAX_KEY_PATTERN_BYTES = 16_000_000
+"""The automata of one schema's `patternProperties`, which only the validator's own engine can run."""
+
+_MAX_VISITS = 20_000
+_MAX_UNEVALUATED_NESTING = 6
+_LONGEST_MESSAGE = 300
+_LOGIC = ("allOf", "anyOf", "oneOf", "if")
+
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+_STRINGS_AND_SCALARS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\[\]{}"]++')
+
+
+@cache
+def _builder(draft: int) -> Callable[..., "Validator"]:
+    import jsonschema_rs as library
+
+    kind, code = {
+        4: (library.Draft4Validator, library.Draft4),
+        6: (library.Draft6Validator, library.Draft6),
+        7: (library.Draft7Validator, library.Draft7),
+        DRAFT_2019: (library.Draft201909Validator, library.Draft201909),
+        DRAFT_2020: (library.Draft202012Validator, library.Draft202012),
+    }[draft]
+    # Whoever writes `uuid` under an older draft means what the later ones say.
+    newer = set(library.known_formats(library.Draft202012)) - set(library.known_formats(code))
+    formats = {name: string_validator("format", name).is_valid for name in newer}
+    return partial(kind, formats=formats or None, validate_formats=True, offline=True)
+
+
+def _validator(schema: dict[str, Any], draft: int, matcher: Callable[[str], Matcher]) -> "Validator":
+    import jsonschema_rs
+
+    options = jsonschema_rs.FancyRegexOptions(backtrack_limit=1000, dfa_size_limit=DFA_BYTES)
+    keywords = {"pattern": partial(PatternKeyword, matcher)}
+    return _builder(draft)(schema, pattern_options=options, keywords=keywords)
+
+
+class _KeyPatterns:
+    """What the patterns in a schema's `patternProperties` cost the validator."""
+
+    def __init__(self, document: Document, matcher: Callable[[str], Matcher]) -> None:
+        self.bytes = self._regular_width = self._other_width = 0
+        seen: set[str] = set()
+        for site in document.sites.values():
+            patterned = site.schema.get("patternProperties")
+            for source in patterned if isinstance(patterned, dict) else ():
+                try:
+                    self._add(matcher(source), is_new=source not in seen)
+                except SchemaError as error:
+                    raise SchemaError(f"{site.place}/patternProperties: {error}") from None
+                seen.add(source)
+
+    def _add(self, matcher: Matcher, *, is_new: bool) -> None:
+        if matcher.is_regular:
+            self._regular_width += matcher.width
+        else:
+            self._other_width += matcher.width
+        self.bytes += is_new * (matcher.automaton_bytes + DFA_BYTES + 500 * len(matcher.source))
+        if self.bytes > MAX_KEY_PATTERN_BYTES:
+            raise SchemaError(
+                f"the patterns for keys would take over {MAX_KEY_PATTERN_BYTES:,} bytes to check. "
+                "Use fewer of them, or smaller repeat counts"
+            )
+
+    def are_quick_on(self, instance: Any) -> bool:
+        """A lookaround may read the whole key again at each position."""
+        lengths = [len(key) for key in _keys(instance)] if self.bytes else []
+        steps = self._regular_width * sum(lengths) + self._other_width * sum(n * n for n in lengths)
+        return steps <= 10 * NATIVE_STEPS
+
+
+def _keys(instance: Any) -> list[str]:
+    values = [instance]
+    keys: list[str] = []
+    for value in values:
+        if isinstance(value, dict):
+            keys += value
+            values += value.values()
+        elif isinstance(value, list):
+            values += value
+    return keys
+
+
+def _check_form(site: Subschema, draft: int) -> None:
+    import jsonschema_rs
+
+    try:
+        jsonschema_rs.meta.validate(site.schema | {"$schema": META_SCHEMAS[draft]})
+    except ValueError as error:
+        raise SchemaError(_described(error, site.place)) from None
+
+
+def _as_written(output_syntax: str) -> float:
+    """The validator would take a large float, such as 1e23, for the double nearest to it."""
+    number = float(output_syntax)
+    return int(Decimal(output_syntax)) if abs(number) >= 2**53 else number
+
+
+class SchemaValidator:
+    """A schema that is known to be well formed, and the means to check replies against it."""
+
+    def __init__(self, schema: dict[str, Any], budget: Budget) -> None:
+        schema = msgspec.json.Decoder(float_hook=_as_written).decode(msgspec.json.encode(schema))
+        declared = draft_of(schema.pop("$schema", None))
+        matcher = cache(partial(Matcher, budget=budget))
+        errors = []
+        # Without a declared draft, older spellings such as a list in `items` are read as they were meant.
+        for draft in [declared] if declared else [DRAFT_2020, 7, 4]:
+            self.document = Document(schema, draft, budget, _check_form)
+            _check_nesting(self.document.root, self.document, 0)
+            self._key_patterns = _KeyPatterns(self.document, matcher)
+            self.automaton_bytes = self._key_patterns.bytes
+            try:
+                self.validator = _validator(schema, draft, matcher)
+                return
+            except ValueError as error:
+                checkpoint()  # The validator turns any exception in a keyword into its own.
+                errors.append(error)
+        for site in list(self.document.sites.values()):
+            for keyword in filter(site.schema.__contains__, REFERENCES):
+                self.document.target(site, keyword)
+        raise SchemaError(_described(errors[0], "#"))
+
+    def fault(self, text: str) -> str | None:
+        try:
+            instance = _decode(text)
+        except (ValueError, RecursionError, ArithmeticError) as error:
+            return f"it is not valid JSON ({error})"
+        if text.count("[") + text.count("{") > MAX_DEPTH and _depth(text) > MAX_DEPTH:
+            return f"it is nested more than {MAX_DEPTH} deep"
+        if not self._key_patterns.are_quick_on(instance):
+            return TOO_SLOW
+        try:
+            if (valid := in_time(lambda: self.validator.is_valid(instance))) is None:
+                return TOO_SLOW
+            if not valid and self._is_cheap_to_explain(instance):
+                self.validator.validate(instance)
+        except ValueError as error:
+            checkpoint()
+            return _described(error, "")
+        return None if valid else "it does not match the schema"
+
+    def _is_cheap_to_explain(self, instance: Any) -> bool:
+        """A verdict remembers each reference's result, but an explanation follows every path afresh."""
+        visits: list[tuple[Subschema, Any]] = [(self.document.root, instance)]
+        for site, value in visits:
+            checkpoint()
+            if len(visits) > _MAX_VISITS:
+                return False
+            for keyword in filter(site.schema.__contains__, REFERENCES):
+                if isinstance(target := self.document.target(site, keyword), Subschema):
+                    visits.append((target, value))
+            for keyword, key, held in subschemas(site.schema):
+                visits += [(self.document.sites[id(held)], part) for part in _reached(keyword, key, value)]
+        return True
+
+
+def _reached(keyword: str, key: str | int | None, value: Any) -> list[Any]:
+    """The parts of a value to which a subschema may be applied."""
+    if keyword in ("definitions", "$defs"):
+        return []
+    if keyword == "properties":
+        return [value[key]] if isinstance(value, dict) and key in value else []
+    if keyword.endswith("Properties") or keyword == "propertyNames":
+        return (
+            list(value.values() if keyword != "propertyNames" else value) if isinstance(value, dict) else []
+        )
+    if keyword.lower().endswith("items") or keyword == "contains":
+        return [] if not isinstance(value, list) else value[key : key + 1] if isinstance(key, int) else value
+    return [value]
+
+
+def _check_nesting(site: Subschema, document: Document, nesting: int) -> None:
+    """Each `unevaluated` keyword beside an applicator checks all that is under it again."""
+    words = site.schema.keys()
+    nesting += not (words.isdisjoint(UNEVALUATED) or words.isdisjoint(_LOGIC))
+    if nesting > _MAX_UNEVALUATED_NESTING:
+        raise SchemaError(f"{site.place}: unevaluated keywords are nested more than {nesting - 1} deep")
+    for _, _, held in subschemas(site.schema):
+        _check_nesting(document.sites[id(held)], document, nesting)
+
+
+def _depth(text: str) -> int:
+    return max(
+        accumulate(1 if bracket in "[{" else -1 for bracket in _STRINGS_AND_SCALARS.sub("", text)), default=0
+    )
+
+
+def _described(error: ValueError, top: str) -> str:
+    place = top + pointer(*getattr(error, "instance_path", ()))
+    message = str(getattr(error, "message", error)).rpartition(f"'pattern': {SchemaError.__name__}: ")[2]
+    if len(message) > _LONGEST_MESSAGE:  # the value comes first and the reason last
+        message = f"{message[: _LONGEST_MESSAGE // 3]} ... {message[-2 * _LONGEST_MESSAGE // 3 :]}"
+    return f"{place[:_LONGEST_MESSAGE]}: {message}" if place else message

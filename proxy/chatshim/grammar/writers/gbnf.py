@@ -1,0 +1,215 @@
+"""Prints the GBNF that llama.cpp, xgrammar and llguidance all read in the same way."""
+
+import re
+from functools import lru_cache
+
+from chatshim.grammar.ir import charset
+from chatshim.grammar.ir.graph import Graph, children, walk
+from chatshim.grammar.ir.nodes import NOTHING, Chars, Choice, Literal, Node, Repeat, Rule, Sequence
+from chatshim.grammar.ir.rewrite import inside_rule, pruned, without_empty_loops
+from chatshim.grammar.limits import MAX_GBNF_BYTES, UNREACHABLE, SchemaError
+
+# llama.cpp drops a grammar in which a repeat's count, times the rules made for its item, reaches 2000.
+# So counts stay under two blocks, apply to bare names only, and long groups become rules.
+_BLOCK = 500
+_LONGEST_GROUP = 200
+_LONGEST_COPY = 24
+_MAX_STACKS = 20_000
+_MAX_RULES = 100_000
+_LONGEST_CHAIN = 256
+_CHAIN_BLOCK = 100
+
+_SUFFIXES = {(0, 1): "?", (0, None): "*", (1, None): "+"}
+_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\", '"': r"\""}
+_NAME = re.compile(r"[a-z0-9-]+")
+_UNSAFE_IN_LITERAL = re.compile(r'[\n\r\t\\"]|[\x00-\x1f\x7f][0-9a-fA-F]*')
+_UNSAFE_IN_CLASS = re.compile(r"[\n\r\t\\]|[\x00-\x1f\x7f\[\]^-][0-9a-fA-F]*")
+
+
+class MatchesNothing(SchemaError):
+    pass
+
+
+def print_gbnf(root: Node) -> str:
+    graph = Graph(root)
+    if (live := pruned(root, graph)) is NOTHING:
+        raise MatchesNothing("the grammar matches no text")
+    if live is not root:
+        return print_gbnf(live)
+    nullable = graph.nullable()
+    if (mended := without_empty_loops(root, graph, nullable)) is not root:
+        return print_gbnf(mended)
+    _check_starts(graph, nullable)
+    text = _Printer(graph).grammar(root)
+    if len(text) > MAX_GBNF_BYTES:
+        raise SchemaError(f"the grammar is larger than the limit of {MAX_GBNF_BYTES:,} bytes")
+    return text
+
+
+def _check_starts(graph: Graph, nullable: set[Node]) -> None:
+    """llama.cpp opens one stack for each way in which a node can start, before it reads a character."""
+
+    def starts(node: Node) -> tuple[Node, ...]:
+        if type(node) is Sequence:
+            for count, item in enumerate(node.items, 1):
+                if item not in nullable:
+                    return node.items[:count]
+        return children(node)
+
+    firsts = {node: starts(node) for node in graph.nodes}
+    stacks: dict[Node, int] = {}
+    for node in walk(graph.nodes, firsts.__getitem__):
+        try:
+            stacks[node] = sum(map(stacks.__getitem__, firsts[node])) or 1
+        except KeyError:
+            rule = next(r for r in walk([node], starts) if type(r) is Rule and r not in stacks)
+            raise SchemaError(f"rule {rule.name!r} is left-recursive, which llama.cpp cannot run") from None
+        if stacks[node] > _MAX_STACKS:
+            raise SchemaError(f"more than {_MAX_STACKS:,} alternatives are open at one point of the grammar")
+
+
+class _Printer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.texts: dict[Node, str] = {}
+        self.names: dict[str, str] = {}
+        self.chains: dict[tuple[bool | str, ...], list[str]] = {}
+        self.count = 0
+
+    def grammar(self, root: Node) -> str:
+        for node in walk(self.graph.nodes, inside_rule):
+            self.texts[node] = text = self._text(node)
+            if len(text) > _LONGEST_COPY and self._needs_name(node, text):
+                self.texts[node] = self._named(text)
+        rules = [node for node in reversed(self.graph.nodes) if type(node) is Rule]
+        lines = [f"root ::= {self.texts[root]}\n"]
+        lines += [f"{self.texts[rule]} ::= {self.texts[rule.body]}\n" for rule in rules]
+        lines += [f"{name} ::= {text}\n" for text, name in self.names.items()]
+        return "".join(lines)
+
+    def _needs_name(self, node: Node, text: str) -> bool:
+        """A rule and its body have one already."""
+        users = self.graph.parents[node]
+        if type(node) is Rule or (len(users) == 1 and type(users[0]) is Rule):
+            return False
+        return len(users) > 1 or len(text) > _LONGEST_GROUP
+
+    def _text(self, node: Node) -> str:
+        if type(node) is Literal:
+            return f'"{_UNSAFE_IN_LITERAL.sub(_escaped, node.text)}"'
+        if type(node) is Sequence:
+            return self._sequence(node)
+        if type(node) is Chars:
+            return _class(node)
+        if type(node) is Choice:
+            return f"({' | '.join([self.texts[option] for option in node.options])})"
+        if type(node) is Repeat:
+            return self._repeat(node)
+        return self._name(re.sub(r"[^a-z]+", "-", node.name[:20].lower()).strip("-") or "rule")
+
+    def _sequence(self, node: Sequence) -> str:
+        first, *others = node.items
+        if (
+            len(others) == 1
+            and type(first) is Choice
+            and type(others[0]) is Rule
+            and (ways := self._ways(first))
+        ):
+            return f"({_each_then(ways, self.texts[others[0]])})"
+        return " ".join([self.texts[item] for item in node.items])
+
+    def _repeat(self, node: Repeat) -> str:
+        low, high = node.low, None if node.high is None or node.high >= UNREACHABLE else node.high
+        if low >= UNREACHABLE:
+            raise SchemaError(f"no reply can hold {UNREACHABLE:,} or more repeats")
+        item, kind = self.texts[node.item], type(node.item)
+        ways = self._ways(node.item) if high != 1 else []
+        if len(ways) == 2 or (ways and (high or low) > _LONGEST_CHAIN // 2):
+            return self._letters(ways, low, high)
+        if suffix := _SUFFIXES.get((low, high)):
+            if kind is Repeat:  # llguidance would drop the brackets of `(a+)?`
+                return self._named(item) + suffix
+            return f"({item}){suffix}" if kind is Sequence else item + suffix
+        return self._counted(item if kind in (Chars, Rule) else self._named(item), low, high)
+
+    def _counted(self, item: str, low: int, high: int | None) -> str:
+        if high is None:
+            return f"{self._counted(item, low, low)} {item}*"
+        if high < 2 * _BLOCK:
+            return self._named(f"{item}{{{low}}}" if low == high else f"{item}{{{low},{high}}}")
+        if 0 < low < high:
+            return f"{self._counted(item, low, low)} {self._counted(item, 0, high - low)}"
+        blocks, rest = high // _BLOCK - 1, high % _BLOCK + _BLOCK
+        block = self._counted(item, _BLOCK, _BLOCK)
+        return f"{self._counted(block, low and blocks, blocks)} {self._counted(item, low and rest, rest)}"
+
+    def _ways(self, node: Node) -> list[str]:
+        """For a letter of running text, its class and then, if it has them, its other spellings.
+
+        xgrammar works out in advance which tokens fit, but only up to the end of a rule or of one round
+        of a repeat. Spelled as `letter*` or `letter{0,200}`, a string costs it 20 to 500 ms a token.
+        """
+        first, *others = node.options if type(node) is Choice else (node,)
+        if type(first) is not Chars or not _is_broad(first):
+            return []
+        rest = " | ".join(self.texts[other] for other in others)
+        if not others:
+            return [self.texts[first]]
+        return [self.texts[first], rest if _NAME.fullmatch(rest) else self._named(rest)]
+
+    def _letters(self, ways: list[str], low: int, high: int | None) -> str:
+        if high is None:
+            more = [f"{ways[0]}*", *(f"({way} {ways[0]}*)*" for way in ways[1:])]
+        else:
+            more = [self._chain(ways, high - low, exact=False)]
+        return " ".join(filter(None, [self._chain(ways, low, exact=True), *more])) or '""'
+
+    def _chain(self, ways: list[str], count: int, *, exact: bool) -> str:
+        """Exactly or at most this many letters, with one rule for each number that is left."""
+        if count > _LONGEST_CHAIN:
+            blocks = count // _CHAIN_BLOCK - 1
+            block = self._counted(self._chain(ways, _CHAIN_BLOCK, exact=True), blocks * exact, blocks)
+            return f"{block} {self._chain(ways, count - blocks * _CHAIN_BLOCK, exact=exact)}"
+        links = self.chains.setdefault((exact, *ways), [""])
+        while len(links) <= count:
+            links.append(self._named(_each_then(ways, links[-1]) + ("" if exact else ' | ""')))
+        return links[count]
+
+    def _named(self, text: str) -> str:
+        if text not in self.names:
+            self.names[text] = self._name("part")
+        return self.names[text]
+
+    def _name(self, stem: str) -> str:
+        self.count += 1
+        if self.count > _MAX_RULES:
+            raise SchemaError(f"the grammar needs more than {_MAX_RULES:,} rules")
+        return f"{stem}-{self.count}"
+
+
+def _each_then(ways: list[str], rest: str) -> str:
+    return " | ".join(f"{way} {rest}".rstrip() for way in ways)
+
+
+@lru_cache(maxsize=512)
+def _is_broad(chars: Chars) -> bool:
+    return sum(high - low + 1 for low, high in charset.members(chars)) >= 26
+
+
+def _escaped(found: re.Match[str]) -> str:
+    """llguidance strips the zeros from a \\u escape, so \\x it is, and all beyond ASCII stands for itself.
+
+    xgrammar reads \\x on past two digits, so the hex digits that follow one are escaped with it.
+    """
+    return _ESCAPES.get(found[0]) or "".join(f"\\x{ord(character):02X}" for character in found[0])
+
+
+@lru_cache(maxsize=512)
+def _class(chars: Chars) -> str:
+    inside = charset.members(chars)
+    outside = charset.complement(inside)
+    # xgrammar honours only the ASCII part of a negated class.
+    negated = bool(outside) and outside[-1][1] < 0x80
+    spans = ("\ud800".join(map(chr, dict.fromkeys(span))) for span in (outside if negated else inside))
+    text = _UNSAFE_IN_CLASS.sub(_escaped, "".join(spans))
+    return f"[{'^' * negated}{text}]".replace("\ud800", "-")  # a surrogate is in no class

@@ -1,0 +1,118 @@
+"""Writes tools, calls and results into a prompt, for templates that cannot."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from chatshim.parsers.calls.values import escape
+from chatshim.parsers.syntax import CallSyntax, Code, Tags, fill
+from chatshim.request import Message, Tool, ToolCall
+
+# Small changes to these words move a model's accuracy, which `python -m bench.accuracy` measures.
+_INSTRUCTIONS = """\
+You can call the functions below as tools. They may have nothing to do with the question. \
+If none of them does what is asked, answer it yourself, or say that the provided tools cannot do it.
+
+<tools>{tools}</tools>
+
+To call functions, reply in exactly this form, with one entry for each call:
+{example}
+When you have their results, or if none of them fits, answer in plain text, as you would without tools."""
+# Without the last line, a model that was not trained on results tends to call again or to copy the tags.
+_RESULT = """\
+<tool_response>
+{content}
+</tool_response>
+That is the result of your call. Use it to answer in your own words, or to take the next step."""
+_EXAMPLE = ToolCall("a1b2c3d4e", "tool_name", '{"argument_name": "value"}')
+SIMPLE_KEY = re.compile(r"[\w$@.-]+")
+
+
+@dataclass(frozen=True)
+class CallWriter:
+    syntax: CallSyntax
+
+    def describe(self, tools: Sequence[Tool]) -> str:
+        """Returns instructions that list the tools in OpenAI's shape, which models know best."""
+        functions = ({k: v for k, v in tool.function.items() if k != "strict"} for tool in tools)
+        listing = _json([{"type": "function", "function": function} for function in functions])
+        syntax = self.syntax
+        if syntax.between is not None:
+            syntax = replace(syntax, after=f"{syntax.between}...{syntax.after}")
+        example = CallWriter(syntax).write_calls([_EXAMPLE])
+        return _INSTRUCTIONS.format(tools=listing.replace("</tools>", r"<\/tools>"), example=example)
+
+    def write_calls(self, calls: Sequence[ToolCall]) -> str:
+        syntax = self.syntax
+        written = (
+            fill(
+                syntax.call,
+                name=spell_name(call.name, syntax),
+                id=call.id,
+                index=str(index),
+                arguments=self._arguments(call.arguments.strip() or "{}"),
+            )
+            for index, call in enumerate(calls)
+        )
+        return syntax.before + (syntax.between or "").join(written) + syntax.after
+
+    def write_result(self, message: Message) -> str:
+        return _RESULT.format(content=message.content.replace("</tool_response>", r"<\/tool_response>"))
+
+    def _arguments(self, text: str) -> str:
+        notation = self.syntax.arguments
+        if notation is None:
+            return text
+        try:
+            value = json.loads(text)
+            return _spell_arguments(value if isinstance(value, dict) else {"arguments": value}, notation)
+        except (ValueError, RecursionError):
+            return _spell_arguments({"arguments": text}, notation)
+
+
+def spell_name(name: str, syntax: CallSyntax) -> str:
+    return escape(name) if syntax.in_json else name
+
+
+def spell_key(key: str, code: Code) -> str:
+    return key if SIMPLE_KEY.fullmatch(key) else _spell_value(key, code)
+
+
+def _spell_arguments(arguments: dict[str, Any], notation: Tags | Code) -> str:
+    if isinstance(notation, Code):
+        return _spell_members(arguments, notation).join(notation.brackets)
+    return "".join(
+        fill(
+            notation.pattern,
+            key=key,
+            value=value if isinstance(value, str) else _json(value),
+            is_string=_json(isinstance(value, str)),
+        )
+        for key, value in arguments.items()
+    )
+
+
+def _spell_members(members: dict[str, Any], code: Code) -> str:
+    return code.comma.join(
+        spell_key(key, code) + code.assign + _spell_value(value, code) for key, value in members.items()
+    )
+
+
+def _spell_value(value: object, code: Code) -> str:
+    if not code.quote:
+        return repr(value) if value is None or isinstance(value, bool) else _json(value)
+    if isinstance(value, dict):
+        return "{" + _spell_members(value, code) + "}"
+    if isinstance(value, list):
+        return "[" + code.comma.join(_spell_value(item, code) for item in value) + "]"
+    return (
+        code.quote + value + code.quote
+        if isinstance(value, str) and code.quote not in value
+        else _json(value)
+    )
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,143 @@
+"""The supervisor's side of `--workers N`: keep one worker alive on each listening socket."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import sys
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from chatshim.config import Config
+from chatshim.errors import ConfigError
+from chatshim.runtime.channel import Channel, Counts, CountsWanted, Leaving, Probed, Reprobe
+from chatshim.runtime.counts import WorkerCounts
+
+STEADY_SECONDS = 10
+"""A worker that lived this long is replaced at once. Otherwise the wait doubles, up to this."""
+EXIT_SECONDS = 5
+"""Time to exit that a worker gets on top of `limits.drain_seconds`."""
+
+log = logging.getLogger("chatshim")
+
+
+class WorkerPool:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.counts = WorkerCounts()
+        self._channels: dict[Channel, asyncio.Task[None]] = {}
+        self._exits: dict[asyncio.subprocess.Process, asyncio.Task[None]] = {}
+        self._status: list[dict[str, Any]] = []
+        self._probed = asyncio.Event()
+
+    def reload(self, config: Config) -> None:
+        self._config = config
+        for channel in self._channels:
+            channel.send(config)
+
+    def reprobe(self) -> None:
+        for channel in self._channels:
+            channel.send(Reprobe())
+
+    async def probed(self) -> None:
+        await self._probed.wait()
+
+    def status(self) -> list[dict[str, Any]]:
+        """As a worker found it on starting."""
+        return self._status
+
+    async def staff(self, listener: socket.socket) -> None:
+        """The socket stays open here, so that new connections wait for a dead worker's successor."""
+        delay = 0.0
+        with listener:
+            while True:
+                started = time.monotonic()
+                try:
+                    await self._run_worker(listener)
+                except OSError as error:
+                    log.error("Cannot start a worker: %s", error)
+                if time.monotonic() - started > STEADY_SECONDS:
+                    delay = 0
+                log.warning("Replacing a worker%s.", f" in {delay:g} s" if delay else "")
+                await asyncio.sleep(delay)
+                delay = min(max(2 * delay, 0.5), STEADY_SECONDS)
+
+    async def drain(self) -> None:
+        """Tells the workers to stop, waits for them to exit, and kills any that outstay the limit."""
+        for channel in self._channels:
+            channel.close()
+        try:
+            if self._exits:
+                await asyncio.wait(
+                    self._exits.values(), timeout=self._config.limits.drain_seconds + EXIT_SECONDS
+                )
+        finally:
+            for process in self._exits:
+                with contextlib.suppress(ProcessLookupError):
+                    process.kill()
+
+    async def _run_worker(self, listener: socket.socket) -> None:
+        """Returns when the worker stops accepting, which may be long before it exits."""
+        ours, theirs = socket.socketpair()
+        leaving = asyncio.Event()
+        with theirs:
+            channel = await Channel.over(ours)
+            self._channels[channel] = asyncio.create_task(self._listen(channel, leaving))
+            channel.send(self._config)
+            await self._spawn(listener.fileno(), theirs.fileno())
+        await leaving.wait()
+
+    async def _listen(self, channel: Channel, leaving: asyncio.Event) -> None:
+        async def send_total() -> None:
+            channel.send(await self.counts.total())
+
+        async with asyncio.TaskGroup() as answers:
+            async for message in channel:
+                match message:
+                    case Probed(status):
+                        self._status = status
+                        self._probed.set()
+                    case Counts():
+                        self.counts.received(channel, message)
+                    case CountsWanted():
+                        answers.create_task(send_total())
+                    case Leaving():
+                        leaving.set()
+            leaving.set()
+            self.counts.ended(channel)
+        del self._channels[channel]
+        channel.close()
+
+    async def _spawn(self, *descriptors: int) -> None:
+        # The worker imports from where this process does, and not from the working directory.
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "chatshim.runtime.worker", *map(str, descriptors)),
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            pass_fds=descriptors,
+        )
+        self._exits[process] = asyncio.create_task(self._reap(process))
+        log.info("Worker %d started.", process.pid)
+
+    async def _reap(self, process: asyncio.subprocess.Process) -> None:
+        if code := await process.wait():
+            log.error(
+                "Worker %d ended with %s.", process.pid, f"signal {-code}" if code < 0 else f"status {code}"
+            )
+        del self._exits[process]
+
+
+@contextlib.asynccontextmanager
+async def worker_pool(config: Config, listeners: list[socket.socket]) -> AsyncIterator[WorkerPool]:
+    """Serve from worker processes. Leaving the block closes their channels, on which they drain and exit."""
+    if os.name == "nt":
+        raise ConfigError("several workers need Linux or macOS. Set workers to 1.")
+    pool = WorkerPool(config)
+    tasks = [asyncio.create_task(job) for job in (*map(pool.staff, listeners), pool.counts.keep_fresh())]
+    try:
+        yield pool
+    finally:
+        for task in tasks:
+            task.cancel()
+        await pool.drain()

@@ -1,0 +1,85 @@
+"""A model's faults that the config's schema cannot see, found by the code that will use each setting.
+
+Left to the first probe or request, they would let a reload replace a config that works. Each import is
+made only for a model that needs it, which keeps a supervisor small.
+"""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from chatshim.config import ConfigIssue, ModelConfig, suggestion
+from chatshim.errors import BadRequest, ConfigError
+
+
+def validate_model(model: ModelConfig, watch: Callable[[Path], None]) -> Iterator[ConfigIssue]:
+    """Keys start at the model. `watch` is told of each file that the result depends on."""
+    yield from _unknown_formats(model)
+    yield from _refused_defaults(model)
+    yield from _read_template(model, watch)
+
+
+def validate_store(store: str | None) -> Iterator[ConfigIssue]:
+    if not store or "://" not in store:
+        return
+    try:
+        from chatshim.store.redis import RedisDatabase
+
+        RedisDatabase(store).close()
+    except ImportError:
+        yield ConfigIssue(
+            ("store",), "Redis needs its client. In chatshim's folder, run: pip install '.[redis]'"
+        )
+    except (TypeError, ValueError):
+        yield ConfigIssue(("store",), "the URL is malformed. Write it like redis://:PASSWORD@host:6379/0.")
+
+
+def _unknown_formats(model: ModelConfig) -> Iterator[ConfigIssue]:
+    if model.tool_format == model.reasoning_format == "auto":
+        return
+    from chatshim.parsers import REASONING_FORMATS, TOOL_FORMATS
+
+    for key, name, choices in (
+        ("tool_format", model.tool_format, ["auto", *TOOL_FORMATS]),
+        ("reasoning_format", model.reasoning_format, ["auto", *REASONING_FORMATS]),
+    ):
+        if name not in choices:
+            yield ConfigIssue((key,), f"{name!r} is not a choice. {suggestion(name, choices)}")
+
+
+def _refused_defaults(model: ModelConfig) -> Iterator[ConfigIssue]:
+    if not model.defaults:
+        return
+    from chatshim.api.completions import DEFAULT_MAX_TOKENS
+    from chatshim.api.fields import SharedFields, read_fields
+
+    for name, value in model.defaults.items():
+        try:
+            read_fields({}, SharedFields, {name: value}, DEFAULT_MAX_TOKENS)
+        except BadRequest as error:
+            yield ConfigIssue(("defaults", name), f"a request with {value!r} is refused. {error.message}")
+
+
+def _read_template(model: ModelConfig, watch: Callable[[Path], None]) -> Iterator[ConfigIssue]:
+    if model.template == "auto":
+        return
+    from chatshim.templates import Template, check_renders, load_template
+
+    watch(Path(model.template))  # first, so that mending a missing or broken file is noticed
+    try:
+        files = load_template(model.template)
+        for path in files.paths:
+            watch(path)
+        # The model's own tokens are not known until its server answers.
+        template = Template(
+            files.source,
+            name=files.name,
+            bos_token=model.bos_token or files.bos_token or "<s>",
+            eos_token=model.eos_token or files.eos_token or "</s>",
+            variants=files.variants,
+            special_tokens=files.special_tokens,
+        )
+        check_renders(template, model.template_vars)
+    except ConfigError as error:
+        yield ConfigIssue(("template",), str(error))
+    else:
+        model.keep_template_files(files)

@@ -1,0 +1,134 @@
+"""Rewrites relayed replies, so that a client sees its own names for models, and no unlisted model."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from chatshim.api.codec import to_json
+from chatshim.backends.http.client import parse
+from chatshim.backends.http.errors import malformed_reply
+from chatshim.backends.http.lines import Lines
+from chatshim.config import ANY_MODEL
+from chatshim.routing.replica import Reachable
+from chatshim.server.exchange import Exchange
+
+MODEL_LISTS = frozenset({"/models", "/api/tags", "/api/ps"})
+MODEL_EVENTS = "/models/sse"
+"""llama.cpp's stream of what happens to each of its models."""
+
+_NAME_KEYS = ("id", "model", "name")
+_MODEL_FIELD = re.compile(rb'("model" ?: ?)("(?:[^"\\\n]|\\.){1,1024}")')
+_LONGEST_FIELD = 2100
+
+
+class ReplyFilter(ABC):
+    def applies_to(self, content_type: str) -> bool:
+        return True
+
+    @abstractmethod
+    def feed(self, part: bytes, *, is_last: bool) -> bytes:
+        """Takes the next part of the server's reply, and returns what the client can be sent now."""
+
+
+def reply_filter(exchange: Exchange, target: Reachable, asked_for: object) -> ReplyFilter | None:
+    """Returns the filter that a successful reply needs, if any. `asked_for` is the request's `model`."""
+    if exchange.path in MODEL_LISTS or exchange.path == MODEL_EVENTS:
+        exchange.keys.require_any(exchange.http.headers)
+        if (names := _public_names(exchange, target)) is None:
+            return None
+        kind = _ModelEvents if exchange.path == MODEL_EVENTS else _ModelList
+        return kind(names, exchange.limits.event_bytes)
+    if exchange.model is None or not (asked_for or exchange.http.body_exists):
+        return None
+    # vLLM answers under the first of a model's names, whichever was asked for.
+    root = target.backend.model_entry.get("root")
+    own = {target.backend.model} | {
+        model_entry["id"]
+        for model_entry in target.replica.model_entries
+        if model_entry.get("root", 0) == root
+    }
+    name = str(asked_for or exchange.model.public_name)
+    return None if own == {name} else _Renamer(own, name)
+
+
+def _public_names(exchange: Exchange, target: Reachable) -> dict[str, str] | None:
+    """Maps a server's names for the models that are served to chatshim's. None means that all are served."""
+    names: dict[str, str] = {}
+    for model in exchange.gateway.catalog.configured:
+        for replica in model.replicas:
+            if replica.backend and replica.upstream.label == target.replica.upstream.label:
+                if model.name == ANY_MODEL:
+                    return None
+                names.setdefault(replica.backend.model, model.name)
+    return names
+
+
+class _Renamer(ReplyFilter):
+    """Replaces the server's name in each `"model"` field of JSON or of events, without parsing the rest."""
+
+    def __init__(self, server_names: set[str], name: str) -> None:
+        self._server_names = server_names
+        self._name = to_json(name)
+        self._held = b""
+
+    def applies_to(self, content_type: str) -> bool:
+        return "json" in content_type or "event-stream" in content_type
+
+    def feed(self, part: bytes, *, is_last: bool) -> bytes:
+        data = _MODEL_FIELD.sub(self._renamed, self._held + part)
+        # A field may be cut in two by the end of a part, but not by the end of a line.
+        end = len(data) if is_last else max(data.rfind(b"\n") + 1, len(data) - _LONGEST_FIELD)
+        self._held = data[end:]
+        return data[:end]
+
+    def _renamed(self, field: re.Match[bytes]) -> bytes:
+        try:
+            name = msgspec.json.decode(field[2])
+        except ValueError:
+            return field[0]
+        return field[1] + self._name if name in self._server_names else field[0]
+
+
+class _ModelList(ReplyFilter):
+    """Keeps only the served models in a list of OpenAI's or Ollama's form."""
+
+    def __init__(self, names: Mapping[str, str], max_bytes: int) -> None:
+        self._names = names
+        self._room = max_bytes
+        self._parts: list[bytes] = []
+
+    def feed(self, part: bytes, *, is_last: bool) -> bytes:
+        self._parts.append(part)
+        self._room -= len(part)
+        if self._room < 0:
+            raise malformed_reply("is larger than limits.event_bytes")
+        if not is_last or not any(self._parts):
+            return b""
+        listing = parse(b"".join(self._parts), dict[str, Any])
+        for key in listing.keys() & {"data", "models"}:
+            listing[key] = [shown for entry in listing[key] if (shown := _public_entry(entry, self._names))]
+        return to_json(listing)
+
+
+class _ModelEvents(ReplyFilter):
+    """Keeps only the events about served models, and those about all, whose `model` is `*`."""
+
+    def __init__(self, names: Mapping[str, str], max_bytes: int) -> None:
+        self._names = {**names, "*": "*"}
+        self._lines = Lines(max_bytes)
+
+    def feed(self, part: bytes, *, is_last: bool) -> bytes:
+        events = [parse(line[5:]) for line in self._lines.feed(part) if line.startswith(b"data:")]
+        shown = filter(None, [_public_entry(event, self._names) for event in events])
+        return b"".join(b"data: %b\n\n" % to_json(event) for event in shown)
+
+
+def _public_entry(entry: Any, names: Mapping[str, str]) -> dict[str, Any] | None:
+    """Returns an entry under its model's public name, or None if that model is not served."""
+    keys = [key for key in _NAME_KEYS if key in entry] if isinstance(entry, dict) else []
+    if not keys or (name := names.get(str(entry[keys[0]]))) is None:
+        return None
+    return {**entry, **dict.fromkeys(keys, name)}

@@ -1,0 +1,59 @@
+"""Splits a prompt into turns, at the texts that the template was seen to write between them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from chatshim.request import Message, Role
+from chatshim.templates.probing.trials import chat
+
+_PATTERNS = ("u", "su", "uau", "suau", "ua", "uu", "uaau", "uasu", "usu", "usau", "au", "sau")
+_MARK = re.compile(r"zqtext\d+qz")
+
+
+class Splitter:
+    def __init__(self, render: Callable[[list[Message]], str | None]) -> None:
+        """`render` leaves a final assistant turn open, and gives None for a chat that needs fitting."""
+        heads: dict[str, Role] = {}
+        # By the role of the turn before: each text that can follow it, and the role that the text opens.
+        self._gaps: dict[Role, dict[str, Role]] = defaultdict(dict)
+        tails: set[str] = set()
+        for messages in map(chat, _PATTERNS):
+            prompt = render(messages) or ""
+            if _MARK.findall(prompt) != [message.content for message in messages]:
+                continue
+            head, *gaps, tail = _MARK.split(prompt)
+            heads.setdefault(head, messages[0].role)
+            for before, gap, after in zip(messages, gaps, messages[1:], strict=False):
+                if gap.strip():
+                    self._gaps[before.role].setdefault(gap, after.role)
+            if messages[-1].role == "user":
+                tails.add(tail)
+
+        self._heads = sorted(heads.items(), key=lambda head: -len(head[0]))
+        self._tails = sorted(tails, key=len, reverse=True)
+        self._next_gap = {
+            role: re.compile("|".join(map(re.escape, sorted(gaps, key=len, reverse=True))))
+            for role, gaps in self._gaps.items()
+        }
+
+    def readings(self, prompt: str) -> Iterator[list[Message]]:
+        """A few ways to read the prompt, likeliest first. The caller checks them by rendering."""
+        for head, role in self._heads:
+            if not prompt.startswith(head):
+                continue
+            for tail in self._tails:
+                if prompt.endswith(tail):
+                    messages = self._split(prompt, len(head), len(prompt) - len(tail), role)
+                    if messages[-1].role == "user":
+                        yield messages
+            messages = self._split(prompt, len(head), len(prompt), role)
+            if messages[-1].role == "assistant" and len(messages) > 1:
+                yield messages
+
+    def _split(self, prompt: str, at: int, end: int, role: Role) -> list[Message]:
+        messages = []
+        while role in self._next_gap and (gap := self._next_gap[role].search(prompt, at, end)):
+            messages.append(Message(role, prompt[at : gap.start()]))
+            at, role = gap.end(), self._gaps[role][gap[0]]
+        return [*messages, Message(role, prompt[at:end])]
