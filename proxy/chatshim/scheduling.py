@@ -11,7 +11,7 @@ from functools import partial
 from math import inf
 from typing import ParamSpec, TypeVar
 
-from chatshim.effort import Effort, Interrupted
+from chatshim.concurrency.interrupts import CpuBudget, Interrupted
 from chatshim.grammar.cache import CACHE, Entry, Key, NotCompiled, deferring
 
 LARGE_REQUEST = 256 * 1024
@@ -98,16 +98,16 @@ class Scheduler:
                 continue
             async with level:
                 if running is None:
-                    effort = Effort()
-                    running = asyncio.wrap_future(self._level_threads.submit(effort.run, job))
+                    budget = CpuBudget()
+                    running = asyncio.wrap_future(self._level_threads.submit(budget.run, job))
                 try:
-                    while not running.done() and effort.used < seconds:
-                        await asyncio.wait([running], timeout=min(seconds - effort.used + 0.002, 60))
+                    while not running.done() and budget.used < seconds:
+                        await asyncio.wait([running], timeout=min(seconds - budget.used + 0.002, 60))
                 except asyncio.CancelledError:
-                    await _stopped(effort, running)
+                    await _stopped(budget, running)
                     raise
                 if not running.done() and self._levels[depth][0].locked():
-                    await _stopped(effort, running)
+                    await _stopped(budget, running)
                 if running.done():
                     with suppress(Interrupted):
                         return running.result()
@@ -129,9 +129,9 @@ class Scheduler:
                 self._compilations.pop(key).cancel()
 
 
-async def _stopped(effort: Effort, running: "asyncio.Future[T]") -> None:
+async def _stopped(budget: CpuBudget, running: "asyncio.Future[T]") -> None:
     """Stops a job, and waits until its thread is free."""
-    effort.stop()
+    budget.stop()
     running.add_done_callback(asyncio.Future.exception)  # Otherwise asyncio logs the interruption.
     await asyncio.wait([running])
 
@@ -174,7 +174,7 @@ class Work:
     async def run_unknown(self, job: Callable[[], T]) -> T:
         """Like the scheduler's method, for a job that is nearly always quick enough for the event loop."""
         with suppress(Interrupted):
-            return Effort(INLINE_SECONDS).run(job)
+            return CpuBudget(INLINE_SECONDS).run(job)
         return await self.scheduler.run_unknown(job)
 
     @contextmanager
