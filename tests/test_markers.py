@@ -70,3 +70,21 @@ def test_no_markers_are_found_nowhere():
 
 def test_bracketed_words_are_marker_like_unless_they_are_html_or_numbers():
     assert marker_like("<|a|> <table> [1] [:] [INST] <a b> ◁think▷ <|a|>") == ["<|a|>", "[INST]", "◁think▷"]
+
+
+@pytest.mark.parametrize(
+    "marker",
+    [
+        "<<SYS>>",
+        "]~!b[",
+        "[e~[",
+        "[gMASK]",
+        "[control_8]",
+        "[|user|]",
+        "<[fim-prefix]>",
+        '<|"|>',
+        "<｜a b｜>",
+    ],
+)
+def test_each_familys_markers_are_found_whole_and_code_is_not(marker):
+    assert marker_like(f'a["key"] < b[0] {marker} > c') == [marker]

@@ -1,26 +1,37 @@
-"""Finding a model's markers in text, and cutting them so that a tokenizer does not."""
+"""What counts as a marker, such as `<|im_end|>` or `[INST]`, and how markers are found and split in text."""
 
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate, groupby, pairwise
 
-# Gemma's vocabulary has these as single tokens, to read HTML with.
-_HTML = re.compile(r"</?(table|caption|t(head|body|foot|[rhd])|h\d|blockquote|strong|em|[abiu]|su[bp]|code|html|body|img|span|bbox|ul|li|div|iframe|footer)>")  # noqa: E501 # fmt: skip
-_SHAPE = re.compile(r"<[^\s<>]{1,60}>|\[[^\s\[\]]{1,60}\]|◁[^\s◁▷]{1,60}▷")
+# Gemma's vocabulary has these tags as single tokens, to read HTML with.
+_HTML = "table|caption|t(?:head|body|foot|[rhd])|h[0-9]|blockquote|strong|em|[abiu]|su[bp]|code|html|body|img|span|bbox|ul|li|div|iframe|footer"  # noqa: E501
+_HAS_LETTER = r"(?=[^\s<>\[\]]{0,59}(?:[^\W\d]|\|))"
+_SHAPES = (
+    r"<</?\w+>>",
+    rf"<(?!/?(?:{_HTML})>)(?:\[|{_HAS_LETTER})[^\s<>]{{1,60}}>",
+    rf"\[{_HAS_LETTER}[^\s<>\[\]{{}}\"'&]{{1,60}}\]",
+    r"<[|｜][\w ]{1,60}[|｜]>|\[/?[A-Z][A-Z0-9_ ]{1,40}\]",  # Only these may hold spaces.
+    r"[\[\]][a-z!]?~[a-z!]{0,2}[\[\]]",  # MiniMax's `]~b]` and `[e~[`
+    r"｜\w{1,30}｜",  # DeepSeek's DSML, a token inside a tag
+    r"◁[^\s◁▷]{1,60}▷",
+)
+MARKER = re.compile("|".join(_SHAPES))
+"""Matches a string that has the shape of a marker. Only a model's tokenizer can say whether it is a token."""
 
 STRETCH = 250_000
 """How many characters are searched at a time, since no other thread runs during a search."""
 
 
 def marker_like(text: str) -> list[str]:
-    """The bracketed words in a text, for servers that do not say which tokens are special."""
-    found = dict.fromkeys(_SHAPE.findall(text))
-    return [word for word in found if re.search(r"[^\W\d]|\|", word) and not _HTML.fullmatch(word)]
+    """Returns the strings in a text that have the shape of a marker, in order and without repeats."""
+    return list(dict.fromkeys(MARKER.findall(text)))
 
 
-def insert(joint: str, text: str, places: Iterable[int]) -> str:
-    return joint.join(_parted(text, places))
+def insert(separator: str, text: str, places: Iterable[int]) -> str:
+    """Returns the text with the separator inserted at each of the offsets."""
+    return separator.join(_split_at(text, places))
 
 
 class Markers:
@@ -46,11 +57,11 @@ class Markers:
         return any(self._matches(text))
 
     def places(self, text: str) -> list[int]:
-        """Where to cut the text: after the first character of each marker."""
+        """Returns the offsets at which to split the text: after the first character of each marker."""
         return [match.end() for match in self._matches(text)]
 
     def unfinished(self, text: str) -> list[int]:
-        """The same for a marker that the text's end begins, and that whatever follows might finish."""
+        """Returns such offsets for markers that begin at the text's end, which later text might complete."""
         text = text.rstrip()
         places = []
         for first in self._patterns:
@@ -62,23 +73,24 @@ class Markers:
                     places.append(start)
         return places
 
-    def split(self, text: str, joint: str) -> list[str]:
-        """The pieces between joints. A joint that does not stand inside a marker is only removed."""
-        pieces = text.split(joint)
+    def split(self, text: str, separator: str) -> list[str]:
+        """Splits the text at each separator that stands inside a marker, and removes the others."""
+        pieces = text.split(separator)
         text = "".join(pieces)
-        joints = list(accumulate(map(len, pieces[:-1])))
+        offsets = list(accumulate(map(len, pieces[:-1])))
         cuts = []
         for match in self._matches(text):
-            at = bisect_left(joints, match.end())
-            if at < len(joints) and joints[at] < match.end(1):
-                cuts.append(joints[at])
-        return _parted(text, cuts)
+            at = bisect_left(offsets, match.end())
+            if at < len(offsets) and offsets[at] < match.end(1):
+                cuts.append(offsets[at])
+        return _split_at(text, cuts)
 
     def _matches(self, text: str) -> Iterator[re.Match[str]]:
-        """A stretch ends at a first character, which no earlier match can pass by more than one word."""
+        """Yields a match for the first character of each marker, searching one stretch at a time."""
         for first, pattern in self._patterns.items():
             start = text.find(first)
             while start >= 0:
+                # A match that starts before the next first character can pass it by one marker at most.
                 following = text.find(first, start + STRETCH)
                 end = len(text) if following < 0 else following
                 for match in pattern.finditer(text, start, end + self._reach):
@@ -87,12 +99,12 @@ class Markers:
                 start = following
 
 
-def _parted(text: str, places: Iterable[int]) -> list[str]:
+def _split_at(text: str, places: Iterable[int]) -> list[str]:
     return [text[start:end] for start, end in pairwise([0, *sorted(set(places)), len(text)])]
 
 
 def _trie(words: list[str]) -> str:
-    """A pattern for the shortest of the sorted words, which tries each character only once."""
+    """Returns a regex that matches the shortest of the sorted words, and tries each character only once."""
     if not words[0]:
         return ""
     branches = [

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from chatshim.parsers.syntax import MARKER
+from chatshim.markers import MARKER
 from tests.templates.published import published
 
 

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
+from chatshim.markers import MARKER
 from chatshim.parsers import TOOL_FORMATS
-from chatshim.parsers.syntax import MARKER
 from chatshim.request import ToolCall
 from tests.parsers.replies import TOOLS, named, read_pieces
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from chatshim.parsers.syntax import MARKER
+from chatshim.markers import MARKER
 from tests.parsers.answers import QUESTION, as_tool, ask, ask_both_ways, record
 from tests.templates.published import published
 

@@ -3,10 +3,11 @@
 import re
 
 from chatshim.events import Reasoning, Text
+from chatshim.markers import MARKER
 from chatshim.parsers.calls.heads import Head
 from chatshim.parsers.output_parser import OutputParser
 from chatshim.parsers.scanner import Wait, needles
-from chatshim.parsers.syntax import MARKER, ReasoningState
+from chatshim.parsers.syntax import ReasoningState
 
 _ENDS = ("<|end|>", "<|call|>", "<|return|>")
 _STARTS = ("<|start|>", "<|channel|>", "<|constrain|>", "<|message|>")

@@ -7,15 +7,15 @@ from functools import cached_property
 from typing import Any
 
 from chatshim.grammar.ir.nodes import Node
+from chatshim.markers import marker_like
 from chatshim.parsers.call_writer import CallWriter
 from chatshim.parsers.families import HARMONY_CALLS, HARMONY_REASONING, TOOL_FAMILIES
 from chatshim.parsers.grammars import reply
 from chatshim.parsers.harmony import HarmonyParser
 from chatshim.parsers.output_parser import OutputParser
-from chatshim.parsers.syntax import MARKER, OutputSyntax, ReasoningState, Tags
+from chatshim.parsers.syntax import SLOT, OutputSyntax, ReasoningState, Tags
 from chatshim.request import Tool
 
-_INNER_TOKEN = re.compile(r"｜\w+｜")
 _VISIBLE = re.compile(r"\S|\Z")
 
 
@@ -49,8 +49,7 @@ class ReplyFormat:
             texts += [syntax.before, syntax.call, syntax.between or "", syntax.after]
             if notation := syntax.arguments:
                 texts.append(notation.pattern if isinstance(notation, Tags) else notation.quote)
-        text = " ".join(texts).replace("$", " ")
-        found = dict.fromkeys(MARKER.findall(text) + _INNER_TOKEN.findall(text))
+        found = marker_like(SLOT.sub("\n", "\n".join(texts)))
         turn_opener = reasoning.turn_opener if reasoning else ""
         return tuple(marker for marker in found if marker != turn_opener and marker not in self.stops)
 

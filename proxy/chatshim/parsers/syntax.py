@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from chatshim.markers import MARKER
+
 ReasoningState = Literal["open", "possible", "closed"]
 
-MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]{3,}\]|\[\|\w+\|\]")
 SLOT = re.compile(r"(\$(?:name|id|index|arguments|key|value|is_string))")
 _WORD = re.compile(rf"""{MARKER.pattern}|```\w*|["\]}},;]|<?[^\s<"\]}},;]+|<""")
 

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from chatshim.parsers.syntax import MARKER, SLOT, CallSyntax, Code, ReasoningSyntax, Tags, words
+from chatshim.markers import MARKER
+from chatshim.parsers.syntax import SLOT, CallSyntax, Code, ReasoningSyntax, Tags, words
 from chatshim.request import ToolCall
 
 _ARGUMENTS = {"keyone": "valueone", "keytwo": "valuetwo"}

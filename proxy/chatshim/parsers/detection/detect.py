@@ -7,6 +7,7 @@ from typing import Any
 
 from chatshim.errors import ApiError
 from chatshim.events import CallArguments, CallStart, Text
+from chatshim.markers import MARKER
 from chatshim.parsers.call_writer import CallWriter
 from chatshim.parsers.detection.derive import (
     SAMPLE_CALLS,
@@ -19,7 +20,7 @@ from chatshim.parsers.detection.derive import (
 from chatshim.parsers.detection.reasoning_switches import find_switches
 from chatshim.parsers.families import REASONING_FAMILIES, TOOL_FAMILIES, WRAPPERS
 from chatshim.parsers.reply_format import ReplyFormat, parser_for
-from chatshim.parsers.syntax import MARKER, OutputSyntax, ReasoningSyntax, ToolFamily, Wrapper
+from chatshim.parsers.syntax import OutputSyntax, ReasoningSyntax, ToolFamily, Wrapper
 from chatshim.request import Message, Tool, ToolCall
 from chatshim.templates import ChatFormat
 
