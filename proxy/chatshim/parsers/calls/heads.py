@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from chatshim.grammar.json_schema.members import MemberTypes, member_types
+from chatshim.grammar import MemberTypes, member_types
 from chatshim.parsers.calls.tagged_arguments import TaggedParser
 from chatshim.parsers.calls.tags import Markup, Role, Tag
 from chatshim.parsers.calls.values import BARE_KEY, json_text, read_value

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice, product
 from json.encoder import encode_basestring
 
-from chatshim.grammar.json_schema.members import MemberTypes
+from chatshim.grammar import MemberTypes
 from chatshim.grammar.json_schema.normalized import kind_of
 from chatshim.parsers.calls.values import escape, json_text
 from chatshim.parsers.scanner import Emit

@@ -8,7 +8,7 @@ import re
 from bisect import bisect_left
 from typing import NamedTuple
 
-from chatshim.grammar.json_schema.members import MemberTypes
+from chatshim.grammar import MemberTypes
 from chatshim.parsers.calls.raw_values import RawArguments
 from chatshim.parsers.calls.tags import Markup, Role, Tag
 from chatshim.parsers.scanner import ANY_TAG, Emit, Scanner, Wait, needles
