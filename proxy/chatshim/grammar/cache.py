@@ -2,12 +2,12 @@
 
 import copy
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import msgspec
+from cachetools import LRUCache
 
 from chatshim.effort import checkpoint
 from chatshim.errors import BadRequest
@@ -70,8 +70,7 @@ class Cache:
 
     def __init__(self, entries: int = MAX_ENTRIES, weight: int = MAX_WEIGHT) -> None:
         self._most_entries = entries
-        self._most_weight = self._room = weight
-        self._entries: OrderedDict[Key, Entry] = OrderedDict()
+        self._entries: LRUCache[Key, Entry] = LRUCache(weight, getsizeof=lambda entry: entry.weight)
         self._lock = threading.Lock()
 
     def get(self, build: Callable[..., Result], source: Any, *options: Hashable) -> Result:
@@ -85,7 +84,6 @@ class Cache:
     def entry(self, key: Key) -> Entry:
         with self._lock:
             if entry := self._entries.get(key):
-                self._entries.move_to_end(key)
                 return entry
         if (compiled := _compiled.get()) is None:
             return self._add(key, _built(*key))
@@ -97,7 +95,7 @@ class Cache:
         if key not in parts.entries:
             entry = self.entry(key)
             # A small schema always fits, so that there is something to fall back on.
-            if parts.weight > self._most_weight and entry.weight > _SMALL_WEIGHT:
+            if parts.weight > self._entries.maxsize and entry.weight > _SMALL_WEIGHT:
                 raise SchemaError("#: together with the request's other schemas, it takes too much memory")
             parts.entries[key] = entry
             parts.weight += entry.weight
@@ -105,12 +103,10 @@ class Cache:
 
     def _add(self, key: Key, entry: Entry) -> Entry:
         with self._lock:
-            if key in self._entries or entry.weight > self._most_weight:
-                return self._entries.get(key, entry)
-            self._entries[key] = entry
-            self._room -= entry.weight
-            while self._room < 0 or len(self._entries) > self._most_entries:
-                self._room += self._entries.popitem(last=False)[1].weight
+            if entry.weight <= self._entries.maxsize:
+                entry = self._entries.setdefault(key, entry)
+            if len(self._entries) > self._most_entries:
+                self._entries.popitem()
         return entry
 
 

@@ -6,7 +6,9 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, TypeVar
 
 from chatshim.grammar.ir import charset
+from chatshim.grammar.ir.graph import widths
 from chatshim.grammar.ir.nodes import (
+    ANY_TEXT,
     EMPTY,
     NOTHING,
     Chars,
@@ -17,12 +19,15 @@ from chatshim.grammar.ir.nodes import (
     Repeat,
     Rule,
     Sequence,
+    Span,
     one_of,
     repeat,
     sequence,
 )
-from chatshim.grammar.ir.rewrite import factored
-from chatshim.grammar.limits import Budget
+from chatshim.grammar.ir.rewrite import factored, parts_of
+from chatshim.grammar.limits import Budget, TooLarge
+
+_STEPS_PER_INTERSECTION = 300_000
 
 State = TypeVar("State", bound=Hashable)
 
@@ -127,24 +132,24 @@ class Automaton(NamedTuple):
 
 def combine(languages: list[Node], budget: Budget) -> Automaton:
     """The subset construction. The languages may be recursive only at the ends of their rules."""
-    machine = _Machine(len(languages), budget)
-    starts = [machine.entry(language, end) for end, language in enumerate(languages)]
-    letters, letters_of = _alphabet({chars for chars, _ in machine.reads.values()}, budget)
-    states = [machine.closure(starts)]
+    nfa = _Nfa(len(languages), budget)
+    starts = [nfa.entry(language, end) for end, language in enumerate(languages)]
+    letters, letters_of = _alphabet({chars for chars, _ in nfa.reads.values()}, budget)
+    states = [nfa.closure(starts)]
     numbers = {states[0]: 0}
     after: dict[tuple[int, ...], int] = {}
     moves = []
     for state in states:
         targets: list[list[int]] = [[] for _ in letters]
-        for position in state & machine.reads.keys():
-            chars, target = machine.reads[position]
+        for position in state & nfa.reads.keys():
+            chars, target = nfa.reads[position]
             for letter in letters_of[chars]:
                 targets[letter].append(target)
         budget.spend(5 + len(letters) // 2 + sum(map(len, targets)) // 4)
         keys = list(map(tuple, targets))
         for key in keys:
             if key not in after:
-                reached = machine.closure(key)
+                reached = nfa.closure(key)
                 after[key] = numbers.setdefault(reached, len(states))
                 if after[key] == len(states):
                     states.append(reached)
@@ -153,7 +158,7 @@ def combine(languages: list[Node], budget: Budget) -> Automaton:
     return Automaton(letters, moves, [state & ends for state in states])
 
 
-class _Machine:
+class _Nfa:
     """A nondeterministic automaton. Its first positions are the ends of the languages."""
 
     def __init__(self, ends: int, budget: Budget) -> None:
@@ -239,3 +244,47 @@ def _alphabet(sets: set[Chars], budget: Budget) -> tuple[list[Ranges], dict[Char
         for chars in holding:
             letters_of[chars].append(letter)
     return list(map(tuple, letters.values())), letters_of
+
+
+def intersection(
+    wanted: list[Node], unwanted: list[Node], length: Span, budget: Budget, relax: Callable[..., None]
+) -> Node:
+    """The texts of this length in each wanted language and no unwanted one. `relax` hears of failures."""
+    first = wanted[0] if wanted else ANY_TEXT
+    if length.is_empty:
+        return NOTHING
+    if len(wanted) < 2 and not unwanted and (fitted := _fitted(first, length)):
+        return fitted
+    try:
+        automaton = combine(wanted + unwanted, budget.part(_STEPS_PER_INTERSECTION))
+        for span in dict.fromkeys((length, Span(length.low), Span())):
+            try:
+                effort = budget.part(_STEPS_PER_INTERSECTION)
+                exact = automaton.language({frozenset(range(len(wanted)))}, effort, span.low, span.high)
+            except TooLarge:
+                if span != Span():
+                    relax("minLength" if span.high is None else "maxLength")
+            else:
+                return Rule("text", exact, looser=first)
+    except TooLarge:
+        pass
+    relax("pattern", "format", "not", "minLength", "maxLength")
+    return first
+
+
+def _fitted(node: Node, length: Span) -> Node | None:
+    """The language cut to this length, if that takes no more than new counts for one repeat."""
+    if length == Span():
+        return node
+    width = widths(node)
+    if length.holds(*width[node]):
+        return node
+    parts = parts_of(node)
+    varying = [part for part in parts if width[part][0] != width[part][1]]
+    if len(varying) != 1 or not isinstance(run := varying[0], Repeat) or width[run.item] != (1, 1):
+        return None
+    fixed = width[node][0] - run.low
+    counts = Span(run.low, run.high) & Span(
+        length.low - fixed, None if length.high is None else length.high - fixed
+    )
+    return sequence(*(repeat(run.item, counts.low, counts.high) if part is run else part for part in parts))

@@ -13,6 +13,24 @@ from msgspec import Struct
 Ranges: TypeAlias = tuple[tuple[int, int], ...]
 
 
+class Span(Struct, frozen=True):
+    """Bounds on a length or a count."""
+
+    low: int = 0
+    high: int | None = None
+
+    def __and__(self, other: "Span") -> "Span":
+        highs = [span.high for span in (self, other) if span.high is not None]
+        return Span(max(self.low, other.low), min(highs, default=None))
+
+    def holds(self, least: int, most: float | None = None) -> bool:
+        return self.low <= least and (self.high is None or (least if most is None else most) <= self.high)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.holds(self.low)
+
+
 @final
 class Literal(Struct, frozen=True):
     text: str
@@ -66,6 +84,9 @@ EMPTY = Literal("")
 NOTHING = Choice(())
 ANY_CHAR = Chars((), negated=True)
 ANY_TEXT = Repeat(ANY_CHAR, 0, None)
+
+QUANTIFIERS = {(0, 1): "?", (0, None): "*", (1, None): "+"}
+"""The signs that every dialect has for these bounds of a repeat."""
 
 
 def sequence(*items: Node | str) -> Node:

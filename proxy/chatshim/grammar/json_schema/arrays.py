@@ -5,10 +5,10 @@ from itertools import product
 from typing import TypeAlias
 
 from chatshim.grammar.ir.automaton import unfolded
-from chatshim.grammar.ir.nodes import EMPTY, NOTHING, Node, Rule, optional, sequence
-from chatshim.grammar.json_schema.normalized import SCALARS, Contains, NormalizedSchema, Not, Span, Terms
+from chatshim.grammar.ir.nodes import EMPTY, NOTHING, Node, Rule, Span, optional, sequence
+from chatshim.grammar.json_schema.normalized import SCALARS, Contains, NormalizedSchema, Not, Terms
 from chatshim.grammar.json_schema.punctuation import ARRAY, COMMA, enclosed, separated
-from chatshim.grammar.json_schema.values import Values
+from chatshim.grammar.json_schema.solver import ValueCompiler
 from chatshim.grammar.limits import TooLarge
 
 _STEPS_PER_ARRAY = 150_000
@@ -16,73 +16,73 @@ _STEPS_PER_ARRAY = 150_000
 _Counts: TypeAlias = tuple[int, tuple[int, ...]]
 
 
-def array(shape: NormalizedSchema, values: Values) -> Node:
-    count = shape.item_count
-    prefix = max((len(items.prefix) for items in shape.items), default=0)
+def array(schema: NormalizedSchema, compiler: ValueCompiler) -> Node:
+    count = schema.item_count
+    prefix = max((len(items.prefix) for items in schema.items), default=0)
     if count.is_empty:
         return NOTHING
-    if not (shape.items or shape.contains or shape.unique) and count == Span():
+    if not (schema.items or schema.contains or schema.unique) and count == Span():
         return ARRAY
-    content = _in_order(shape, prefix, values)
-    unique = shape.unique and (count.high is None or count.high > 1)
-    if shape.contains:
+    content = _in_order(schema, prefix, compiler)
+    unique = schema.unique and (count.high is None or count.high > 1)
+    if schema.contains:
         try:
-            content = Rule("containing", _containing(shape, prefix, values), looser=content)
+            content = Rule("containing", _containing(schema, prefix, compiler), looser=content)
         except TooLarge:
-            values.relax(shape.blame("contains"))
+            compiler.relax(schema.places_of("contains"))
     try:
         if unique:
-            content = Rule("distinct", _distinct(shape, prefix, values), looser=content)
+            content = Rule("distinct", _distinct(schema, prefix, compiler), looser=content)
     except TooLarge:
-        values.relax(shape.blame("uniqueItems"))
-    may_be_empty = not (count.low or any(each.count.low for each in shape.contains))
+        compiler.relax(schema.places_of("uniqueItems"))
+    may_be_empty = not (count.low or any(each.count.low for each in schema.contains))
     return enclosed("[]", content, may_be_empty=may_be_empty)
 
 
-def _in_order(shape: NormalizedSchema, prefix: int, values: Values) -> Node:
-    low, high = shape.item_count.low, shape.item_count.high
+def _in_order(schema: NormalizedSchema, prefix: int, compiler: ValueCompiler) -> Node:
+    low, high = schema.item_count.low, schema.item_count.high
     content: Node = NOTHING
     if high is None or high > prefix:
-        content = separated(values.value(shape.item(prefix)), low - prefix, high and high - prefix)
+        content = separated(compiler.value(schema.item(prefix)), low - prefix, high and high - prefix)
     for index in reversed(range(prefix if high is None else min(prefix, high))):
         rest = sequence(COMMA, content)
-        content = sequence(values.value(shape.item(index)), rest if index + 1 < low else optional(rest))
+        content = sequence(compiler.value(schema.item(index)), rest if index + 1 < low else optional(rest))
     return content
 
 
-def _distinct(shape: NormalizedSchema, prefix: int, values: Values) -> Node:
+def _distinct(schema: NormalizedSchema, prefix: int, compiler: ValueCompiler) -> Node:
     """A state is the set of items so far, which works where few scalars are possible."""
-    options = [_scalars(shape.item(index), values) for index in range(prefix + 1)]
-    if shape.contains:
+    options = [_scalars(schema.item(index), compiler) for index in range(prefix + 1)]
+    if schema.contains:
         raise TooLarge
 
     def moves(used: frozenset[str]) -> Iterator[tuple[Node, frozenset[str] | None]]:
-        if used and shape.item_count.holds(len(used)):
+        if used and schema.item_count.holds(len(used)):
             yield EMPTY, None
-        if len(used) != shape.item_count.high:
+        if len(used) != schema.item_count.high:
             for item in options[min(len(used), prefix)]:
                 if item not in used:
                     yield sequence(COMMA if used else EMPTY, item), used | {item}
 
-    return unfolded(frozenset[str](), moves, values.budget.part(_STEPS_PER_ARRAY))
+    return unfolded(frozenset[str](), moves, compiler.budget.part(_STEPS_PER_ARRAY))
 
 
-def _scalars(terms: Terms, values: Values) -> list[str]:
+def _scalars(terms: Terms, compiler: ValueCompiler) -> list[str]:
     found: list[str] = []
-    for case in values.solver.cases(terms):
-        scalars = values.solver.scalars(case)
+    for case in compiler.solver.cases(terms):
+        scalars = compiler.solver.scalars(case)
         if scalars is None or (case.values is None and not case.kinds <= SCALARS):
             raise TooLarge
         found += scalars
     return list(dict.fromkeys(found))
 
 
-def _containing(shape: NormalizedSchema, prefix: int, values: Values) -> Node:
+def _containing(schema: NormalizedSchema, prefix: int, compiler: ValueCompiler) -> Node:
     """A state is the number of items so far, and of matches for each `contains`, as far as they matter."""
-    low, high = shape.item_count.low, shape.item_count.high
-    last = max(1, prefix, low, high or 0, *(each.start for each in shape.contains))
-    place = shape.blame("contains")[0]
-    if len(shape.contains) > 3:
+    low, high = schema.item_count.low, schema.item_count.high
+    last = max(1, prefix, low, high or 0, *(each.start for each in schema.contains))
+    place = schema.places_of("contains")[0]
+    if len(schema.contains) > 3:
         raise TooLarge
 
     def outcomes(each: Contains, index: int, seen: int) -> Iterator[tuple[Terms, int]]:
@@ -96,13 +96,13 @@ def _containing(shape: NormalizedSchema, prefix: int, values: Values) -> Node:
 
     def moves(state: _Counts) -> Iterator[tuple[Node, _Counts | None]]:
         index, matches = state
-        pairs = list(zip(shape.contains, matches, strict=True))
+        pairs = list(zip(schema.contains, matches, strict=True))
         if index >= max(low, 1) and all(each.count.holds(seen) for each, seen in pairs):
             yield EMPTY, None
         if index != high:
             for ways in product(*(outcomes(each, index, seen) for each, seen in pairs)):
-                item = values.value(shape.item(index) + tuple(term for terms, _ in ways for term in terms))
+                item = compiler.value(schema.item(index) + tuple(term for terms, _ in ways for term in terms))
                 after = (min(index + 1, last), tuple(seen for _, seen in ways))
                 yield sequence(COMMA if index else EMPTY, item), after
 
-    return unfolded((0, (0,) * len(shape.contains)), moves, values.budget.part(_STEPS_PER_ARRAY))
+    return unfolded((0, (0,) * len(schema.contains)), moves, compiler.budget.part(_STEPS_PER_ARRAY))

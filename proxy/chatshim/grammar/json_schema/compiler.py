@@ -8,12 +8,12 @@ from chatshim.grammar.ir.nodes import NOTHING, Literal, Node, Rule, choice, opti
 from chatshim.grammar.ir.rewrite import factored
 from chatshim.grammar.json_schema import numbers, strings
 from chatshim.grammar.json_schema.arrays import array
-from chatshim.grammar.json_schema.cases import Solver
 from chatshim.grammar.json_schema.document import Document
 from chatshim.grammar.json_schema.keywords import KeywordReader
 from chatshim.grammar.json_schema.normalized import NEVER, NUMBERS, SCALARS, NormalizedSchema, Terms, kind_of
 from chatshim.grammar.json_schema.objects import object_
 from chatshim.grammar.json_schema.punctuation import VALUE
+from chatshim.grammar.json_schema.solver import Solver
 from chatshim.grammar.limits import SchemaError, TooLarge
 
 
@@ -58,9 +58,9 @@ class Compiler:
         productive = Graph(choice(root, *self._nodes.values())).productive()
         while terms not in seen:
             seen.add(terms)
-            shape = self.solver.reader.shape(terms)
-            needed = [self.solver.member(shape, name) for name in shape.required]
-            needed += [shape.item(0)] * bool(shape.item_count.low)
+            schema = self.solver.reader.normalize(terms)
+            needed = [self.solver.member(schema, name) for name in schema.required]
+            needed += [schema.item(0)] * bool(schema.item_count.low)
             inner = (
                 each for each in needed if each != NEVER and self._nodes.get(each, VALUE) not in productive
             )
@@ -77,32 +77,35 @@ class Compiler:
             except SchemaError as error:
                 if str(error).startswith("#"):
                     raise
-                raise SchemaError(f"{case.blame('pattern', 'patternProperties')[0]}: {error}") from None
+                raise SchemaError(f"{case.places_of('pattern', 'patternProperties')[0]}: {error}") from None
         return options[0] if len(options) == 1 else factored(options)
 
-    def _options(self, shape: NormalizedSchema) -> Iterator[Node]:
-        if shape.values is not None:
-            as_number = shape.kinds != SCALARS and "fraction" in shape.kinds
-            for value in self.solver.scalars(shape) or ():
+    def _options(self, schema: NormalizedSchema) -> Iterator[Node]:
+        if schema.values is not None:
+            as_number = schema.kinds != SCALARS and "fraction" in schema.kinds
+            for value in self.solver.scalars(schema) or ():
                 self.budget.spend(15)
                 yield sequence(value, optional(".0") if as_number and kind_of(value) == "integer" else "")
             return
-        if "object" in shape.kinds:
-            yield object_(shape, self)
-        if "array" in shape.kinds:
-            yield array(shape, self)
-        if "string" in shape.kinds:
-            yield strings.quoted(strings.language(shape, self.budget, self.relax))
-        if shape.kinds & NUMBERS:
-            yield self._number(shape)
+        if "object" in schema.kinds:
+            yield object_(schema, self)
+        if "array" in schema.kinds:
+            yield array(schema, self)
+        if "string" in schema.kinds:
+            yield strings.quoted(strings.language(schema, self.budget, self.relax))
+        if schema.kinds & NUMBERS:
+            yield self._number(schema)
         for word in ("true", "false", "null"):
-            if kind_of(word) in shape.kinds and word not in shape.excluded:
+            if kind_of(word) in schema.kinds and word not in schema.excluded:
                 yield Literal(word)
 
-    def _number(self, shape: NormalizedSchema) -> Node:
-        if shape.multiples and (listed := self.solver.scalars(shape & NormalizedSchema(NUMBERS))) is not None:
-            return factored(self._options(NormalizedSchema(shape.kinds & NUMBERS, tuple(listed))))
+    def _number(self, schema: NormalizedSchema) -> Node:
+        if (
+            schema.multiples
+            and (listed := self.solver.scalars(schema & NormalizedSchema(NUMBERS))) is not None
+        ):
+            return factored(self._options(NormalizedSchema(schema.kinds & NUMBERS, tuple(listed))))
         with suppress(TooLarge):
-            return numbers.number(shape, self.budget)
-        self.relax(shape.blame("multipleOf"))
-        return numbers.number(shape, self.budget, multiples=False)
+            return numbers.number(schema, self.budget)
+        self.relax(schema.places_of("multipleOf"))
+        return numbers.number(schema, self.budget, multiples=False)

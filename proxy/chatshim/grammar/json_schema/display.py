@@ -42,7 +42,7 @@ def inline_references(schema: dict[str, Any]) -> dict[str, Any]:
 def _document(schema: dict[str, Any]) -> Document:
     copy = msgspec.json.decode(msgspec.json.encode(schema))
     draft = draft_of(schema.get("$schema")) or DRAFT_2020
-    return Document(copy, draft, Budget(), check=lambda *_: None, respells=False)
+    return Document(copy, draft, Budget(), check=lambda *_: None, standardize=False)
 
 
 class _Inliner:
@@ -51,16 +51,16 @@ class _Inliner:
         self._room = room
         self.left_references = False
 
-    def inlined(self, site: Subschema, path: tuple[Subschema, ...]) -> dict[str, Any]:
-        path = (*path, site)
+    def inlined(self, sub: Subschema, path: tuple[Subschema, ...]) -> dict[str, Any]:
+        path = (*path, sub)
         schema: dict[str, Any] = {
             keyword: value.copy() if isinstance(value, dict | list) else value
-            for keyword, value in site.schema.items()
+            for keyword, value in sub.schema.items()
             if keyword not in _DEFINITIONS
         }
         for keyword, key, held in list(subschemas(schema)):
-            original = site.schema[keyword] if key is None else held
-            inlined = self.inlined(self._document.sites[id(original)], path)
+            original = sub.schema[keyword] if key is None else held
+            inlined = self.inlined(self._document.by_id[id(original)], path)
             if key is None:
                 schema[keyword] = inlined
             else:
@@ -69,9 +69,9 @@ class _Inliner:
             case [dict(only)]:
                 del schema["allOf"]
                 schema = _merged(schema, only)
-        if "$ref" not in site.schema:
+        if "$ref" not in sub.schema:
             return schema
-        target = self._document.target(site)
+        target = self._document.target(sub)
         if not isinstance(target, Subschema) or target in path or len(path) > _MAX_NESTING:
             self.left_references = True
             return schema

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from chatshim.grammar.ir.nodes import Span
 from chatshim.grammar.json_schema.document import (
     DRAFT_2019,
     DRAFT_2020,
@@ -24,13 +25,12 @@ from chatshim.grammar.json_schema.normalized import (
     Clause,
     Contains,
     Items,
-    Keys,
     NormalizedSchema,
     Not,
-    Span,
+    Properties,
     Terms,
+    canonical_json,
     only,
-    spelled,
 )
 from chatshim.grammar.limits import UNREACHABLE, SchemaError
 
@@ -63,49 +63,49 @@ class KeywordReader:
         self.document = document
         self.budget = document.budget
         self.known = {word for word in _WORDS if document.draft in _DRAFTS_OF.get(word, (document.draft,))}
-        self.has_unevaluated = any(w in site.schema for site in document.sites.values() for w in UNEVALUATED)
-        self.shapes: dict[Subschema | Not, NormalizedSchema | None] = {}
+        self.has_unevaluated = any(w in sub.schema for sub in document.by_id.values() for w in UNEVALUATED)
+        self._normalized: dict[Subschema | Not, NormalizedSchema | None] = {}
 
     def terms(self, schema: Subschema | dict[str, Any] | bool) -> Terms:
         """A plain reference gives its target, so that all uses of a definition share one rule."""
         if isinstance(schema, bool):
             return () if schema else NEVER
-        site = schema if isinstance(schema, Subschema) else self.document.sites[id(schema)]
-        words = self._words(site)
-        if words == ["$ref"] and isinstance(target := self.document.target(site), Subschema):
+        sub = schema if isinstance(schema, Subschema) else self.document.by_id[id(schema)]
+        words = self._words(sub)
+        if words == ["$ref"] and isinstance(target := self.document.target(sub), Subschema):
             return (target,)
-        return (site,) if words else ()
+        return (sub,) if words else ()
 
-    def shape(self, terms: Terms) -> NormalizedSchema:
+    def normalize(self, terms: Terms) -> NormalizedSchema:
         merged = ANYTHING
         for term in terms:
-            if term not in self.shapes:
-                self.shapes[term] = None
-                self.shapes[term] = self._read(term)
-            if (shape := self.shapes[term]) is None:
+            if term not in self._normalized:
+                self._normalized[term] = None
+                self._normalized[term] = self._read(term)
+            if (normalized := self._normalized[term]) is None:
                 raise SchemaError(f"{term.place}: it refers to itself without going into an array or object")
-            merged = self.merge(merged, shape)
+            merged = self.merge(merged, normalized)
         return merged
 
     def merge(self, a: NormalizedSchema, b: NormalizedSchema) -> NormalizedSchema:
         self.budget.spend(1 if a is ANYTHING else a.weight + b.weight)
         return a & b
 
-    def _words(self, site: Subschema) -> list[str]:
-        if self.document.draft < DRAFT_2019 and "$ref" in site.schema:
+    def _words(self, sub: Subschema) -> list[str]:
+        if self.document.draft < DRAFT_2019 and "$ref" in sub.schema:
             return ["$ref"]
-        return [word for word in site.schema if word in self.known]
+        return [word for word in sub.schema if word in self.known]
 
-    def _read(self, site: Subschema | Not) -> NormalizedSchema:
-        if isinstance(site, Not):
+    def _read(self, sub: Subschema | Not) -> NormalizedSchema:
+        if isinstance(sub, Not):
             return (
-                _none_of([self.shape(site.terms)], site.place)
-                if site.terms
+                _none_of([self.normalize(sub.terms)], sub.place)
+                if sub.terms
                 else NormalizedSchema(frozenset())
             )
-        words = self._words(site)
+        words = self._words(sub)
         own = NormalizedSchema(
-            sites=(site,), **dict(self._facts(site, {word: site.schema[word] for word in words}))
+            sources=(sub,), **dict(self._constraints(sub, {word: sub.schema[word] for word in words}))
         )
         # Keys keep the order in which the schema speaks of them, also across $ref and allOf.
         merged = ANYTHING if "properties" in words else own
@@ -113,12 +113,12 @@ class KeywordReader:
             if word == "properties":
                 merged = self.merge(merged, own)
             elif word in _APPLICATORS:
-                for shape in self._applied(site, word):
-                    merged = self.merge(merged, shape)
-        rests = {word: self.terms(site.schema[word]) for word in UNEVALUATED if word in words}
-        return self._with_unevaluated(merged, rests, site) if rests else merged
+                for normalized in self._applied(sub, word):
+                    merged = self.merge(merged, normalized)
+        rests = {word: self.terms(sub.schema[word]) for word in UNEVALUATED if word in words}
+        return self._with_unevaluated(merged, rests, sub) if rests else merged
 
-    def _facts(self, site: Subschema, schema: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    def _constraints(self, sub: Subschema, schema: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         if "type" in schema:
             types = frozenset([schema["type"]] if isinstance(schema["type"], str) else schema["type"])
             yield "kinds", (types | NUMBERS if "number" in types else types) & KINDS
@@ -133,16 +133,16 @@ class KeywordReader:
                 (f"{word}s", ((schema[word], True),)) for word in ("pattern", "format") if word in schema
             )
         if not _ARRAY_WORDS.isdisjoint(schema):
-            yield from self._array_facts(site, schema)
+            yield from self._array_constraints(sub, schema)
         if not _OBJECT_WORDS.isdisjoint(schema):
-            yield from self._object_facts(schema)
+            yield from self._object_constraints(schema)
         if content := [word for word in _CONTENT_WORDS if schema.get(word) in ("base64", "application/json")]:
-            yield "relaxed", tuple(f"{site.place}/{word}" for word in content)
+            yield "relaxed", tuple(f"{sub.place}/{word}" for word in content)
 
-    def _array_facts(self, site: Subschema, schema: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    def _array_constraints(self, sub: Subschema, schema: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         prefix, rest = schema.get("prefixItems", ()), schema.get("items")
         if isinstance(rest, list):
-            prefix, rest = rest, site.schema.get("additionalItems")
+            prefix, rest = rest, sub.schema.get("additionalItems")
         yield (
             "items",
             (Items(tuple(map(self.terms, prefix)), None if rest is None else self.terms(rest), True),),
@@ -150,25 +150,25 @@ class KeywordReader:
         yield "item_count", _span(schema, "Items")
         yield "unique", schema.get("uniqueItems", False)
         if "contains" in schema:
-            counts = {"minContains": 1} | (site.schema if self.document.draft >= DRAFT_2019 else {})
+            counts = {"minContains": 1} | (sub.schema if self.document.draft >= DRAFT_2019 else {})
             yield "contains", (Contains(self.terms(schema["contains"]), _span(counts, "Contains")),)
 
-    def _object_facts(self, schema: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    def _object_constraints(self, schema: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         if not _KEY_WORDS.isdisjoint(schema):
             named, patterns = (
                 {key: self.terms(held) for key, held in schema.get(word, {}).items()}
                 for word in ("properties", "patternProperties")
             )
             rest = self.terms(schema["additionalProperties"]) if "additionalProperties" in schema else None
-            yield "keys", (Keys(named, tuple(patterns.items()), rest, declared=True),)
+            yield "keys", (Properties(named, tuple(patterns.items()), rest, declared=True),)
         yield "required", tuple(schema.get("required", ()))
         yield "key_count", _span(schema, "Properties")
         yield "key_names", self.terms(schema.get("propertyNames", True))
 
-    def _applied(self, site: Subschema, word: str) -> Iterator[NormalizedSchema]:
-        held, place = site.schema[word], f"{site.place}/{word}"
+    def _applied(self, sub: Subschema, word: str) -> Iterator[NormalizedSchema]:
+        held, place = sub.schema[word], f"{sub.place}/{word}"
         if word in REFERENCES:
-            target = self.document.target(site, word)
+            target = self.document.target(sub, word)
             scoped = word != "$ref" and len({each.base for each in self.document.named.values()}) > 1
             yield NormalizedSchema(relaxed=(place,)) if target is None or scoped else self._of(target)
         elif word in ("enum", "const"):
@@ -182,17 +182,17 @@ class KeywordReader:
         elif word == "not":
             yield _none_of([self._of(held)], place)
         elif word == "if":
-            test, then, otherwise = (self._of(site.schema.get(key, True)) for key in ("if", "then", "else"))
-            if "then" in site.schema or "else" in site.schema or self.has_unevaluated:
+            test, then, otherwise = (self._of(sub.schema.get(key, True)) for key in ("if", "then", "else"))
+            if "then" in sub.schema or "else" in sub.schema or self.has_unevaluated:
                 yield _any_of([self.merge(test, then), self.merge(_none_of([test], place), otherwise)], place)
         else:
             for name, needs in held.items():
                 also = NormalizedSchema(required=tuple(needs)) if isinstance(needs, list) else self._of(needs)
                 present = self.merge(only("object", required=(name,)), also)
-                yield _any_of([NormalizedSchema(keys=(Keys({name: NEVER}),)), present], place)
+                yield _any_of([NormalizedSchema(keys=(Properties({name: NEVER}),)), present], place)
 
     def _of(self, schema: Subschema | dict[str, Any] | bool) -> NormalizedSchema:
-        return self.shape(self.terms(schema))
+        return self.normalize(self.terms(schema))
 
     def _one_of(self, options: list[NormalizedSchema], place: str) -> NormalizedSchema:
         listed = [value for option in options for value in option.values or ()]
@@ -206,54 +206,58 @@ class KeywordReader:
 
     def _constants(self, values: list[Any], place: str) -> NormalizedSchema:
         self.budget.spend(3 * len(values))
-        scalars = dict.fromkeys(spelled(value) for value in values if not isinstance(value, (list, dict)))
+        scalars = dict.fromkeys(
+            canonical_json(value) for value in values if not isinstance(value, (list, dict))
+        )
         options = [NormalizedSchema(SCALARS, tuple(scalars))] if scalars else []
         for value in values:
             if isinstance(value, list):
                 items = Items(tuple((Subschema({"enum": [each]}, place),) for each in value), NEVER)
                 options.append(only("array", items=(items,), item_count=Span(len(value))))
             elif isinstance(value, dict):
-                keys = Keys(
+                keys = Properties(
                     {key: (Subschema({"enum": [each]}, place),) for key, each in value.items()}, (), NEVER
                 )
                 options.append(only("object", keys=(keys,), required=tuple(value)))
         return _any_of(options, place)
 
     def _with_unevaluated(
-        self, shape: NormalizedSchema, rests: dict[str, Terms], site: Subschema
+        self, normalized: NormalizedSchema, rests: dict[str, Terms], sub: Subschema
     ) -> NormalizedSchema:
         """What is left unevaluated depends on the branches taken, so they are multiplied out here."""
         done: list[NormalizedSchema] = []
-        pending = [shape]
+        pending = [normalized]
         while pending:
-            shape = pending.pop()
-            if fork := next((clause for clause in shape.clauses if not clause.negated), None):
-                rest = replace(shape, clauses=tuple(clause for clause in shape.clauses if clause is not fork))
+            normalized = pending.pop()
+            if fork := next((clause for clause in normalized.clauses if not clause.negated), None):
+                rest = replace(
+                    normalized, clauses=tuple(clause for clause in normalized.clauses if clause is not fork)
+                )
                 if len(done) + len(pending) + len(fork.options) <= _MAX_BRANCHES:
                     pending += [self.merge(rest, option) for option in reversed(fork.options)]
                 else:
                     done.append(
-                        shape & NormalizedSchema(relaxed=tuple(f"{site.place}/{word}" for word in rests))
+                        normalized & NormalizedSchema(relaxed=tuple(f"{sub.place}/{word}" for word in rests))
                     )
             else:
-                done.append(self.merge(shape, _unevaluated(shape, rests, site)))
+                done.append(self.merge(normalized, _unevaluated(normalized, rests, sub)))
         # Keys and items also count as evaluated by a branch that passes besides the one taken.
-        return _any_of(done, site.place) & NormalizedSchema(is_narrower=len(done) > 1)
+        return _any_of(done, sub.place) & NormalizedSchema(is_narrower=len(done) > 1)
 
 
-def _unevaluated(shape: NormalizedSchema, rests: dict[str, Terms], site: Subschema) -> NormalizedSchema:
+def _unevaluated(normalized: NormalizedSchema, rests: dict[str, Terms], sub: Subschema) -> NormalizedSchema:
     added = ANYTHING
-    all_keys = [keys for keys in shape.keys if keys.declared]
-    all_items = [items for items in shape.items if items.declared]
+    all_keys = [keys for keys in normalized.keys if keys.declared]
+    all_items = [items for items in normalized.items if items.declared]
     if "unevaluatedProperties" in rests and all(keys.rest is None for keys in all_keys):
         named: dict[str, Terms] = {name: () for keys in all_keys for name in keys.named}
         patterns = tuple((pattern, ()) for keys in all_keys for pattern, _ in keys.patterns)
         added &= NormalizedSchema(
-            keys=(Keys(named, patterns, rests["unevaluatedProperties"], declared=True),)
+            keys=(Properties(named, patterns, rests["unevaluatedProperties"], declared=True),)
         )
     if "unevaluatedItems" in rests and all(items.rest is None for items in all_items):
-        if shape.contains:
-            return added & NormalizedSchema(relaxed=(f"{site.place}/unevaluatedItems",))
+        if normalized.contains:
+            return added & NormalizedSchema(relaxed=(f"{sub.place}/unevaluatedItems",))
         count = max((len(items.prefix) for items in all_items), default=0)
         added &= NormalizedSchema(items=(Items(((),) * count, rests["unevaluatedItems"], declared=True),))
     return added

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec import Struct, structs
 
+from chatshim.grammar.ir.nodes import Span
 from chatshim.grammar.json_schema.document import Subschema
 
 NUMBERS = frozenset({"integer", "fraction"})
@@ -35,24 +36,6 @@ class Bound(Struct, frozen=True):
     exclusive: bool = False
 
 
-class Span(Struct, frozen=True):
-    """Bounds on a length or a count."""
-
-    low: int = 0
-    high: int | None = None
-
-    def __and__(self, other: "Span") -> "Span":
-        highs = [span.high for span in (self, other) if span.high is not None]
-        return Span(max(self.low, other.low), min(highs, default=None))
-
-    def holds(self, least: int, most: float | None = None) -> bool:
-        return self.low <= least and (self.high is None or (least if most is None else most) <= self.high)
-
-    @property
-    def is_empty(self) -> bool:
-        return not self.holds(self.low)
-
-
 class Items(Struct, frozen=True):
     prefix: tuple[Terms, ...] = ()
     rest: Terms | None = None
@@ -65,7 +48,7 @@ class Contains(Struct, frozen=True):
     start: int = 0
 
 
-class Keys(Struct, frozen=True, eq=False):
+class Properties(Struct, frozen=True, eq=False):
     """The property keywords of one subschema. `rest` is for keys that this one neither names nor matches."""
 
     named: dict[str, Terms]
@@ -100,7 +83,7 @@ class NormalizedSchema(Struct, frozen=True, eq=False):
     item_count: Span = Span()
     contains: tuple[Contains, ...] = ()
     unique: bool = False
-    keys: tuple[Keys, ...] = ()
+    keys: tuple[Properties, ...] = ()
     key_count: Span = Span()
     key_names: Terms = ()
     required: tuple[str, ...] = ()
@@ -109,19 +92,19 @@ class NormalizedSchema(Struct, frozen=True, eq=False):
     """Places of keywords that the other facts leave out."""
     is_narrower: bool = False
     """Whether some valid values are left out, so that a negation of these facts would let them in."""
-    sites: tuple[Subschema, ...] = ()
+    sources: tuple[Subschema, ...] = ()
 
     def __and__(self, other: "NormalizedSchema") -> "NormalizedSchema":
         if self is ANYTHING or other is ANYTHING:
             return other if self is ANYTHING else self
         pairs = zip(_MERGERS, _DEFAULTS, structs.astuple(self), structs.astuple(other), strict=True)
-        facts = [a if b is unset else b if a is unset else merge(a, b) for merge, unset, a, b in pairs]
-        return NormalizedSchema(*facts)
+        constraints = [a if b is unset else b if a is unset else merge(a, b) for merge, unset, a, b in pairs]
+        return NormalizedSchema(*constraints)
 
     @property
     def weight(self) -> int:
         """About how many steps it takes to merge this shape."""
-        lists = (self.values or (), self.excluded, self.required, self.clauses, self.keys, self.sites)
+        lists = (self.values or (), self.excluded, self.required, self.clauses, self.keys, self.sources)
         return 8 + sum(map(len, lists)) // 8
 
     @property
@@ -134,10 +117,10 @@ class NormalizedSchema(Struct, frozen=True, eq=False):
             [each.prefix[index] if index < len(each.prefix) else each.rest or () for each in self.items]
         )
 
-    def blame(self, *keywords: str) -> list[str]:
+    def places_of(self, *keywords: str) -> list[str]:
         """The places where these keywords stand. Facts that came from a negation blame their subschema."""
-        places = [f"{site.place}/{word}" for site in self.sites for word in keywords if word in site.schema]
-        return places or [site.place for site in self.sites[:1]] or ["#"]
+        places = [f"{sub.place}/{word}" for sub in self.sources for word in keywords if word in sub.schema]
+        return places or [sub.place for sub in self.sources[:1]] or ["#"]
 
 
 def _both(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -158,11 +141,11 @@ _MERGERS: list[Callable[[Any, Any], Any]] = [
 ]
 
 
-def only(kind: str, **facts: Any) -> NormalizedSchema:
-    return NormalizedSchema(kinds=NUMBERS if kind == "number" else frozenset({kind}), **facts)
+def only(kind: str, **constraints: Any) -> NormalizedSchema:
+    return NormalizedSchema(kinds=NUMBERS if kind == "number" else frozenset({kind}), **constraints)
 
 
-def spelled(scalar: object) -> str:
+def canonical_json(scalar: object) -> str:
     """The one spelling that equal scalars share."""
     if isinstance(scalar, (float, Decimal)):
         number = Decimal(str(scalar))
@@ -170,6 +153,6 @@ def spelled(scalar: object) -> str:
     return msgspec.json.encode(scalar).decode()
 
 
-def kind_of(output_syntax: str) -> str:
-    kind = {'"': "string", "n": "null", "t": "boolean", "f": "boolean"}.get(output_syntax[0])
-    return kind or ("fraction" if "." in output_syntax else "integer")
+def kind_of(literal: str) -> str:
+    kind = {'"': "string", "n": "null", "t": "boolean", "f": "boolean"}.get(literal[0])
+    return kind or ("fraction" if "." in literal else "integer")

@@ -67,31 +67,31 @@ def in_order(low: Bound | None, number: Decimal | None, high: Bound | None) -> b
     return all(a.value < b.value or (a == b and not a.exclusive) for a, b in pairwise(bounds))
 
 
-def listed(shape: NormalizedSchema) -> list[Decimal] | None:
+def listed(schema: NormalizedSchema) -> list[Decimal] | None:
     """The multiples between the bounds, if they are few."""
-    if not (shape.low and shape.high and (step := _step(shape))):
+    if not (schema.low and schema.high and (step := _step(schema))):
         return None
-    first, last = math.ceil(Fraction(shape.low.value) / step), math.floor(Fraction(shape.high.value) / step)
+    first, last = math.ceil(Fraction(schema.low.value) / step), math.floor(Fraction(schema.high.value) / step)
     if last - first > _MAX_LISTED:
         return None
     return [_EXACT.divide(count * step.numerator, step.denominator) for count in range(first, last + 1)]
 
 
-def number(shape: NormalizedSchema, budget: Budget, *, multiples: bool = True) -> Node:
+def number(schema: NormalizedSchema, budget: Budget, *, multiples: bool = True) -> Node:
     """Without `multiples`, only the kind, the bounds and the excluded values count."""
-    whole = "fraction" not in shape.kinds
-    step = _step(shape) if multiples else Fraction(1) if whole else None
+    whole = "fraction" not in schema.kinds
+    step = _step(schema) if multiples else Fraction(1) if whole else None
     places = None if step is None else _places(step)
     effort = budget.part(_STEPS_PER_NUMBER)
-    wanted = [_NOT_WHOLE] if multiples and "integer" not in shape.kinds else []
-    unwanted = [_multiples(Fraction(each), effort) for each, met in shape.multiples if multiples and not met]
+    wanted = [_NOT_WHOLE] if multiples and "integer" not in schema.kinds else []
+    unwanted = [_multiples(Fraction(each), effort) for each, met in schema.multiples if multiples and not met]
     if step and places is not None and step != Fraction(1, 10**places):
         wanted.append(_multiples(step, effort))
-    holes = sorted({Decimal(value) for value in shape.excluded if kind_of(value) in ("integer", "fraction")})
-    edges = [Bound(hole, exclusive=True) for hole in holes if in_order(shape.low, hole, shape.high)]
+    holes = sorted({Decimal(value) for value in schema.excluded if kind_of(value) in ("integer", "fraction")})
+    edges = [Bound(hole, exclusive=True) for hole in holes if in_order(schema.low, hole, schema.high)]
     plain = bool(wanted or unwanted)
-    spans = list(zip([shape.low, *edges], [*edges, shape.high], strict=True))
-    for bound in filter(None, (*edges, shape.low, shape.high)):
+    spans = list(zip([schema.low, *edges], [*edges, schema.high], strict=True))
+    for bound in filter(None, (*edges, schema.low, schema.high)):
         budget.spend(10 * len(f"{bound.value:f}") + 200)
     node = choice(*(_between(low, high, places, whole, plain) for low, high in spans))
     if not plain:
@@ -101,9 +101,9 @@ def number(shape: NormalizedSchema, budget: Budget, *, multiples: bool = True) -
     return Rule("multiple", exact, looser=node)
 
 
-def _step(shape: NormalizedSchema) -> Fraction | None:
-    steps = [Fraction(step) for step, met in shape.multiples if met]
-    if "fraction" not in shape.kinds:
+def _step(schema: NormalizedSchema) -> Fraction | None:
+    steps = [Fraction(step) for step, met in schema.multiples if met]
+    if "fraction" not in schema.kinds:
         steps.append(Fraction(1))
     if not steps:
         return None
@@ -145,11 +145,11 @@ def _between(low: Bound | None, high: Bound | None, places: int | None, whole: b
     zero, tiny = Bound(Decimal(0)), Bound(Decimal(0), exclusive=True)
     above = (low if low and low.value >= 0 else zero, high)
     below = (_mirrored(high) if high and high.value < 0 else tiny, low and _mirrored(low))
-    output_syntax = _Spelling(places, whole, plain)
+    syntax = _NumberSyntax(places, whole, plain)
     if low and high and low.value < 0 and _mirrored(low) == high:
-        body = sequence(optional("-"), output_syntax.unsigned(*above))
+        body = sequence(optional("-"), syntax.unsigned(*above))
     else:
-        body = choice(output_syntax.unsigned(*above), sequence("-", output_syntax.unsigned(*below)))
+        body = choice(syntax.unsigned(*above), sequence("-", syntax.unsigned(*below)))
     # A bound such as 5e-324 nests a group for each decimal.
     return Rule("number", body, looser=NUMBER if places is None and not plain else None)
 
@@ -158,7 +158,7 @@ def _mirrored(bound: Bound) -> Bound:
     return Bound(bound.value.copy_negate(), bound.exclusive)
 
 
-class _Spelling:
+class _NumberSyntax:
     def __init__(self, places: int | None, whole: bool, plain: bool) -> None:
         self.places = places
         self.whole = whole
@@ -269,7 +269,7 @@ def _scientific(low: Bound, high: Bound | None) -> Node:
 
 def _cut_power(low: Bound, high: Bound | None, power: int) -> Node:
     least, most = (end and Bound(end.value.scaleb(-power, _EXACT), end.exclusive) for end in (low, high))
-    mantissa = _Spelling(None, whole=False, plain=False).unsigned(
+    mantissa = _NumberSyntax(None, whole=False, plain=False).unsigned(
         least if least and least.value >= 1 else Bound(Decimal(1)),
         most if most and most.value < 10 else Bound(Decimal(10), exclusive=True),
     )
@@ -277,7 +277,7 @@ def _cut_power(low: Bound, high: Bound | None, power: int) -> Node:
 
 
 def _exponent(first: int, last: int) -> Node:
-    wholes = _Spelling(0, whole=True, plain=False)._wholes
+    wholes = _NumberSyntax(0, whole=True, plain=False)._wholes
     signed = choice(
         sequence("-", optional("0"), wholes(max(1, -last), -first, 3)),
         sequence(optional("+"), optional("0"), wholes(max(0, first), last, 3)),

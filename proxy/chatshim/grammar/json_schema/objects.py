@@ -14,6 +14,7 @@ from chatshim.grammar.ir.nodes import (
     Literal,
     Node,
     Rule,
+    Span,
     choice,
     optional,
     repeat,
@@ -24,14 +25,13 @@ from chatshim.grammar.json_schema import strings
 from chatshim.grammar.json_schema.normalized import (
     NEVER,
     NormalizedSchema,
-    Span,
     Terms,
     all_of,
+    canonical_json,
     kind_of,
-    spelled,
 )
 from chatshim.grammar.json_schema.punctuation import COLON, COMMA, OBJECT, VALUE, enclosed, separated
-from chatshim.grammar.json_schema.values import Values
+from chatshim.grammar.json_schema.solver import ValueCompiler
 from chatshim.grammar.limits import TooLarge
 from chatshim.grammar.readers.regex import read_pattern
 
@@ -40,27 +40,30 @@ _MAX_ORDER_STATES = 48
 """Remembering which optional keys have been written takes a state for each subset of them."""
 
 
-def object_(shape: NormalizedSchema, values: Values) -> Node:
-    count = shape.key_count
-    if not (shape.keys or shape.required or shape.key_names) and count == Span():
+def object_(schema: NormalizedSchema, compiler: ValueCompiler) -> Node:
+    count = schema.key_count
+    if not (schema.keys or schema.required or schema.key_names) and count == Span():
         return OBJECT
-    required = set(shape.required)
+    required = set(schema.required)
     pairs = [
-        (sequence(spelled(name), COLON, values.value(values.solver.member(shape, name))), name in required)
-        for name in shape.names
+        (
+            sequence(canonical_json(name), COLON, compiler.value(compiler.solver.member(schema, name))),
+            name in required,
+        )
+        for name in schema.names
     ]
     pairs = [(pair, needed) for pair, needed in pairs if needed or pair is not NOTHING]
-    other = _other_pair(shape, values)
+    other = _other_pair(schema, compiler)
     content = _in_order([*pairs, (separated(other), False)])
     if not count.holds(max(len(required), 1), len(pairs) if other is NOTHING else float("inf")):
         try:
-            content = Rule("counted", _counted(pairs, other, count, values), looser=content)
+            content = Rule("counted", _counted(pairs, other, count, compiler), looser=content)
         except TooLarge:
-            values.relax(shape.blame("minProperties", "maxProperties"))
+            compiler.relax(schema.places_of("minProperties", "maxProperties"))
         if other is not NOTHING and count.low > len(required) + 1:  # one key could be written twice
-            values.relax(shape.blame("minProperties"))
-    elif values.any_order and len(pairs) > max(len(required), 1):
-        content = _in_any_order(pairs, other, values)
+            compiler.relax(schema.places_of("minProperties"))
+    elif compiler.any_order and len(pairs) > max(len(required), 1):
+        content = _in_any_order(pairs, other, compiler)
     return enclosed("{}", content, may_be_empty=not (required or count.low))
 
 
@@ -83,7 +86,7 @@ def _in_order(pairs: list[tuple[Node, bool]]) -> Node:
     return some(0, len(pairs))
 
 
-def _in_any_order(pairs: list[tuple[Node, bool]], other: Node, values: Values) -> Node:
+def _in_any_order(pairs: list[tuple[Node, bool]], other: Node, compiler: ValueCompiler) -> Node:
     """At least one of the pairs: the needed ones in order, and the optional ones anywhere among them.
 
     In a fixed order, a model that has passed an optional key can never go back to it.
@@ -99,7 +102,7 @@ def _in_any_order(pairs: list[tuple[Node, bool]], other: Node, values: Values) -
         return ends if needed else choice(ends, others)
 
     if (len(needed) + 1) << len(optionals) <= _MAX_ORDER_STATES:
-        values.budget.spend(20 * _MAX_ORDER_STATES)
+        compiler.budget.spend(20 * _MAX_ORDER_STATES)
         body = _each_once(needed, optionals, others)
     else:
         # Only the count is limited here, so an optional key could be written twice.
@@ -127,7 +130,7 @@ def _each_once(needed: list[Node], optionals: list[Node], others: Node) -> Node:
     return members(0, tuple(optionals))
 
 
-def _counted(pairs: list[tuple[Node, bool]], other: Node, count: Span, values: Values) -> Node:
+def _counted(pairs: list[tuple[Node, bool]], other: Node, count: Span, compiler: ValueCompiler) -> Node:
     """A state is the next pair, and how many are written, as far as that matters."""
     most = max(1, count.low, count.high or 0)
 
@@ -145,70 +148,72 @@ def _counted(pairs: list[tuple[Node, bool]], other: Node, count: Span, values: V
         else:
             yield separated(other, count.low, count.high), None
 
-    return unfolded((0, 0), moves, values.budget.part(_STEPS_PER_OBJECT))
+    return unfolded((0, 0), moves, compiler.budget.part(_STEPS_PER_OBJECT))
 
 
-def _other_pair(shape: NormalizedSchema, values: Values) -> Node:
+def _other_pair(schema: NormalizedSchema, compiler: ValueCompiler) -> Node:
     """A key that the schema does not name, with its value."""
-    if any(keys.rest == NEVER and not keys.patterns for keys in shape.keys):
+    if any(keys.rest == NEVER and not keys.patterns for keys in schema.keys):
         return NOTHING
-    sources = list(dict.fromkeys(pattern for keys in shape.keys for pattern, _ in keys.patterns))
-    allowed = _key_names(shape, values)
-    if not sources and (allowed is ANY_TEXT or not shape.names):
-        value = values.value(_terms(shape, set()))
+    sources = list(dict.fromkeys(pattern for keys in schema.keys for pattern, _ in keys.patterns))
+    allowed = _key_names(schema, compiler)
+    if not sources and (allowed is ANY_TEXT or not schema.names):
+        value = compiler.value(_terms(schema, set()))
         if value is NOTHING:
             return NOTHING
-        key = strings.other_than(shape.names, values.budget) if shape.names else strings.quoted(allowed)
+        key = strings.other_than(schema.names, compiler.budget) if schema.names else strings.quoted(allowed)
         return sequence(key, COLON, value)
     try:
-        return _patterned_pair(shape, sources, allowed, values)
+        return _patterned_pair(schema, sources, allowed, compiler)
     except TooLarge:
-        values.relax(shape.blame("patternProperties", "propertyNames"))
-        return sequence(strings.other_than(shape.names, values.budget), COLON, VALUE)
+        compiler.relax(schema.places_of("patternProperties", "propertyNames"))
+        return sequence(strings.other_than(schema.names, compiler.budget), COLON, VALUE)
 
 
-def _patterned_pair(shape: NormalizedSchema, sources: list[str], allowed: Node, values: Values) -> Node:
-    """Keys are sorted by the set of patterns that they match, since each set has its own values."""
-    patterns = [read_pattern(source, values.budget) for source in sources]
+def _patterned_pair(
+    schema: NormalizedSchema, sources: list[str], allowed: Node, compiler: ValueCompiler
+) -> Node:
+    """Keys are sorted by the set of patterns that they match, since each set has its own compiler."""
+    patterns = [read_pattern(source, compiler.budget) for source in sources]
     if not all(pattern.exact for pattern in patterns):
         raise TooLarge
     tests = [[(pattern.node, True), *pattern.lookaheads] for pattern in patterns]
-    named = factored(map(Literal, shape.names))
+    named = factored(map(Literal, schema.names))
     languages = list(dict.fromkeys([allowed, named, *(node for test in tests for node, _ in test)]))
-    effort = values.budget.part(_STEPS_PER_OBJECT)
+    effort = compiler.budget.part(_STEPS_PER_OBJECT)
     automaton = combine(languages, effort)
     groups: dict[Terms, set[frozenset[int]]] = {}
     for verdict in dict.fromkeys(automaton.verdicts):
         inside = {languages[index] for index in verdict}
         if allowed in inside and named not in inside:
             matched = (all((node in inside) == holds for node, holds in test) for test in tests)
-            groups.setdefault(_terms(shape, set(compress(sources, matched))), set()).add(verdict)
+            groups.setdefault(_terms(schema, set(compress(sources, matched))), set()).add(verdict)
     groups.pop(NEVER, None)
     keys = {terms: automaton.language(verdicts, effort) for terms, verdicts in groups.items()}
     return choice(
         *(
-            sequence(strings.quoted(Rule("key", key, looser=ANY_TEXT)), COLON, values.value(terms))
+            sequence(strings.quoted(Rule("key", key, looser=ANY_TEXT)), COLON, compiler.value(terms))
             for terms, key in keys.items()
         )
     )
 
 
-def _terms(shape: NormalizedSchema, matched: set[str]) -> Terms:
+def _terms(schema: NormalizedSchema, matched: set[str]) -> Terms:
     found: list[Terms] = []
-    for keys in shape.keys:
+    for keys in schema.keys:
         found += [terms for pattern, terms in keys.patterns if pattern in matched] or [keys.rest or ()]
     return all_of(found)
 
 
-def _key_names(shape: NormalizedSchema, values: Values) -> Node:
-    if not shape.key_names:
+def _key_names(schema: NormalizedSchema, compiler: ValueCompiler) -> Node:
+    if not schema.key_names:
         return ANY_TEXT
     options: list[Node] = []
-    for case in values.solver.cases(shape.key_names):
-        values.relax(case.relaxed)
+    for case in compiler.solver.cases(schema.key_names):
+        compiler.relax(case.relaxed)
         if case.values is not None:
-            listed = values.solver.scalars(case) or ()
+            listed = compiler.solver.scalars(case) or ()
             options += [Literal(msgspec.json.decode(name)) for name in listed if kind_of(name) == "string"]
         elif "string" in case.kinds:
-            options.append(strings.language(case, values.budget, values.relax))
+            options.append(strings.language(case, compiler.budget, compiler.relax))
     return factored(options) if len(options) != 1 else options[0]

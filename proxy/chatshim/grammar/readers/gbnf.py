@@ -5,7 +5,7 @@ import re
 from chatshim.grammar.ir import charset
 from chatshim.grammar.ir.nodes import ANY_CHAR, NOTHING, Chars, Literal, Node
 from chatshim.grammar.limits import Budget
-from chatshim.grammar.readers.rules import RuleReader
+from chatshim.grammar.readers.scanner import RuleReader
 
 _NAME = re.compile(r"[\w-]+")
 _HEX = re.compile(r"x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})")
@@ -14,7 +14,7 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
 def read_gbnf(source: str, budget: Budget) -> Node:
-    reader = _Reader(source, budget)
+    reader = _GbnfReader(source, budget)
     while reader.has_more():
         if not (found := reader.take(reader.head)):
             reader.fail("%llguidance is not GBNF" if reader.skip("%llguidance") else "expected `name ::=`")
@@ -22,7 +22,7 @@ def read_gbnf(source: str, budget: Budget) -> Node:
     return reader.finished("root")
 
 
-class _Reader(RuleReader):
+class _GbnfReader(RuleReader):
     blank = re.compile(r"(?:\s++|#[^\n]*+)*+")
     head = re.compile(r"([\w-]++)\s*+::=")
 

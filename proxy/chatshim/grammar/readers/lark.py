@@ -8,10 +8,9 @@ from typing import Any
 import msgspec
 
 from chatshim.grammar.ir.nodes import NOTHING, Chars, Literal, Node, Rule, choice, optional, repeat, sequence
-from chatshim.grammar.json_schema.strings import pattern_language
 from chatshim.grammar.limits import Budget
-from chatshim.grammar.readers.regex import read_pattern
-from chatshim.grammar.readers.rules import RuleReader
+from chatshim.grammar.readers.regex import read_regex
+from chatshim.grammar.readers.scanner import RuleReader
 
 _INT, _DECIMAL, _EXPONENT = r"\d+", r"(\d+\.\d*|\.\d+)", r"[eE][+-]?\d+"
 _FLOAT = f"({_INT}{_EXPONENT}|{_DECIMAL}({_EXPONENT})?)"
@@ -53,14 +52,14 @@ _STRING_TOKEN = re.compile(r'(\\["\\/bfnrtu])|\\(?:x([0-9a-fA-F]{2})|U([0-9a-fA-
 
 def read_lark(source: str, budget: Budget, json_value: Callable[[Any], Node]) -> Node:
     """`json_value` compiles the schema of a `%json`."""
-    reader = _Reader(source, budget, json_value)
+    reader = _LarkReader(source, budget, json_value)
     while reader.has_more():
         reader.statement()
     reader.gap.body = repeat(choice(*reader.ignored))
     return sequence(reader.finished("start"), reader.gap)
 
 
-class _Reader(RuleReader):
+class _LarkReader(RuleReader):
     blank = re.compile(r"(?:\s++|(?://|#)[^\n]*+)*+")
     head = re.compile(rf"(?<!\S){_DEFINITION.pattern}|%(?!json)")
 
@@ -134,7 +133,7 @@ class _Reader(RuleReader):
             self.fail(f"a bad escape in {literal[:40]}")
 
     def regular(self, source: str) -> Node:
-        node, exact = pattern_language(read_pattern(source, self.budget, whole=True), self.budget)
+        node, exact = read_regex(source, self.budget)
         if not exact:
             self.fail("a lookaround, word boundary or backreference cannot be enforced")
         return node

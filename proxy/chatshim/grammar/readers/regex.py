@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from chatshim.grammar.ir import charset
+from chatshim.grammar.ir.automaton import intersection
 from chatshim.grammar.ir.graph import Graph
 from chatshim.grammar.ir.nodes import (
     ANY_TEXT,
@@ -14,6 +15,7 @@ from chatshim.grammar.ir.nodes import (
     Literal,
     Node,
     Ranges,
+    Span,
     choice,
     one_of,
     repeat,
@@ -21,9 +23,9 @@ from chatshim.grammar.ir.nodes import (
 )
 from chatshim.grammar.limits import Budget
 from chatshim.grammar.readers.regex_dialects import standard
-from chatshim.grammar.readers.scanner import Scanner
+from chatshim.grammar.readers.scanner import SourceScanner
 
-_Ways: TypeAlias = dict[tuple[bool, bool], Node]
+_ByAnchors: TypeAlias = dict[tuple[bool, bool], Node]
 """What a part matches, by whether the match must touch the text's start and whether its end."""
 
 _FREE, _AT_START, _AT_END = (False, False), (True, False), (False, True)
@@ -59,27 +61,45 @@ class Pattern(NamedTuple):
     exact: bool = True
     """False if some part could not be expressed, so that more texts match than should."""
 
+    @property
+    def wanted(self) -> list[Node]:
+        return [self.node, *(node for node, is_positive in self.lookaheads if is_positive)]
+
+    @property
+    def unwanted(self) -> list[Node]:
+        return [node for node, is_positive in self.lookaheads if not is_positive]
+
+
+def read_regex(source: str, budget: Budget) -> tuple[Node, bool]:
+    """Returns the grammar of the texts that match as a whole, and whether it allows only those."""
+    pattern = read_pattern(source, budget, whole=True)
+    relaxed: list[str] = []
+    node = intersection(
+        pattern.wanted, pattern.unwanted, Span(), budget, lambda *words: relaxed.extend(words)
+    )
+    return node, pattern.exact and not relaxed
+
 
 def read_pattern(source: str, budget: Budget, *, whole: bool = False) -> Pattern:
     """The texts that hold a match or, with `whole`, that are one."""
-    reader = _Reader(source, budget)
-    ways = reader.alternatives(0, at_start=whole)
+    reader = _RegexReader(source, budget)
+    part = reader.alternatives(0, at_start=whole)
     if reader.at < len(reader.source):
         reader.fail("unmatched )")
     margin = EMPTY if whole else ANY_TEXT
-    return Pattern(_padded(ways, margin, margin), tuple(reader.lookaheads), reader.exact)
+    return Pattern(_padded(part, margin, margin), tuple(reader.lookaheads), reader.exact)
 
 
-def _padded(ways: _Ways, before: Node, after: Node) -> Node:
+def _padded(part: _ByAnchors, before: Node, after: Node) -> Node:
     return choice(
         *(
             sequence(EMPTY if start else before, n, EMPTY if end else after)
-            for (start, end), n in ways.items()
+            for (start, end), n in part.items()
         )
     )
 
 
-class PatternScanner(Scanner):
+class PatternScanner(SourceScanner):
     """Reads a pattern's flags and classes of characters, whatever its structure is read into."""
 
     def __init__(self, source: str, budget: Budget) -> None:
@@ -161,12 +181,12 @@ def _shared(ranges: Ranges) -> Ranges:
     return ranges
 
 
-class _Reader(PatternScanner):
+class _RegexReader(PatternScanner):
     def __init__(self, source: str, budget: Budget) -> None:
         super().__init__(source, budget)
         self.lookaheads: list[tuple[Node, bool]] = []
 
-    def alternatives(self, depth: int, *, at_start: bool = False) -> _Ways:
+    def alternatives(self, depth: int, *, at_start: bool = False) -> _ByAnchors:
         self.check_depth(depth)
         options = [self.run(depth, at_start)]
         while self.skip("|"):
@@ -175,20 +195,20 @@ class _Reader(PatternScanner):
             self.lookaheads, self.exact = [], False
         return _either(options)
 
-    def run(self, depth: int, at_start: bool) -> _Ways:
-        ways: _Ways = {_FREE: EMPTY}
+    def run(self, depth: int, at_start: bool) -> _ByAnchors:
+        part: _ByAnchors = {_FREE: EMPTY}
         plain: list[Node] = []
         while self.at < len(self.source) and self.source[self.at] not in "|)":
-            leading = not depth and not plain and (ways == {_AT_START: EMPTY} or at_start)
-            part = self.quantified(self.atom(depth, leading))
-            if part.keys() == {_FREE}:
-                plain += [part[_FREE]] * (part[_FREE] != EMPTY)
+            leading = not depth and not plain and (part == {_AT_START: EMPTY} or at_start)
+            item = self.quantified(self.atom(depth, leading))
+            if item.keys() == {_FREE}:
+                plain += [item[_FREE]] * (item[_FREE] != EMPTY)
             else:
-                ways, plain = self.joined(self.joined(ways, {_FREE: sequence(*plain)}), part), []
+                part, plain = self.joined(self.joined(part, {_FREE: sequence(*plain)}), item), []
                 at_start = False
-        return self.joined(ways, {_FREE: sequence(*plain)})
+        return self.joined(part, {_FREE: sequence(*plain)})
 
-    def joined(self, left: _Ways, right: _Ways) -> _Ways:
+    def joined(self, left: _ByAnchors, right: _ByAnchors) -> _ByAnchors:
         return _either(
             [
                 {(s1 or s2, e1 or e2): sequence(self.emptied(a) if s2 else a, self.emptied(b) if e1 else b)}
@@ -204,20 +224,20 @@ class _Reader(PatternScanner):
         self.budget.spend(5 * len(graph.nodes))
         return EMPTY if node in graph.nullable() else NOTHING
 
-    def quantified(self, ways: _Ways) -> _Ways:
+    def quantified(self, part: _ByAnchors) -> _ByAnchors:
         if not (found := self.take(QUANTIFIER)):
-            return ways
+            return part
         low, high = self.counts(found[1], found[2], found[3], found[4])
         self.exact &= found[5] != "+"
-        if ways.keys() <= {_FREE}:
-            return {_FREE: repeat(ways.get(_FREE, NOTHING), low, high)}
+        if part.keys() <= {_FREE}:
+            return {_FREE: repeat(part.get(_FREE, NOTHING), low, high)}
         # Only the first and the last round can touch an end of the text.
-        middle = repeat(ways.get(_FREE, NOTHING), max(low - 2, 0), None if high is None else high - 2)
-        none: _Ways = {_FREE: EMPTY}
-        rounds = [none] * (low == 0) + [ways] * (low <= 1 and high != 0)
-        return _either([*rounds, self.joined(self.joined(ways, {_FREE: middle}), ways)])
+        middle = repeat(part.get(_FREE, NOTHING), max(low - 2, 0), None if high is None else high - 2)
+        none: _ByAnchors = {_FREE: EMPTY}
+        rounds = [none] * (low == 0) + [part] * (low <= 1 and high != 0)
+        return _either([*rounds, self.joined(self.joined(part, {_FREE: middle}), part)])
 
-    def atom(self, depth: int, leading: bool) -> _Ways:
+    def atom(self, depth: int, leading: bool) -> _ByAnchors:
         if "i" not in self.flags and (found := self.take(PLAIN)):
             return {_FREE: Literal(found[0])}
         if found := self.take(ANCHOR):
@@ -239,26 +259,26 @@ class _Reader(PatternScanner):
             return {_FREE: Literal(chr(ranges[0][0]))}
         return {_FREE: Chars(ranges) if ranges else NOTHING}
 
-    def loosely(self, node: Node) -> _Ways:
+    def loosely(self, node: Node) -> _ByAnchors:
         self.exact = False
         return {_FREE: node}
 
-    def group(self, opening: re.Match[str], depth: int, leading: bool) -> _Ways:
+    def group(self, opening: re.Match[str], depth: int, leading: bool) -> _ByAnchors:
         kind, flags, exact = opening[1], self.enter_group(opening), self.exact
         if opening[4] == ")":
             return {_FREE: EMPTY}
         self.exact = True
-        ways = self.alternatives(depth + 1)
+        part = self.alternatives(depth + 1)
         self.expect(")")
         if kind in ("=", "!") and leading and self.exact and not QUANTIFIER.match(self.source, self.at):
-            self.lookaheads.append((_padded(ways, EMPTY, ANY_TEXT), kind == "="))
+            self.lookaheads.append((_padded(part, EMPTY, ANY_TEXT), kind == "="))
         elif kind:
             self.exact = False
         self.flags, self.exact = flags, exact and self.exact
-        return ways if kind in (None, ">") else {_FREE: EMPTY}
+        return part if kind in (None, ">") else {_FREE: EMPTY}
 
 
-def _either(options: list[_Ways]) -> _Ways:
-    keys = dict.fromkeys(key for ways in options for key in ways)
-    merged = {key: choice(*(ways[key] for ways in options if key in ways)) for key in keys}
+def _either(options: list[_ByAnchors]) -> _ByAnchors:
+    keys = dict.fromkeys(key for part in options for key in part)
+    merged = {key: choice(*(part[key] for part in options if key in part)) for key in keys}
     return {key: node for key, node in merged.items() if node is not NOTHING}

@@ -45,7 +45,7 @@ def standard(pattern: str) -> str:
     """A pattern that needs no change gets none, and a malformed one stays malformed."""
     dot_takes_all = [False]  # for each open group
 
-    def respelled(found: re.Match[str]) -> str:
+    def rewritten(found: re.Match[str]) -> str:
         text = found[0]
         if text.startswith("["):
             return f"[{found['negation']}{_members(found['members'])}{found['end']}"
@@ -64,16 +64,16 @@ def standard(pattern: str) -> str:
             dot_takes_all.pop()
         return _OUTSIDE.get(text) or _unescaped(text)
 
-    return _TOKEN.sub(respelled, pattern)
+    return _TOKEN.sub(rewritten, pattern)
 
 
 def _members(text: str) -> str:
     members = _MEMBER.findall(text)
-    spellings = [_INSIDE.get(member) or _unescaped(member) for member in members]
+    rewritten = [_INSIDE.get(member) or _unescaped(member) for member in members]
     for index in range(1, len(members) - 1):
         if members[index] == "-" and (_SET.match(members[index - 1]) or _SET.match(members[index + 1])):
-            spellings[index] = r"\-"
-    return "".join(spellings)
+            rewritten[index] = r"\-"
+    return "".join(rewritten)
 
 
 def _unescaped(token: str) -> str:

@@ -5,7 +5,17 @@ from functools import lru_cache
 
 from chatshim.grammar.ir import charset
 from chatshim.grammar.ir.graph import Graph, children, walk
-from chatshim.grammar.ir.nodes import NOTHING, Chars, Choice, Literal, Node, Repeat, Rule, Sequence
+from chatshim.grammar.ir.nodes import (
+    NOTHING,
+    QUANTIFIERS,
+    Chars,
+    Choice,
+    Literal,
+    Node,
+    Repeat,
+    Rule,
+    Sequence,
+)
 from chatshim.grammar.ir.rewrite import inside_rule, pruned, without_empty_loops
 from chatshim.grammar.limits import MAX_GBNF_BYTES, UNREACHABLE, SchemaError
 
@@ -19,7 +29,6 @@ _MAX_RULES = 100_000
 _LONGEST_CHAIN = 256
 _CHAIN_BLOCK = 100
 
-_SUFFIXES = {(0, 1): "?", (0, None): "*", (1, None): "+"}
 _ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\", '"': r"\""}
 _NAME = re.compile(r"[a-z0-9-]+")
 _UNSAFE_IN_LITERAL = re.compile(r'[\n\r\t\\"]|[\x00-\x1f\x7f][0-9a-fA-F]*')
@@ -37,10 +46,10 @@ def print_gbnf(root: Node) -> str:
     if live is not root:
         return print_gbnf(live)
     nullable = graph.nullable()
-    if (mended := without_empty_loops(root, graph, nullable)) is not root:
-        return print_gbnf(mended)
+    if (rewritten := without_empty_loops(root, graph, nullable)) is not root:
+        return print_gbnf(rewritten)
     _check_starts(graph, nullable)
-    text = _Printer(graph).grammar(root)
+    text = _GbnfPrinter(graph).grammar(root)
     if len(text) > MAX_GBNF_BYTES:
         raise SchemaError(f"the grammar is larger than the limit of {MAX_GBNF_BYTES:,} bytes")
     return text
@@ -68,7 +77,7 @@ def _check_starts(graph: Graph, nullable: set[Node]) -> None:
             raise SchemaError(f"more than {_MAX_STACKS:,} alternatives are open at one point of the grammar")
 
 
-class _Printer:
+class _GbnfPrinter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.texts: dict[Node, str] = {}
@@ -113,9 +122,9 @@ class _Printer:
             len(others) == 1
             and type(first) is Choice
             and type(others[0]) is Rule
-            and (ways := self._ways(first))
+            and (forms := self._char_forms(first))
         ):
-            return f"({_each_then(ways, self.texts[others[0]])})"
+            return f"({_each_then(forms, self.texts[others[0]])})"
         return " ".join([self.texts[item] for item in node.items])
 
     def _repeat(self, node: Repeat) -> str:
@@ -123,10 +132,10 @@ class _Printer:
         if low >= UNREACHABLE:
             raise SchemaError(f"no reply can hold {UNREACHABLE:,} or more repeats")
         item, kind = self.texts[node.item], type(node.item)
-        ways = self._ways(node.item) if high != 1 else []
-        if len(ways) == 2 or (ways and (high or low) > _LONGEST_CHAIN // 2):
-            return self._letters(ways, low, high)
-        if suffix := _SUFFIXES.get((low, high)):
+        forms = self._char_forms(node.item) if high != 1 else []
+        if len(forms) == 2 or (forms and (high or low) > _LONGEST_CHAIN // 2):
+            return self._repeated_chars(forms, low, high)
+        if suffix := QUANTIFIERS.get((low, high)):
             if kind is Repeat:  # llguidance would drop the brackets of `(a+)?`
                 return self._named(item) + suffix
             return f"({item}){suffix}" if kind is Sequence else item + suffix
@@ -143,7 +152,7 @@ class _Printer:
         block = self._counted(item, _BLOCK, _BLOCK)
         return f"{self._counted(block, low and blocks, blocks)} {self._counted(item, low and rest, rest)}"
 
-    def _ways(self, node: Node) -> list[str]:
+    def _char_forms(self, node: Node) -> list[str]:
         """For a letter of running text, its class and then, if it has them, its other spellings.
 
         xgrammar works out in advance which tokens fit, but only up to the end of a rule or of one round
@@ -157,22 +166,22 @@ class _Printer:
             return [self.texts[first]]
         return [self.texts[first], rest if _NAME.fullmatch(rest) else self._named(rest)]
 
-    def _letters(self, ways: list[str], low: int, high: int | None) -> str:
+    def _repeated_chars(self, forms: list[str], low: int, high: int | None) -> str:
         if high is None:
-            more = [f"{ways[0]}*", *(f"({way} {ways[0]}*)*" for way in ways[1:])]
+            more = [f"{forms[0]}*", *(f"({form} {forms[0]}*)*" for form in forms[1:])]
         else:
-            more = [self._chain(ways, high - low, exact=False)]
-        return " ".join(filter(None, [self._chain(ways, low, exact=True), *more])) or '""'
+            more = [self._chain(forms, high - low, exact=False)]
+        return " ".join(filter(None, [self._chain(forms, low, exact=True), *more])) or '""'
 
-    def _chain(self, ways: list[str], count: int, *, exact: bool) -> str:
+    def _chain(self, forms: list[str], count: int, *, exact: bool) -> str:
         """Exactly or at most this many letters, with one rule for each number that is left."""
         if count > _LONGEST_CHAIN:
             blocks = count // _CHAIN_BLOCK - 1
-            block = self._counted(self._chain(ways, _CHAIN_BLOCK, exact=True), blocks * exact, blocks)
-            return f"{block} {self._chain(ways, count - blocks * _CHAIN_BLOCK, exact=exact)}"
-        links = self.chains.setdefault((exact, *ways), [""])
+            block = self._counted(self._chain(forms, _CHAIN_BLOCK, exact=True), blocks * exact, blocks)
+            return f"{block} {self._chain(forms, count - blocks * _CHAIN_BLOCK, exact=exact)}"
+        links = self.chains.setdefault((exact, *forms), [""])
         while len(links) <= count:
-            links.append(self._named(_each_then(ways, links[-1]) + ("" if exact else ' | ""')))
+            links.append(self._named(_each_then(forms, links[-1]) + ("" if exact else ' | ""')))
         return links[count]
 
     def _named(self, text: str) -> str:
@@ -187,8 +196,8 @@ class _Printer:
         return f"{stem}-{self.count}"
 
 
-def _each_then(ways: list[str], rest: str) -> str:
-    return " | ".join(f"{way} {rest}".rstrip() for way in ways)
+def _each_then(forms: list[str], rest: str) -> str:
+    return " | ".join(f"{form} {rest}".rstrip() for form in forms)
 
 
 @lru_cache(maxsize=512)

@@ -9,6 +9,7 @@ from chatshim.grammar.ir import charset
 from chatshim.grammar.ir.graph import Graph, children, walk
 from chatshim.grammar.ir.nodes import (
     ANY_TEXT,
+    QUANTIFIERS,
     Chars,
     Choice,
     Literal,
@@ -20,8 +21,6 @@ from chatshim.grammar.ir.nodes import (
 )
 from chatshim.grammar.ir.rewrite import mapped, pruned
 from chatshim.grammar.limits import UNREACHABLE
-
-_SUFFIXES = {(0, 1): "?", (0, None): "*", (1, None): "+"}
 
 
 def print_lark(root: Node, tokens: Mapping[str, int]) -> str:
@@ -48,7 +47,7 @@ def print_lark(root: Node, tokens: Mapping[str, int]) -> str:
             return f"/[{''.join(spans)}]/"
         if type(node) is Repeat:
             high = None if node.high is None or node.high >= UNREACHABLE else node.high
-            return parts[0] + _SUFFIXES.get((node.low, high), f"{{{node.low},{high or ''}}}")
+            return parts[0] + QUANTIFIERS.get((node.low, high), f"{{{node.low},{high or ''}}}")
         return (" | " if type(node) is Choice else " ").join(parts)
 
     return "".join([f"start: {names[root]}\n", *(f"{names[node]}: {body(node)}\n" for node in nodes)])

@@ -6,10 +6,21 @@ from typing import NamedTuple
 
 from chatshim.grammar.ir import charset
 from chatshim.grammar.ir.graph import Graph, children_and_looser, walk
-from chatshim.grammar.ir.nodes import EMPTY, NOTHING, Chars, Choice, Literal, Node, Repeat, Rule, Sequence
+from chatshim.grammar.ir.nodes import (
+    EMPTY,
+    NOTHING,
+    QUANTIFIERS,
+    Chars,
+    Choice,
+    Literal,
+    Node,
+    Repeat,
+    Rule,
+    Sequence,
+)
 from chatshim.grammar.ir.rewrite import mapped, pruned
-from chatshim.grammar.ir.unroll import UNWIELDY, Unroller
 from chatshim.grammar.limits import UNREACHABLE, Budget, SchemaError
+from chatshim.grammar.writers.unroll import UNSOLVED, Unroller
 
 MAX_RECURSION = 5
 """How often a recursive rule may be open at once. It is less where the regex would be uncomfortably large."""
@@ -24,7 +35,6 @@ _USUAL_RECURSION = 3
 _PART_POSITIONS = (QUICK_POSITIONS, 600, 200, 40)
 _MAX_NESTING = 60  # Rust's limit is 250, and it counts up to four levels for each group
 
-_SUFFIXES = {(0, 1): "?", (0, None): "*", (1, None): "+"}
 _SPECIAL = re.compile(r"[\\.+*?()|\[\]{}^$\x00-\x1f\x7f]")
 
 
@@ -54,7 +64,7 @@ def print_regex(root: Node) -> Regex:
     @cache
     def printed(depth: int, part_limit: int) -> _Piece:
         flat = unrolled(depth if unroller.groups else 1)
-        return _TOO_LARGE if flat is NOTHING else _Printer(part_limit, budget).piece(flat)
+        return _TOO_LARGE if flat is NOTHING else _RegexPrinter(part_limit, budget).piece(flat)
 
     usual = _USUAL_RECURSION if unroller.groups else 1
     for depth in range(usual, 0, -1):
@@ -96,19 +106,19 @@ def _joined(piece: _Piece) -> str:
     return "".join(texts)
 
 
-class _Printer:
+class _RegexPrinter:
     """A part over the limit is loosened, if it is a counted repeat or has a stand-in."""
 
     def __init__(self, part_limit: int, budget: Budget) -> None:
         self.part_limit = part_limit
         self.budget = budget
-        self.pieces: dict[Node, _Piece] = {UNWIELDY: _TOO_LARGE}
+        self.pieces: dict[Node, _Piece] = {UNSOLVED: _TOO_LARGE}
 
     def piece(self, root: Node) -> _Piece:
         nodes = walk([root], children_and_looser)
         self.budget.spend(2 * len(nodes))
         for node in nodes:
-            if node is not UNWIELDY:
+            if node is not UNSOLVED:
                 piece = self._piece(node)
                 self.pieces[node] = piece if piece.nesting <= _MAX_NESTING else _TOO_LARGE
         return self.pieces[root]
@@ -146,7 +156,7 @@ class _Printer:
             high = None
         if high is None and low > most:
             low = 1
-        suffix = _SUFFIXES.get((low, high)) or (f"{{{low}}}" if low == high else f"{{{low},{high or ''}}}")
+        suffix = QUANTIFIERS.get((low, high)) or (f"{{{low}}}" if low == high else f"{{{low},{high or ''}}}")
         is_looser = (
             item.is_looser or low != node.low or (high is None and (node.high or UNREACHABLE) < UNREACHABLE)
         )

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from decimal import Decimal
 from functools import cache, partial
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import jsonschema_rs
 import msgspec
 
 from chatshim.effort import checkpoint
@@ -23,11 +24,10 @@ from chatshim.grammar.json_schema.document import (
     Document,
     Subschema,
     draft_of,
-    pointer,
     subschemas,
 )
 from chatshim.grammar.limits import MAX_DEPTH, Budget, SchemaError
-from chatshim.grammar.validation.patterns import (
+from chatshim.grammar.matching.patterns import (
     DFA_BYTES,
     NATIVE_STEPS,
     TOO_SLOW,
@@ -36,9 +36,7 @@ from chatshim.grammar.validation.patterns import (
     in_time,
     string_validator,
 )
-
-if TYPE_CHECKING:
-    from jsonschema_rs import Validator
+from chatshim.json_values import json_members, json_pointer
 
 MAX_KEY_PATTERN_BYTES = 16_000_000
 """The automata of one schema's `patternProperties`, which only the validator's own engine can run."""
@@ -53,25 +51,25 @@ _STRINGS_AND_SCALARS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\[\]{}"]++')
 
 
 @cache
-def _builder(draft: int) -> Callable[..., "Validator"]:
-    import jsonschema_rs as library
-
+def _builder(draft: int) -> Callable[..., jsonschema_rs.Validator]:
     kind, code = {
-        4: (library.Draft4Validator, library.Draft4),
-        6: (library.Draft6Validator, library.Draft6),
-        7: (library.Draft7Validator, library.Draft7),
-        DRAFT_2019: (library.Draft201909Validator, library.Draft201909),
-        DRAFT_2020: (library.Draft202012Validator, library.Draft202012),
+        4: (jsonschema_rs.Draft4Validator, jsonschema_rs.Draft4),
+        6: (jsonschema_rs.Draft6Validator, jsonschema_rs.Draft6),
+        7: (jsonschema_rs.Draft7Validator, jsonschema_rs.Draft7),
+        DRAFT_2019: (jsonschema_rs.Draft201909Validator, jsonschema_rs.Draft201909),
+        DRAFT_2020: (jsonschema_rs.Draft202012Validator, jsonschema_rs.Draft202012),
     }[draft]
     # Whoever writes `uuid` under an older draft means what the later ones say.
-    newer = set(library.known_formats(library.Draft202012)) - set(library.known_formats(code))
+    newer = set(jsonschema_rs.known_formats(jsonschema_rs.Draft202012)) - set(
+        jsonschema_rs.known_formats(code)
+    )
     formats = {name: string_validator("format", name).is_valid for name in newer}
     return partial(kind, formats=formats or None, validate_formats=True, offline=True)
 
 
-def _validator(schema: dict[str, Any], draft: int, matcher: Callable[[str], Matcher]) -> "Validator":
-    import jsonschema_rs
-
+def _validator(
+    schema: dict[str, Any], draft: int, matcher: Callable[[str], Matcher]
+) -> jsonschema_rs.Validator:
     options = jsonschema_rs.FancyRegexOptions(backtrack_limit=1000, dfa_size_limit=DFA_BYTES)
     keywords = {"pattern": partial(PatternKeyword, matcher)}
     return _builder(draft)(schema, pattern_options=options, keywords=keywords)
@@ -83,13 +81,13 @@ class _KeyPatterns:
     def __init__(self, document: Document, matcher: Callable[[str], Matcher]) -> None:
         self.bytes = self._regular_width = self._other_width = 0
         seen: set[str] = set()
-        for site in document.sites.values():
-            patterned = site.schema.get("patternProperties")
+        for sub in document.by_id.values():
+            patterned = sub.schema.get("patternProperties")
             for source in patterned if isinstance(patterned, dict) else ():
                 try:
                     self._add(matcher(source), is_new=source not in seen)
                 except SchemaError as error:
-                    raise SchemaError(f"{site.place}/patternProperties: {error}") from None
+                    raise SchemaError(f"{sub.place}/patternProperties: {error}") from None
                 seen.add(source)
 
     def _add(self, matcher: Matcher, *, is_new: bool) -> None:
@@ -106,36 +104,22 @@ class _KeyPatterns:
 
     def are_quick_on(self, instance: Any) -> bool:
         """A lookaround may read the whole key again at each position."""
-        lengths = [len(key) for key in _keys(instance)] if self.bytes else []
+        lengths = [len(key) for key, _ in json_members(instance)] if self.bytes else []
         steps = self._regular_width * sum(lengths) + self._other_width * sum(n * n for n in lengths)
         return steps <= 10 * NATIVE_STEPS
 
 
-def _keys(instance: Any) -> list[str]:
-    values = [instance]
-    keys: list[str] = []
-    for value in values:
-        if isinstance(value, dict):
-            keys += value
-            values += value.values()
-        elif isinstance(value, list):
-            values += value
-    return keys
-
-
-def _check_form(site: Subschema, draft: int) -> None:
-    import jsonschema_rs
-
+def _check_against_meta_schema(sub: Subschema, draft: int) -> None:
     try:
-        jsonschema_rs.meta.validate(site.schema | {"$schema": META_SCHEMAS[draft]})
+        jsonschema_rs.meta.validate(sub.schema | {"$schema": META_SCHEMAS[draft]})
     except ValueError as error:
-        raise SchemaError(_described(error, site.place)) from None
+        raise SchemaError(_described(error, sub.place)) from None
 
 
-def _as_written(output_syntax: str) -> float:
+def _as_written(literal: str) -> float:
     """The validator would take a large float, such as 1e23, for the double nearest to it."""
-    number = float(output_syntax)
-    return int(Decimal(output_syntax)) if abs(number) >= 2**53 else number
+    number = float(literal)
+    return int(Decimal(literal)) if abs(number) >= 2**53 else number
 
 
 class SchemaValidator:
@@ -148,7 +132,7 @@ class SchemaValidator:
         errors = []
         # Without a declared draft, older spellings such as a list in `items` are read as they were meant.
         for draft in [declared] if declared else [DRAFT_2020, 7, 4]:
-            self.document = Document(schema, draft, budget, _check_form)
+            self.document = Document(schema, draft, budget, _check_against_meta_schema)
             _check_nesting(self.document.root, self.document, 0)
             self._key_patterns = _KeyPatterns(self.document, matcher)
             self.automaton_bytes = self._key_patterns.bytes
@@ -158,9 +142,9 @@ class SchemaValidator:
             except ValueError as error:
                 checkpoint()  # The validator turns any exception in a keyword into its own.
                 errors.append(error)
-        for site in list(self.document.sites.values()):
-            for keyword in filter(site.schema.__contains__, REFERENCES):
-                self.document.target(site, keyword)
+        for sub in list(self.document.by_id.values()):
+            for keyword in filter(sub.schema.__contains__, REFERENCES):
+                self.document.target(sub, keyword)
         raise SchemaError(_described(errors[0], "#"))
 
     def fault(self, text: str) -> str | None:
@@ -185,15 +169,15 @@ class SchemaValidator:
     def _is_cheap_to_explain(self, instance: Any) -> bool:
         """A verdict remembers each reference's result, but an explanation follows every path afresh."""
         visits: list[tuple[Subschema, Any]] = [(self.document.root, instance)]
-        for site, value in visits:
+        for sub, value in visits:
             checkpoint()
             if len(visits) > _MAX_VISITS:
                 return False
-            for keyword in filter(site.schema.__contains__, REFERENCES):
-                if isinstance(target := self.document.target(site, keyword), Subschema):
+            for keyword in filter(sub.schema.__contains__, REFERENCES):
+                if isinstance(target := self.document.target(sub, keyword), Subschema):
                     visits.append((target, value))
-            for keyword, key, held in subschemas(site.schema):
-                visits += [(self.document.sites[id(held)], part) for part in _reached(keyword, key, value)]
+            for keyword, key, held in subschemas(sub.schema):
+                visits += [(self.document.by_id[id(held)], part) for part in _reached(keyword, key, value)]
         return True
 
 
@@ -212,14 +196,14 @@ def _reached(keyword: str, key: str | int | None, value: Any) -> list[Any]:
     return [value]
 
 
-def _check_nesting(site: Subschema, document: Document, nesting: int) -> None:
+def _check_nesting(sub: Subschema, document: Document, nesting: int) -> None:
     """Each `unevaluated` keyword beside an applicator checks all that is under it again."""
-    words = site.schema.keys()
+    words = sub.schema.keys()
     nesting += not (words.isdisjoint(UNEVALUATED) or words.isdisjoint(_LOGIC))
     if nesting > _MAX_UNEVALUATED_NESTING:
-        raise SchemaError(f"{site.place}: unevaluated keywords are nested more than {nesting - 1} deep")
-    for _, _, held in subschemas(site.schema):
-        _check_nesting(document.sites[id(held)], document, nesting)
+        raise SchemaError(f"{sub.place}: unevaluated keywords are nested more than {nesting - 1} deep")
+    for _, _, held in subschemas(sub.schema):
+        _check_nesting(document.by_id[id(held)], document, nesting)
 
 
 def _depth(text: str) -> int:
@@ -229,7 +213,7 @@ def _depth(text: str) -> int:
 
 
 def _described(error: ValueError, top: str) -> str:
-    place = top + pointer(*getattr(error, "instance_path", ()))
+    place = top + json_pointer(*getattr(error, "instance_path", ()))
     message = str(getattr(error, "message", error)).rpartition(f"'pattern': {SchemaError.__name__}: ")[2]
     if len(message) > _LONGEST_MESSAGE:  # the value comes first and the reason last
         message = f"{message[: _LONGEST_MESSAGE // 3]} ... {message[-2 * _LONGEST_MESSAGE // 3 :]}"

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from chatshim.grammar.cache import CACHE
-from chatshim.grammar.json_schema.cases import Solver
 from chatshim.grammar.json_schema.keywords import KeywordReader
 from chatshim.grammar.json_schema.normalized import KINDS, NormalizedSchema, Terms, kind_of
+from chatshim.grammar.json_schema.solver import Solver
 from chatshim.grammar.limits import Budget, SchemaError
-from chatshim.grammar.validation.schema import SchemaValidator
+from chatshim.grammar.validation import SchemaValidator
 
 _MAX_STEPS = 200_000
 """The types are first needed in the middle of a stream, when other streams wait."""
@@ -65,12 +65,12 @@ def _type_only(schema: object) -> dict[str, Any]:
 
 
 def _build(schema: dict[str, Any]) -> MemberTypes:
-    checker = SchemaValidator(schema, Budget(whole=Budget(_MAX_STEPS)))
-    solver = Solver(KeywordReader(checker.document), extra_keys=True)
+    validator = SchemaValidator(schema, Budget(whole=Budget(_MAX_STEPS)))
+    solver = Solver(KeywordReader(validator.document), extra_keys=True)
 
     def kinds(options: Iterable[Terms]) -> frozenset[str]:
-        shapes = (shape for terms in options for shape in solver.cases(terms))
-        return frozenset(kind for s in shapes for kind in (map(kind_of, s.values) if s.values else s.kinds))
+        cases = (shape for terms in options for shape in solver.cases(terms))
+        return frozenset(kind for s in cases for kind in (map(kind_of, s.values) if s.values else s.kinds))
 
     def branch(case: NormalizedSchema) -> Branch:
         others = [terms for keys in case.keys for _, terms in keys.patterns]
@@ -78,5 +78,5 @@ def _build(schema: dict[str, Any]) -> MemberTypes:
         declared = {name: kinds([solver.member(case, name)]) for name in case.names}
         return Branch(declared, kinds(others) if others else KINDS)
 
-    cases = solver.cases(solver.reader.terms(checker.document.root))
-    return MemberTypes(tuple(branch(case) for case in cases if "object" in case.kinds), checker.fault)
+    cases = solver.cases(solver.reader.terms(validator.document.root))
+    return MemberTypes(tuple(branch(case) for case in cases if "object" in case.kinds), validator.fault)

@@ -7,7 +7,7 @@ from chatshim.grammar.ir.nodes import EMPTY, NOTHING, Node, Repeat, Rule, Sequen
 from chatshim.grammar.ir.rewrite import rebuilt
 from chatshim.grammar.limits import Budget, TooLarge
 
-UNWIELDY = Rule("unwieldy")
+UNSOLVED = Rule("unwieldy")
 """Stands for a loop that took too long to solve."""
 
 _STEPS_PER_LOOP = 100_000
@@ -27,7 +27,7 @@ class Unroller:
             if not all(_recurs_last(node, inside) for node in group):
                 self.groups |= dict.fromkeys(group, number)
                 returned_to = [n for n in group if any(order[p] < order[n] for p in graph.parents[n])]
-                self.entries |= _needed(returned_to, inside, budget)
+                self.entries |= _minimal_entries(returned_to, inside, budget)
                 continue
             effort = budget.part(_STEPS_PER_LOOP)
             for node in group:
@@ -35,7 +35,7 @@ class Unroller:
                     try:
                         self.loops[node] = _solved(node, inside, effort)
                     except TooLarge:
-                        self.loops[node] = UNWIELDY
+                        self.loops[node] = UNSOLVED
 
     def unrolled(self, depth: int) -> Node:
         """Each recursive rule may be open this many times at once. Only rules with a stand-in remain."""
@@ -53,7 +53,7 @@ class Unroller:
         flat: dict[tuple[Node, int], Node] = {}
         for at in walk([(self.root, depth)], below):
             node, parts = at[0], [flat[each] for each in below(at)]
-            if node is UNWIELDY or not children(node):
+            if node is UNSOLVED or not children(node):
                 flat[at] = node
             elif not parts:
                 flat[at] = NOTHING
@@ -66,7 +66,7 @@ class Unroller:
         return flat[self.root, depth]
 
 
-def _needed(entries: list[Node], inside: set[Node], budget: Budget) -> set[Node]:
+def _minimal_entries(entries: list[Node], inside: set[Node], budget: Budget) -> set[Node]:
     """Less those whose every cycle passes another, since one level of nesting would count twice."""
     between = inside.difference(entries)
     for entry in entries:
@@ -88,20 +88,20 @@ def _solved(start: Node, inside: set[Node], budget: Budget) -> Node:
     edges: dict[Node | None, dict[Node | None, Node]] = {}
     sources: dict[Node | None, dict[Node | None, None]] = defaultdict(dict)
 
-    def upstream(source: Node | None, label: Node, target: Node | None) -> None:
+    def add_edge(source: Node | None, label: Node, target: Node | None) -> None:
         budget.spend(5)
         labels = edges.setdefault(source, {})
         labels[target] = choice(labels.get(target, NOTHING), label)
         sources[target][source] = None
 
     states = walk([start], lambda node: filter(inside.__contains__, children(node)))
-    upstream(None, EMPTY, start)
+    add_edge(None, EMPTY, start)
     for node in states:
         if isinstance(node, Sequence):
-            upstream(node, sequence(*node.items[:-1]), node.items[-1])
+            add_edge(node, sequence(*node.items[:-1]), node.items[-1])
             continue
         for child in (*children(node), *[EMPTY] * (isinstance(node, Repeat) and not node.low)):
-            upstream(node, *((EMPTY, child) if child in inside else (child, None)))
+            add_edge(node, *((EMPTY, child) if child in inside else (child, None)))
     # What stands between rules goes first, and then the rules furthest from the start.
     for node in sorted(states, key=lambda node: isinstance(node, Rule)):
         onward = edges.pop(node)
@@ -109,5 +109,5 @@ def _solved(start: Node, inside: set[Node], budget: Budget) -> Node:
         for source in filter(edges.__contains__, sources.pop(node)):
             inward = edges[source].pop(node)
             for target, label in onward.items():
-                upstream(source, sequence(inward, loop, label), target)
+                add_edge(source, sequence(inward, loop, label), target)
     return edges[None][None]

@@ -29,7 +29,7 @@ _States: TypeAlias = dict[_Captures, int]
 """The positions reached, for each set of captures. No entry is 0."""
 
 
-class _Text:
+class _Haystack:
     """The text being searched, with the positions of each class of characters in it."""
 
     def __init__(self, text: str, tick: Callable[[], None]) -> None:
@@ -73,7 +73,7 @@ class _Text:
         return states
 
 
-_Step: TypeAlias = Callable[[_Text, _States], _States]
+_Step: TypeAlias = Callable[[_Haystack, _States], _States]
 
 
 class _Part(NamedTuple):
@@ -113,7 +113,7 @@ class BitMatcher(regex.PatternScanner):
 
         Raises TooLarge if the search needs too much memory.
         """
-        subject = _Text(text, tick)
+        subject = _Haystack(text, tick)
         return bool(self._step(subject, {frozenset(): subject.everywhere}))
 
     def category(self, name: str) -> Ranges:
@@ -190,7 +190,7 @@ class BitMatcher(regex.PatternScanner):
         look = _look_behind if kind.startswith("<") else _look_ahead
         return _Part(partial(look, inner.step, kind.endswith("=")), inner.width)
 
-    def _capture(self, number: int, step: _Step, text: _Text, states: _States) -> _States:
+    def _capture(self, number: int, step: _Step, text: _Haystack, states: _States) -> _States:
         if number not in self._captured:
             return step(text, states)
         return text.merged(
@@ -199,7 +199,7 @@ class BitMatcher(regex.PatternScanner):
             for inner, end in _each(step(text, {captures: 1 << start}))
         )
 
-    def _backreference(self, name: str, ignores_case: bool, text: _Text, states: _States) -> _States:
+    def _backreference(self, name: str, ignores_case: bool, text: _Haystack, states: _States) -> _States:
         def after(captures: _Captures, start: int) -> int:
             spans = (span for number, *span in captures if number == self._names[name])
             wanted = text.text[slice(*next(spans, (0, 0)))]
@@ -210,7 +210,7 @@ class BitMatcher(regex.PatternScanner):
         return text.merged((captures, after(captures, start)) for captures, start in _each(states))
 
 
-def _combined(combine: Callable[[list[_Step], _Text, _States], _States], parts: list[_Part]) -> _Part:
+def _combined(combine: Callable[[list[_Step], _Haystack, _States], _States], parts: list[_Part]) -> _Part:
     if len(parts) == 1:
         return parts[0]
     return _Part(partial(combine, [part.step for part in parts]), 1 + sum(part.width for part in parts))
@@ -232,7 +232,7 @@ def _is_in(ranges: Ranges, character: str) -> bool:
 _IS_WORD = partial(_is_in, regex.CLASSES["w"])
 
 
-def _characters(wanted: Iterable[CharTest | str], text: _Text, states: _States) -> _States:
+def _characters(wanted: Iterable[CharTest | str], text: _Haystack, states: _States) -> _States:
     for one in wanted:
         if not states:
             break
@@ -241,17 +241,17 @@ def _characters(wanted: Iterable[CharTest | str], text: _Text, states: _States) 
     return states
 
 
-def _in_turn(steps: list[_Step], text: _Text, states: _States) -> _States:
+def _in_turn(steps: list[_Step], text: _Haystack, states: _States) -> _States:
     for step in steps:
         states = states and step(text, states)
     return states
 
 
-def _either(steps: list[_Step], text: _Text, states: _States) -> _States:
+def _either(steps: list[_Step], text: _Haystack, states: _States) -> _States:
     return text.merged(entry for step in steps for entry in step(text, states).items())
 
 
-def _repeated(part: _Part, low: int, high: int | None, text: _Text, states: _States) -> _States:
+def _repeated(part: _Part, low: int, high: int | None, text: _Haystack, states: _States) -> _States:
     for _ in range(low):
         before, states = states, part.step(text, states)
         if states == before:
@@ -269,25 +269,25 @@ def _repeated(part: _Part, low: int, high: int | None, text: _Text, states: _Sta
     return states
 
 
-def _assertion(holds: Callable[[_Text], int], text: _Text, states: _States) -> _States:
+def _assertion(holds: Callable[[_Haystack], int], text: _Haystack, states: _States) -> _States:
     mask = holds(text)
     return text.merged((captures, positions & mask) for captures, positions in states.items())
 
 
-def _starts(of_lines: bool, text: _Text) -> int:
+def _starts(of_lines: bool, text: _Haystack) -> int:
     return 1 | (text.before("\n") << 1 if of_lines else 0)
 
 
-def _ends(of_lines: bool, text: _Text) -> int:
+def _ends(of_lines: bool, text: _Haystack) -> int:
     return 1 << len(text.text) | (text.before("\n") if of_lines else 0)
 
 
-def _boundaries(is_wanted: bool, text: _Text) -> int:
+def _boundaries(is_wanted: bool, text: _Haystack) -> int:
     word = text.before(_IS_WORD)
     return word ^ word << 1 ^ (0 if is_wanted else text.everywhere)
 
 
-def _look_ahead(step: _Step, is_wanted: bool, text: _Text, states: _States) -> _States:
+def _look_ahead(step: _Step, is_wanted: bool, text: _Haystack, states: _States) -> _States:
     def passing() -> Iterator[tuple[_Captures, int]]:
         for captures, start in _each(states):
             reached = step(text, {captures: 1 << start})
@@ -297,7 +297,7 @@ def _look_ahead(step: _Step, is_wanted: bool, text: _Text, states: _States) -> _
     return text.merged(passing())
 
 
-def _look_behind(step: _Step, is_wanted: bool, text: _Text, states: _States) -> _States:
+def _look_behind(step: _Step, is_wanted: bool, text: _Haystack, states: _States) -> _States:
     def passing() -> Iterator[tuple[_Captures, int]]:
         for captures, positions in states.items():
             for inner, ends in step(text, {captures: text.everywhere}).items():

@@ -8,15 +8,14 @@ import threading
 import time
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import jsonschema_rs
 
 from chatshim.effort import checkpoint
 from chatshim.grammar.limits import Budget, SchemaError, TooLarge
+from chatshim.grammar.matching.bit_matcher import BitMatcher, CharTest
 from chatshim.grammar.readers.regex_dialects import standard
-from chatshim.grammar.validation.bit_matcher import BitMatcher, CharTest
-
-if TYPE_CHECKING:
-    from jsonschema_rs import Validator
 
 PATTERN_SECONDS = 0.5
 """The CPU time for all the patterns of one reply."""
@@ -35,10 +34,8 @@ _clock = threading.local()
 
 
 @lru_cache(maxsize=256)
-def string_validator(keyword: str, argument: str) -> "Validator":
+def string_validator(keyword: str, argument: str) -> jsonschema_rs.Validator:
     """The validator for a format, or for a pattern that is known to be small."""
-    import jsonschema_rs
-
     options = jsonschema_rs.RegexOptions(dfa_size_limit=DFA_BYTES)
     return jsonschema_rs.Draft202012Validator(
         {keyword: argument}, validate_formats=True, pattern_options=options
