@@ -8,8 +8,8 @@ import pytest
 
 from chatshim.grammar import SchemaError, compile_regex, compile_schema
 from chatshim.grammar.limits import Budget
-from chatshim.grammar.validation.bit_matcher import BitMatcher
-from chatshim.grammar.validation.patterns import TOO_SLOW
+from chatshim.grammar.matching.bit_matcher import BitMatcher
+from chatshim.grammar.matching.patterns import TOO_SLOW
 
 ATOMS = ["a", "b", "ab", ".", "[ab]", "[^a]", r"\w", r"\s", "(?i:A)"]
 ASSERTIONS = ["^", r"\Z", r"\b", "(?<=a)", "(?<!b)", "(?m:^)", "(?m:$)"]

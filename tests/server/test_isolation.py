@@ -16,7 +16,7 @@ from chatshim import pipeline
 from chatshim.api import complexity
 from chatshim.effort import checkpoint
 from chatshim.errors import BadRequest
-from chatshim.grammar import schema as schemas
+from chatshim.grammar import compile as schemas
 from chatshim.grammar.cache import Cache
 from chatshim.plan import Plan
 from tests.server.wire import CHAT, CHATS, connection, peak_memory, posted, until
@@ -38,7 +38,7 @@ def slow(monkeypatch):
     class Slow:
         release, running, finished = threading.Event(), [], []
 
-    def checker(schema, budget, usual=schemas.Checker):
+    def checker(schema, budget, usual=schemas.SchemaValidator):
         if (title := schema.get("title", "")).startswith("slow"):
             Slow.running.append(title)
             try:
@@ -49,7 +49,7 @@ def slow(monkeypatch):
             Slow.finished.append(title)
         return usual(schema, budget)
 
-    monkeypatch.setattr(schemas, "Checker", checker)
+    monkeypatch.setattr(schemas, "SchemaValidator", checker)
     monkeypatch.setattr("chatshim.scheduling.LEVEL_SECONDS", (0.02, 0.05, float("inf")))
     yield Slow
     Slow.release.set()

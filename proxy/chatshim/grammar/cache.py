@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 import msgspec
 from cachetools import LRUCache
 
-from chatshim.effort import checkpoint
+from chatshim.concurrency.interrupts import checkpoint
 from chatshim.errors import BadRequest
 from chatshim.grammar.limits import MAX_BYTES, MEMORY_PER_WEIGHT, SchemaError
 

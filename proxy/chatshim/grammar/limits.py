@@ -1,6 +1,6 @@
 """What a constraint may cost, and the error for one that is bad or costs more."""
 
-from chatshim.effort import checkpoint
+from chatshim.concurrency.interrupts import checkpoint
 
 MAX_BYTES = 2_000_000
 """The size of a schema as compact JSON, or of a client's grammar."""

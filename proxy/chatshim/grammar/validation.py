@@ -14,7 +14,7 @@ from typing import Any
 import jsonschema_rs
 import msgspec
 
-from chatshim.effort import checkpoint
+from chatshim.concurrency.interrupts import checkpoint
 from chatshim.grammar.json_schema.document import (
     DRAFT_2019,
     DRAFT_2020,

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
-from chatshim.effort import checkpoint
+from chatshim.concurrency.interrupts import checkpoint
 from chatshim.grammar.ir.nodes import EMPTY, Chars, Choice, Literal, Node, Repeat, Rule, Sequence
 
 Item = TypeVar("Item", bound=Hashable)

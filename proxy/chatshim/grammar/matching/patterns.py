@@ -12,7 +12,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from chatshim.effort import checkpoint
+from chatshim.concurrency.interrupts import checkpoint
 from chatshim.grammar.limits import Budget, SchemaError, TooLarge
 from chatshim.grammar.matching.bit_matcher import BitMatcher, CharTest
 from chatshim.grammar.readers.regex_dialects import standard
