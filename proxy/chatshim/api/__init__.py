@@ -1,1 +1,4 @@
-"""Client dialects: a body becomes a Request, and Events become bytes."""
+"""The client APIs. Each has a `Codec`, which decodes a body into a `Request` and encodes events as its reply.
+
+One module or sub-package for each API (`chat`, `completions`, `responses`); the others are parts they share.
+"""

@@ -1,19 +1,18 @@
-"""A request's JSON, read within limits and checked field by field."""
+"""Decodes a request's JSON body, and checks the types of its fields."""
 
 import codecs
 import re
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from chatshim.api.complexity import check_values
+from chatshim.api.complexity import check_nesting, check_values, too_deep
 from chatshim.errors import BadRequest
 
 T = TypeVar("T")
+Json = dict[str, Any]
+NonEmpty = Annotated[str, msgspec.Meta(min_length=1)]
 
-_QUICK_TO_COUNT = 16_384
-
-_decode = msgspec.json.Decoder().decode
 _SURROGATE = re.compile(
     rb"(?P<valid>(?:\\\\|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})++)"
     rb"|\\u[dD][89a-fA-F][0-9a-fA-F]{2}|\xed[\xa0-\xbf][\x80-\xbf]"
@@ -21,67 +20,41 @@ _SURROGATE = re.compile(
 _REPLACEMENT = "\ufffd".encode()
 
 
-def mend_surrogates(data: bytes) -> bytes:
+def replace_lone_surrogates(json_text: str) -> str:
+    """Repairs JSON that a body holds as a string, such as a call's arguments, as `read_json` does a body."""
+    return _repaired(json_text.encode()).decode() if "\\ud" in json_text or "\\uD" in json_text else json_text
+
+
+def _repaired(data: bytes) -> bytes:
     """Returns JSON with U+FFFD for each half of a surrogate pair, which is left where an emoji was cut."""
     return _SURROGATE.sub(lambda found: found["valid"] or _REPLACEMENT, data)
 
 
-def decode_json(data: bytes) -> Any:
-    """Decodes JSON that may hold half a surrogate pair."""
+def _decode(data: bytes) -> Any:
     try:
-        return _decode(data)
+        return msgspec.json.decode(data)
     except ValueError:
-        return _decode(mend_surrogates(data))
+        return msgspec.json.decode(_repaired(data))
 
 
-def mend_json_text(text: str) -> str:
-    """`mend_surrogates` for JSON that a body holds as a string, such as a call's arguments."""
-    return mend_surrogates(text.encode()).decode() if "\\ud" in text or "\\uD" in text else text
-
-
-def read_json(data: bytes, nesting: int) -> dict[str, Any]:
+def read_json(data: bytes, nesting: int) -> Json:
+    """Returns the body as a JSON object, or raises a 400 if it is malformed or too complex."""
     check_values(data)
     try:
-        body = decode_json(data.removeprefix(codecs.BOM_UTF8))
+        body = _decode(data.removeprefix(codecs.BOM_UTF8))
     except RecursionError:
-        raise _too_deep(nesting) from None
+        raise too_deep(nesting) from None
     except ValueError as error:
-        raise BadRequest(
-            f"The request body is not valid JSON in UTF-8: {error}", code="invalid_json"
-        ) from None
+        message = f"The request body is not valid JSON in UTF-8: {error}"
+        raise BadRequest(message, code="invalid_json") from None
     if not isinstance(body, dict):
         raise BadRequest("The request body must be a JSON object.", code="invalid_json")
-    if len(data) > _QUICK_TO_COUNT or _brackets(data) > nesting:
-        check_nesting(body, nesting)
+    check_nesting(body, nesting)
     return body
 
 
-def _brackets(data: bytes) -> int:
-    return data.count(b"[") + data.count(b"{")
-
-
-def check_nesting(value: Any, limit: int) -> None:
-    level: list[Any] = [[value]]
-    for _ in range(limit + 1):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
-            return
-    raise _too_deep(limit)
-
-
-def _too_deep(limit: int) -> BadRequest:
-    return BadRequest(f"The request is nested more than {limit} levels deep.", code="request_too_complex")
-
-
 def checked(value: Any, kind: type[T], param: str = "") -> T:
-    """The value as `kind`, or a 400 that names the field at fault. `param` is the value's own name."""
-    if type(value) is kind:
-        return value
+    """Returns the value as `kind`, or raises a 400 that names the bad field. `param` names the value."""
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -92,5 +65,5 @@ def checked(value: Any, kind: type[T], param: str = "") -> T:
 
 
 def is_set(value: Any) -> bool:
-    """Null and empty values mean that a field is not set."""
+    """Whether a field counts as set. Null and empty values do not; zero and false do."""
     return bool(value) or isinstance(value, (int, float))

@@ -1,32 +1,31 @@
-"""`/v1/chat/completions`."""
+"""The codec for `/v1/chat/completions`."""
 
-from typing import Any
-
+from chatshim.api.body import Json
 from chatshim.api.chat_messages import read_messages
-from chatshim.api.codec import ChoicesCodec
+from chatshim.api.choices import ChoicesCodec
 from chatshim.api.custom_tools import CallInput, InputStream, custom_input
-from chatshim.api.fields import Alternatives, SharedFields, read_fields
+from chatshim.api.fields import SharedFields, TopLogprobs, read_fields
 from chatshim.api.tools import choose_tools, read_function, read_tools
 from chatshim.errors import BadRequest
 from chatshim.events import CallArguments, CallStart, Echo, Event, Finish, Logprob, Reasoning, Reply, Text
 from chatshim.request import Continuation, ToolCall
 
 _IMPOSSIBLE = -9999.0
-"""OpenAI's score for a token that is too unlikely to have one."""
+"""OpenAI's logprob for a token that is too unlikely to have one."""
 
 
-class _Fields(SharedFields):
-    messages: list[dict[str, Any]] = []
-    tools: list[dict[str, Any]] = []
-    tool_choice: str | dict[str, Any] = "auto"
+class _ChatFields(SharedFields):
+    messages: list[Json] = []
+    tools: list[Json] = []
+    tool_choice: str | Json = "auto"
     parallel_tool_calls: bool = True
-    functions: list[dict[str, Any]] = []
-    function_call: str | dict[str, Any] | None = None
+    functions: list[Json] = []
+    function_call: str | Json | None = None
     logprobs: bool = False
-    top_logprobs: Alternatives = 0
+    top_logprobs: TopLogprobs = 0
     continue_final_message: Continuation | None = None
     add_generation_prompt: bool | None = None
-    documents: list[Any] = []
+    documents: list[object] = []
     echo: bool = False
 
 
@@ -35,8 +34,8 @@ class ChatCodec(ChoicesCodec):
     whole_object = "chat.completion"
     chunk_object = "chat.completion.chunk"
 
-    def __init__(self, body: dict[str, Any], defaults: dict[str, Any]) -> None:
-        fields, request = read_fields(body, _Fields, defaults)
+    def __init__(self, body: Json, defaults: Json) -> None:
+        fields, request = read_fields(body, _ChatFields, defaults)
         if not fields.messages:
             raise BadRequest("'messages' must hold at least one message.", "messages", "empty_array")
         request.messages = read_messages(fields.messages)
@@ -60,17 +59,23 @@ class ChatCodec(ChoicesCodec):
             choose_tools(request, fields.tool_choice)
         self._custom_names = {tool.name for tool in request.tools if tool.is_custom}
         self._inputs: dict[int, InputStream] = {}
+        """One for each choice whose stream has begun."""
         super().__init__(request, bool(fields.stream_options.include_usage))
 
     def chunks(self, choice: int, events: list[Event]) -> bytes:
+        opening = b""
+        if choice not in self._inputs:
+            self._inputs[choice] = InputStream(self._custom_names)
+            # It has no `content`, so that a stream of only calls adds up to null, as its whole reply has.
+            opening = self._chunk(choice, {"delta": {"role": "assistant"}}, [])
         if self._custom_names:
-            events = list(self._inputs.setdefault(choice, InputStream(self._custom_names)).decoded(events))
-        return super().chunks(choice, events)
+            events = list(self._inputs[choice].decoded(events))
+        return opening + super().chunks(choice, events)
 
-    def _choice(self, index: int, reply: Reply) -> dict[str, Any]:
+    def _choice(self, reply: Reply) -> Json:
         calls = reply.calls
         content = reply.echo + reply.text or (None if calls else "")
-        message: dict[str, Any] = {"role": "assistant", "content": content, "refusal": None}
+        message: Json = {"role": "assistant", "content": content, "refusal": None}
         if reasoning := reply.reasoning:
             message |= self._reasoning(reasoning)
         if calls and self._legacy:
@@ -79,37 +84,25 @@ class ChatCodec(ChoicesCodec):
             message["tool_calls"] = [self._call(call) for call in calls]
         return {"message": message, "finish_reason": self._reason(reply.reason)}
 
-    def _call(self, call: ToolCall) -> dict[str, Any]:
+    def _call(self, call: ToolCall) -> Json:
         if call.name in self._custom_names:
             custom = {"name": call.name, "input": custom_input(call.arguments)}
             return {"id": call.id, "type": "custom", "custom": custom}
-        return {
-            "id": call.id,
-            "type": "function",
-            "function": {"name": call.name, "arguments": call.arguments},
-        }
+        function = {"name": call.name, "arguments": call.arguments}
+        return {"id": call.id, "type": "function", "function": function}
 
-    def _opening(self, index: int) -> list[bytes]:
-        """Holds no `content`, so that a stream of only calls adds up to none, as its whole reply has."""
-        return [self._chunk(index, {"delta": {"role": "assistant"}})]
-
-    def _delta(self, event: Event | None) -> dict[str, Any]:
+    def _delta(self, event: Event | None) -> Json:
         match event:
             case Text(text) | Echo(text):
                 return {"delta": {"content": text}}
             case Reasoning(text):
                 return {"delta": self._reasoning(text)}
-            case CallInput(index, text):
-                return {"delta": {"tool_calls": [{"index": index, "custom": {"input": text}}]}}
-            case CallStart(index, call_id, name) if name in self._custom_names:
-                return {
-                    "delta": {"tool_calls": [{"index": index, **self._call(ToolCall(call_id, name, ""))}]}
-                }
-            case CallArguments(index, text):
-                return self._call_delta({"index": index}, {"arguments": text})
             case CallStart(index, call_id, name):
-                head = {"index": index, "id": call_id, "type": "function"}
-                return self._call_delta(head, {"name": name, "arguments": ""})
+                return self._call_delta(index, self._call(ToolCall(call_id, name, "")))
+            case CallInput(index, text):
+                return self._call_delta(index, {"custom": {"input": text}})
+            case CallArguments(index, text):
+                return self._call_delta(index, {"function": {"arguments": text}})
             case Finish(reason):
                 return {"delta": {}, "finish_reason": self._reason(reason)}
         return {"delta": {}}
@@ -118,27 +111,28 @@ class ChatCodec(ChoicesCodec):
         key = self.reasoning_field
         return {"reasoning_content": text, "reasoning": text} if key == "both" else {key: text}
 
-    def _call_delta(self, head: dict[str, Any], function: dict[str, str]) -> dict[str, Any]:
+    def _call_delta(self, index: int, call: Json) -> Json:
         if self._legacy:
-            return {"delta": {"function_call": function}}
-        return {"delta": {"tool_calls": [{**head, "function": function}]}}
+            return {"delta": {"function_call": call["function"]}}
+        return {"delta": {"tool_calls": [{"index": index, **call}]}}
 
     def _reason(self, reason: str | None) -> str | None:
         return "function_call" if self._legacy and reason == "tool_calls" else reason
 
-    def _logprobs(self, index: int, logprobs: list[Logprob]) -> dict[str, Any]:
+    def _logprobs(self, index: int, logprobs: list[Logprob]) -> Json:
         return {"content": token_logprobs(logprobs, self.request.logprobs or 0), "refusal": None}
 
 
-def token_logprobs(logprobs: list[Logprob], alternatives: int) -> list[dict[str, Any]]:
+def token_logprobs(logprobs: list[Logprob], alternatives: int) -> list[Json]:
+    """Returns logprobs in the form that the chat and Responses APIs share."""
     entries = []
     for entry in logprobs:
-        top = sorted(map(_scored, entry.top or ()), key=lambda other: -other["logprob"])
-        entries.append({**_scored(entry), "top_logprobs": top[:alternatives]})
+        top = sorted(map(_token_logprob, entry.top or ()), key=lambda other: -other["logprob"])
+        entries.append({**_token_logprob(entry), "top_logprobs": top[:alternatives]})
     return entries
 
 
-def _scored(entry: Logprob) -> dict[str, Any]:
+def _token_logprob(entry: Logprob) -> Json:
     return {
         "token": entry.token,
         "logprob": _IMPOSSIBLE if entry.logprob is None else entry.logprob,

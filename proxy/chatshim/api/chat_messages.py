@@ -1,82 +1,72 @@
-"""OpenAI's chat messages, legacy function calls included."""
+"""Reads OpenAI's chat messages, legacy function calls included."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
-import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from chatshim.api.body import checked, is_set, mend_json_text
+from chatshim.api.body import Json, NonEmpty, checked, is_set, replace_lone_surrogates
+from chatshim.api.codec import to_json
 from chatshim.api.custom_tools import custom_arguments
 from chatshim.errors import BadRequest
 from chatshim.request import Message, ToolCall
 
 _TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _MEDIA_PARTS = frozenset({"image_url", "input_audio", "audio_url", "video_url", "input_video", "file"})
-_REASONING_PARTS = (
-    "thinking",
-    "think",
-    "reasoning",
-    "reasoning_text",
-    "reasoning_content",
-    "redacted_thinking",
-)
-_REASONING_KEYS = ("thinking", "think", "reasoning", "reasoning_content", "text", "content", "summary")
+_REASONING_FIELDS = ("thinking", "think", "reasoning", "reasoning_content")
+_REASONING_PARTS = (*_REASONING_FIELDS, "reasoning_text", "redacted_thinking")
+_REASONING_KEYS = (*_REASONING_FIELDS, "text", "content", "summary")
 """Where a block of reasoning holds its text, or further blocks."""
-_PLAIN_ROLES = ("user", "assistant", "system", "developer")
 
-_Part = dict[str, Any] | str
-
-
-class _Function(Struct):
-    name: Annotated[str, Meta(min_length=1)]
-    arguments: str | dict[str, Any] | None = None
+Part = Json | str
 
 
-class _Custom(Struct):
-    name: Annotated[str, Meta(min_length=1)]
+class _ChatFunctionCall(Struct):
+    name: NonEmpty
+    arguments: str | Json | None = None
+
+
+class _ChatCustomCall(Struct):
+    name: NonEmpty
     input: str | None = None
 
 
-class _Call(Struct):
-    function: _Function | None = None
-    custom: _Custom | None = None
+class _ChatCall(Struct):
+    function: _ChatFunctionCall | None = None
+    custom: _ChatCustomCall | None = None
     id: str | None = None
 
 
-class _Message(Struct):
+class _ChatMessage(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[_Part] = ""
+    content: str | list[Part] = ""
     refusal: str = ""
     name: str | None = None
     reasoning_content: str | None = None
-    reasoning: str | dict[str, Any] | None = None
+    reasoning: str | Json | None = None
     reasoning_text: str | None = None
     reasoning_details: list[Any] | None = None
-    thinking: str | dict[str, Any] | None = None
+    thinking: str | Json | None = None
     thinking_blocks: list[Any] | None = None
-    tool_calls: list[_Call] = []
-    function_call: _Function | None = None
+    tool_calls: list[_ChatCall] = []
+    function_call: _ChatFunctionCall | None = None
     tool_call_id: str | None = None
 
 
-_OWNED_KEYS = frozenset(_Message.__struct_fields__)
+_OWNED_KEYS = frozenset(_ChatMessage.__struct_fields__)
 
 
-def read_messages(items: list[dict[str, Any]]) -> list[Message]:
+def read_messages(items: list[Json]) -> list[Message]:
     messages: list[Message] = []
     for index, item in enumerate(items):
-        role, content = item.get("role"), item.get("content")
-        if len(item) == 2 and type(content) is str and role in _PLAIN_ROLES:
-            messages.append(Message(role, content))
-        else:
-            messages.append(_read_message(item, index, messages))
+        messages.append(_read_message(item, index, messages))
     return messages
 
 
-def _read_message(item: dict[str, Any], index: int, earlier: list[Message]) -> Message:
+def _read_message(item: Json, index: int, earlier: list[Message]) -> Message:
     param = f"messages[{index}]"
     given = {key: value for key, value in item.items() if is_set(value)}
-    fields = checked(given, _Message, param)
+    fields = checked(given, _ChatMessage, param)
     message = Message(
         "tool" if fields.role == "function" else fields.role,
         name=fields.name,
@@ -93,7 +83,7 @@ def _read_message(item: dict[str, Any], index: int, earlier: list[Message]) -> M
         message.content, message.parts = read_parts(parts, f"{param}.content")
     if message.role == "assistant" and not message.reasoning:
         message.reasoning = _other_reasoning(fields, in_content)
-    calls = fields.tool_calls or ([_Call(fields.function_call)] if fields.function_call else [])
+    calls = fields.tool_calls or ([_ChatCall(fields.function_call)] if fields.function_call else [])
     if calls:
         if message.role != "assistant":
             raise BadRequest("Only an assistant message can hold tool calls.", f"{param}.tool_calls")
@@ -106,17 +96,17 @@ def _read_message(item: dict[str, Any], index: int, earlier: list[Message]) -> M
     return message
 
 
-def _read_call(call: _Call, default_id: str, param: str) -> ToolCall:
+def _read_call(call: _ChatCall, default_id: str, param: str) -> ToolCall:
     if call.custom:
         return ToolCall(call.id or default_id, call.custom.name, custom_arguments(call.custom.input or ""))
     if call.function:
-        return ToolCall(call.id or default_id, call.function.name, _text(call.function.arguments))
+        return ToolCall(call.id or default_id, call.function.name, _arguments_text(call.function.arguments))
     raise BadRequest(f"'{param}' must hold 'function' or 'custom'.", param, "invalid_value")
 
 
-def _other_reasoning(fields: _Message, in_content: str | None) -> str | None:
-    """Clients often send the same reasoning in several forms, so only the first with any text is read."""
-    forms = (
+def _other_reasoning(fields: _ChatMessage, in_content: str | None) -> str | None:
+    """Returns the reasoning from the first field that has any. Clients often send it in several."""
+    candidates = (
         fields.reasoning,
         fields.reasoning_text,
         fields.thinking,
@@ -124,17 +114,17 @@ def _other_reasoning(fields: _Message, in_content: str | None) -> str | None:
         fields.thinking_blocks,
         fields.reasoning_details,
     )
-    return next(filter(None, map(_reasoning_text, forms)), None) if any(forms) else None
+    return _first_text(candidates) or None
 
 
-def _text(arguments: str | dict[str, Any] | None) -> str:
+def _arguments_text(arguments: str | Json | None) -> str:
     if isinstance(arguments, dict):
-        return msgspec.json.encode(arguments).decode()
-    return mend_json_text(arguments or "")
+        return to_json(arguments).decode()
+    return replace_lone_surrogates(arguments or "")
 
 
-def split_reasoning(parts: list[_Part], role: str) -> tuple[str | None, list[_Part]]:
-    """A content list's reasoning and its other parts. In any turn but the assistant's, reasoning is text."""
+def split_reasoning(parts: list[Part], role: str) -> tuple[str | None, list[Part]]:
+    """Returns a content list's reasoning and its other parts. Outside assistant turns, reasoning is text."""
     reasoning = list(filter(_is_reasoning, parts))
     if not reasoning:
         return None, parts
@@ -143,22 +133,29 @@ def split_reasoning(parts: list[_Part], role: str) -> tuple[str | None, list[_Pa
     return _reasoning_text(reasoning) or None, [part for part in parts if not _is_reasoning(part)]
 
 
-def _is_reasoning(part: _Part) -> bool:
+def _is_reasoning(part: Part) -> bool:
     return isinstance(part, dict) and part.get("type") in _REASONING_PARTS
 
 
 def _reasoning_text(value: Any) -> str:
-    """The text in a string, a block or a list of blocks. Encrypted and redacted blocks have none."""
+    """Returns the text in a string, a block or a list of blocks. Encrypted and redacted blocks have none."""
     if isinstance(value, list):
         return "\n\n".join(filter(None, map(_reasoning_text, value)))
     if isinstance(value, dict):
-        return next(filter(None, (_reasoning_text(value.get(key)) for key in _REASONING_KEYS)), "")
+        return _first_text(map(value.get, _REASONING_KEYS))
     return value if isinstance(value, str) else ""
 
 
-def read_parts(items: list[_Part], param: str) -> tuple[str, tuple[dict[str, Any], ...]]:
-    """A content list's text and, only if it holds media, its parts, with neighbouring texts joined."""
-    runs: list[list[str] | dict[str, Any]] = []
+def _first_text(values: Iterable[Any]) -> str:
+    for value in values:
+        if value and (text := _reasoning_text(value)):
+            return text
+    return ""
+
+
+def read_parts(items: list[Part], param: str) -> tuple[str, tuple[Json, ...]]:
+    """Returns a content list's text and, only if it holds media, its parts, with adjacent texts joined."""
+    runs: list[list[str] | Json] = []
     for index, item in enumerate(items):
         part = {"type": "text", "text": item} if isinstance(item, str) else item
         kind = checked(part.get("type"), str, f"{param}[{index}].type")

@@ -1,4 +1,6 @@
-"""Limits how many values a JSON text may hold. The decoder keeps the GIL until it has built them all."""
+"""Limits the size and depth of a client's JSON. The decoder keeps the GIL until it has built every value."""
+
+from typing import Any
 
 from chatshim.errors import BadRequest
 
@@ -8,6 +10,7 @@ CONTAINER_WEIGHT = 10
 """An array, an object or a key takes about as long to decode as this many numbers."""
 
 _CHUNK_BYTES = 256 * 1024
+_NOT_PUNCTUATION = bytes(set(range(256)) - set(b"[{:,"))
 
 
 def check_values(data: bytes) -> None:
@@ -34,9 +37,25 @@ def check_values(data: bytes) -> None:
 
 
 def _values(text: bytes) -> int:
-    marks = text.translate(None, _NOT_MARKS)
-    commas = marks.count(b",")
-    return commas + CONTAINER_WEIGHT * (len(marks) - commas)
+    punctuation = text.translate(None, _NOT_PUNCTUATION)
+    commas = punctuation.count(b",")
+    return commas + CONTAINER_WEIGHT * (len(punctuation) - commas)
 
 
-_NOT_MARKS = bytes(set(range(256)) - set(b"[{:,"))
+def check_nesting(value: Any, limit: int) -> None:
+    """Refuses a decoded value that is nested more than `limit` levels deep."""
+    level: list[Any] = [[value]]
+    for _ in range(limit + 1):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise too_deep(limit)
+
+
+def too_deep(limit: int) -> BadRequest:
+    return BadRequest(f"The request is nested more than {limit} levels deep.", code="request_too_complex")

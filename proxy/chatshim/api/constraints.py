@@ -1,17 +1,19 @@
-"""Every spelling in which a client asks for JSON or for another constrained form."""
+"""Reads the fields in which clients ask for JSON, a regex, a choice or a grammar."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 
-from chatshim.api.body import check_nesting, checked
+from chatshim.api.body import Json, checked
+from chatshim.api.complexity import check_nesting
 from chatshim.errors import BadRequest
 from chatshim.grammar.limits import MAX_DEPTH
 from chatshim.request import Constraint
 
 _ANY_OBJECT = {"type": "object"}
 _ENVELOPE = frozenset({"name", "description", "strict", "schema"})
+_FORMAT_KEYS = ("json_schema", "schema", "value", "regex")
 _ENGINE_OPTIONS = frozenset(
     {"disable_fallback", "disable_any_whitespace", "disable_additional_properties", "whitespace_pattern"}
 )
@@ -19,6 +21,7 @@ _ENGINE_OPTIONS = frozenset(
 
 
 def _json(value: Any, param: str) -> Constraint:
+    """Reads a schema that may be in OpenAI's envelope."""
     constraint = _schema(value, param)
     value = constraint.value
     is_envelope = isinstance(value, dict) and "schema" in value and value.keys() <= _ENVELOPE
@@ -38,7 +41,7 @@ def _schema(value: Any, param: str) -> Constraint:
 
 
 def _enveloped(value: Any, param: str) -> Constraint:
-    """OpenAI's wrapping of a schema. Read as a schema itself, it would allow anything."""
+    """Reads the schema in OpenAI's envelope. Taken for a schema itself, the envelope would allow anything."""
     envelope = checked(value, dict, param)
     constraint = _schema(envelope.get("schema"), f"{param}.schema")
     constraint.description = checked(envelope.get("description") or "", str, f"{param}.description")
@@ -55,17 +58,17 @@ def _choice(value: Any, param: str) -> Constraint:
 
 def _grammar(value: Any, param: str) -> Constraint:
     if isinstance(value, dict):
-        return _typed(value, param)
+        return _response_format(value, param)
     text = checked(value, str, param)
     return Constraint("gbnf" if "::=" in text else "lark", text, param)
 
 
-def _typed(value: Any, param: str) -> Constraint:
-    """OpenAI's `response_format`; llama.cpp has the schema beside the type, and TGI has it in `value`."""
-    form = checked(value, dict, param)
-    kind = form.get("type")
-    key = next((key for key in ("json_schema", "schema", "value", "regex") if form.get(key) is not None), "")
-    inner, place = form.get(key), f"{param}.{key}"
+def _response_format(value: Any, param: str) -> Constraint:
+    """Reads OpenAI's `response_format`. llama.cpp has the schema beside the type, and TGI in `value`."""
+    fields = checked(value, dict, param)
+    kind = fields.get("type")
+    key = next((key for key in _FORMAT_KEYS if fields.get(key) is not None), "")
+    inner, place = fields.get(key), f"{param}.{key}"
     if kind == "regex" and key:
         return _regex(inner, place)
     if kind not in ("json", "json_object", "json_schema"):
@@ -76,18 +79,17 @@ def _typed(value: Any, param: str) -> Constraint:
     if kind != "json_schema" and inner in (None, {}):
         return Constraint("json", _ANY_OBJECT, param)
     if key == "schema":
-        return _enveloped(form, param)
+        return _enveloped(fields, param)
     return _enveloped(inner, place) if key == "json_schema" else _json(inner, place)
 
 
 def _unsupported(value: Any, param: str) -> Constraint:
-    raise BadRequest(
-        f"'{param}' cannot be enforced; use a schema or a grammar.", param, "unsupported_parameter"
-    )
+    message = f"'{param}' cannot be enforced; use a schema or a grammar."
+    raise BadRequest(message, param, "unsupported_parameter")
 
 
-_Read = Callable[[Any, str], Constraint]
-_KINDS: dict[str, _Read] = {
+_ReadConstraint = Callable[[Any, str], Constraint]
+_KINDS: dict[str, _ReadConstraint] = {
     "json": _json,
     "regex": _regex,
     "choice": _choice,
@@ -95,9 +97,9 @@ _KINDS: dict[str, _Read] = {
     "json_object": lambda _, param: Constraint("json", _ANY_OBJECT, param),
     "structural_tag": _unsupported,
 }
-_SPELLINGS: dict[str, _Read] = {
-    "response_format": _typed,
-    "text.format": _typed,
+_FIELDS: dict[str, _ReadConstraint] = {
+    "response_format": _response_format,
+    "text.format": _response_format,
     "json_schema": _json,
     "grammar": _grammar,
     "ebnf": _grammar,
@@ -105,11 +107,11 @@ _SPELLINGS: dict[str, _Read] = {
     "structural_tag": _unsupported,
     **{f"guided_{kind}": read for kind, read in _KINDS.items()},
 }
-CONSTRAINT_FIELDS = frozenset({*_SPELLINGS, "structured_outputs"})
+CONSTRAINT_FIELDS = frozenset({*_FIELDS, "structured_outputs"})
 
 
-def read_constraint(given: dict[str, Any]) -> Constraint | None:
-    """The one constraint that the set fields ask for. Plain JSON mode gives way to a schema beside it."""
+def read_constraint(given: Json) -> Constraint | None:
+    """Returns the one constraint that the fields ask for. Plain JSON mode gives way to a schema beside it."""
     found = list(_constraints(given))
     if any(one.kind == "json" and one.value is not _ANY_OBJECT for one in found):
         found = [one for one in found if one.value is not _ANY_OBJECT]
@@ -120,20 +122,20 @@ def read_constraint(given: dict[str, Any]) -> Constraint | None:
     return found[0] if found else None
 
 
-def _constraints(given: dict[str, Any]) -> Iterator[Constraint]:
-    for name, read in _SPELLINGS.items():
+def _constraints(given: Json) -> Iterator[Constraint]:
+    for name, read in _FIELDS.items():
         if (value := given.get(name)) is None:
             continue
-        asks_for_text = read is _typed and isinstance(value, dict) and value.get("type") == "text"
-        if _asks(value, read) and not asks_for_text:
+        asks_for_text = read is _response_format and isinstance(value, dict) and value.get("type") == "text"
+        if _is_constraint(value, read) and not asks_for_text:
             yield read(value, name)
     options = checked(given.get("structured_outputs", {}), dict, "structured_outputs")
     for kind, value in options.items():
         read = _KINDS.get(kind, _unsupported)
-        if _asks(value, read) and kind not in _ENGINE_OPTIONS and not kind.startswith("_"):
+        if _is_constraint(value, read) and kind not in _ENGINE_OPTIONS and not kind.startswith("_"):
             yield read(value, f"structured_outputs.{kind}")
 
 
-def _asks(value: Any, read: _Read) -> bool:
-    """The empty schema allows any JSON, which is still a constraint."""
+def _is_constraint(value: Any, read: _ReadConstraint) -> bool:
+    """Whether a field is set. The schemas `{}` and `false` look unset, but constrain the reply."""
     return bool(value) or (read is _json and (value == {} or value is False))

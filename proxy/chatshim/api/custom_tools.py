@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Container, Iterator
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from chatshim.api.body import checked
+from chatshim.api.body import Json, NonEmpty, checked
 from chatshim.events import CallArguments, CallStart, Event, Finish
 from chatshim.request import Constraint, Tool
 
@@ -21,23 +21,23 @@ _WHOLE_CHARACTERS = re.compile(
 )
 
 
-class _Declaration(Struct):
-    name: Annotated[str, Meta(min_length=1)]
+class _CustomDeclaration(Struct):
+    name: NonEmpty
     description: str | None = None
-    format: dict[str, Any] | None = None
+    format: Json | None = None
 
 
-class _Grammar(Struct):
+class _InputGrammar(Struct):
     syntax: Literal["lark", "regex"]
     definition: str
 
 
 def read_custom_tool(declaration: Any, param: str) -> Tool:
-    declared = checked(declaration, _Declaration, param)
+    declared = checked(declaration, _CustomDeclaration, param)
     description, grammar = declared.description or "", None
-    if (form := declared.format) and form.get("type") != "text":
+    if (input_format := declared.format) and input_format.get("type") != "text":
         # The chat API wraps the grammar in one more object than the Responses API does.
-        given = checked(form.get("grammar", form), _Grammar, f"{param}.format")
+        given = checked(input_format.get("grammar", input_format), _InputGrammar, f"{param}.format")
         grammar = Constraint(given.syntax, given.definition, f"{param}.format")
         description += f"\n\nThe input must fit this {given.syntax} grammar:\n{given.definition}"
     function = {"name": declared.name, "description": description.lstrip(), "parameters": _ONE_STRING}
@@ -45,12 +45,12 @@ def read_custom_tool(declaration: Any, param: str) -> Tool:
 
 
 def custom_arguments(text: str) -> str:
-    """The arguments of a call with this input."""
+    """Returns the arguments that the model sees for a call with this input."""
     return msgspec.json.encode({"input": text}).decode()
 
 
 def custom_input(arguments: str) -> str:
-    """The input of a call with these arguments."""
+    """Returns the input that the client gets for a call with these arguments."""
     decoder = InputDecoder()
     return decoder.feed(arguments) + decoder.finish()
 
@@ -78,7 +78,7 @@ class InputDecoder:
         return decoded
 
     def finish(self) -> str:
-        """The input of a call that did not begin with `input`: its one string, or else all that it holds."""
+        """Returns the input if the arguments did not begin with `input`: their one string, or else all."""
         if self._is_in_input:
             return ""
         arguments = "".join(self._held)
@@ -109,7 +109,7 @@ class InputStream:
             if isinstance(event, CallStart) and event.name in self._custom_names:
                 self._decoders[event.index] = InputDecoder()
             elif isinstance(event, Finish):
-                yield from (
-                    CallInput(at, rest) for at, one in self._decoders.items() if (rest := one.finish())
-                )
+                for index, decoder in self._decoders.items():
+                    if rest := decoder.finish():
+                        yield CallInput(index, rest)
             yield event

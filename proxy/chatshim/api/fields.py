@@ -1,13 +1,12 @@
-"""The fields that the client APIs share: sampling, length, stops and the template's switches."""
+"""Reads the fields that the client APIs share: sampling, length, stops and the template's switches."""
 
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from msgspec import Meta, Struct
 
-from chatshim.api.body import checked, is_set
+from chatshim.api.body import Json, checked, is_set
 from chatshim.api.constraints import CONSTRAINT_FIELDS, read_constraint
-from chatshim.api.llama_fields import standard_spelling
 from chatshim.errors import BadRequest
 from chatshim.request import Change, Request
 
@@ -24,11 +23,12 @@ SAMPLING_FIELDS = frozenset(
 )
 _NEUTRAL = {"best_of": 1, "modalities": ["text"]}
 """Values that ask for what every server does, whatever its flags."""
+_BANNING_BIAS = -100
 _SET_WHEN_EMPTY = frozenset({"prompt", "messages", "input", "json_schema", "guided_json"})
 
-Alternatives = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
+TopLogprobs = Annotated[int, Meta(ge=0, le=MAX_LOGPROBS)]
 _Limit = Annotated[int, Meta(ge=-1, lt=2**31)]
-_Share = Annotated[float, Meta(ge=0, le=1)]
+_Probability = Annotated[float, Meta(ge=0, le=1)]
 _Stop = Annotated[str, Meta(max_length=MAX_STOP_LENGTH)]
 
 
@@ -45,7 +45,7 @@ class _Thinking(Struct):
 
 
 class SharedFields(Struct):
-    """Each API's own fields are a subclass. What is in neither is forwarded."""
+    """The fields of every API. Each API adds its own in a subclass, and any other field is forwarded."""
 
     model: str = ""
     stream: bool = False
@@ -59,7 +59,7 @@ class SharedFields(Struct):
     include_stop_str_in_output: bool = False
     add_special_tokens: bool = True
     skip_special_tokens: bool = True
-    chat_template_kwargs: dict[str, Any] = {}
+    chat_template_kwargs: Json = {}
     reasoning_effort: str | None = None
     enable_thinking: bool | None = None
     reasoning_budget_tokens: _Limit | None = None
@@ -69,10 +69,10 @@ class SharedFields(Struct):
     include_reasoning: bool = True
 
     temperature: Annotated[float, Meta(ge=0)] = 1
-    top_p: _Share = 1
+    top_p: _Probability = 1
     top_k: Annotated[int, Meta(ge=-1, lt=2**31)] = 0
-    min_p: _Share = 0
-    typical_p: _Share = 1
+    min_p: _Probability = 0
+    typical_p: _Probability = 1
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] = -1
     logit_bias: dict[str, Annotated[float, Meta(ge=-100, le=100)]] = {}
     presence_penalty: float = 0
@@ -85,15 +85,16 @@ F = TypeVar("F", bound=SharedFields)
 
 
 def read_fields(
-    body: dict[str, Any], kind: type[F], defaults: dict[str, Any], default_limit: int | None = None
+    body: Json, kind: type[F], defaults: Json, default_limit: int | None = None
 ) -> tuple[F, Request]:
-    """An API's checked fields, and a Request that holds the shared ones."""
+    """Returns an API's checked fields, and a Request that is filled in from the shared ones."""
     given = {
         name: value
         for name, value in body.items()
         if is_set(value) or (value is not None and name in _SET_WHEN_EMPTY)
     }
-    given = standard_spelling(_flatten_thinking(given))
+    given = _flatten_thinking(given)
+    _convert_llama_fields(given)
     if defaults:
         given = _with_defaults(given, _flatten_thinking(defaults))
     fields = checked(given, kind)
@@ -117,9 +118,8 @@ def read_fields(
         stops = [fields.stop] if isinstance(fields.stop, str) else fields.stop
         request.stop = [stop for stop in dict.fromkeys(stops) if stop]
         if sum(map(len, request.stop)) > MAX_STOP_TEXT:
-            raise BadRequest(
-                f"'stop' holds more than {MAX_STOP_TEXT} characters in all.", "stop", "invalid_value"
-            )
+            message = f"'stop' holds more than {MAX_STOP_TEXT} characters in all."
+            raise BadRequest(message, "stop", "invalid_value")
     for name in LIMIT_FIELDS:
         if name in given:
             if given[name] == 0 and default_limit is None:
@@ -145,7 +145,7 @@ def _owned_by(kind: type[SharedFields]) -> frozenset[str]:
     return CONSTRAINT_FIELDS.union(kind.__struct_fields__) - SAMPLING_FIELDS - {"stop_token_ids"}
 
 
-def _flatten_thinking(given: dict[str, Any]) -> dict[str, Any]:
+def _flatten_thinking(given: Json) -> Json:
     """Replaces `thinking` with the top-level fields that mean the same."""
     if "thinking" not in given:
         return given
@@ -154,21 +154,36 @@ def _flatten_thinking(given: dict[str, Any]) -> dict[str, Any]:
     if isinstance(value, bool):
         return {"enable_thinking": value} | rest
     thinking = checked(value, _Thinking, "thinking")
-    flat: dict[str, Any] = {"enable_thinking": thinking.type != "disabled"} if thinking.type else {}
+    flat: Json = {"enable_thinking": thinking.type != "disabled"} if thinking.type else {}
     if thinking.budget_tokens is not None:
         flat["thinking_token_budget"] = thinking.budget_tokens
     return flat | rest
 
 
-def _with_defaults(given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """A default gives way to the client's field under any of its spellings."""
-    spellings = (LIMIT_FIELDS, BUDGET_FIELDS, CONSTRAINT_FIELDS)
-    overruled = {name for names in spellings if given.keys() & names for name in names}
+def _convert_llama_fields(given: Json) -> None:
+    """Rewrites llama.cpp's own fields as OpenAI's. A malformed value stays, for the type check to name."""
+    biases = given.get("logit_bias")
+    if isinstance(biases, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in biases):
+        biases = {str(token): bias for token, bias in biases}
+    if isinstance(biases, dict):
+        given["logit_bias"] = {key: _BANNING_BIAS if bias is False else bias for key, bias in biases.items()}
+    if "n_cmpl" in given:
+        given["n"] = given.pop("n_cmpl")
+    if "messages" in given:
+        if count := given.pop("n_probs", None):
+            given["top_logprobs"] = count
+        if given.get("n_predict") == 0:
+            given["n_predict"] = 1  # Its web page sends 0 to fill the cache, and the server makes one token.
+
+
+def _with_defaults(given: Json, defaults: Json) -> Json:
+    """Adds the model's defaults, except those that the client has set under any name."""
+    synonyms = (LIMIT_FIELDS, BUDGET_FIELDS, CONSTRAINT_FIELDS)
+    overruled = {name for names in synonyms if given.keys() & names for name in names}
     if "reasoning_effort" in given or "reasoning" in given:
         overruled.add("enable_thinking")
     if "enable_thinking" in given and isinstance(variables := defaults.get("chat_template_kwargs"), dict):
         others = {name: value for name, value in variables.items() if name != "enable_thinking"}
         defaults = defaults | {"chat_template_kwargs": others}
-    return {
-        name: value for name, value in defaults.items() if name not in overruled and is_set(value)
-    } | given
+    kept = {name: value for name, value in defaults.items() if name not in overruled and is_set(value)}
+    return kept | given

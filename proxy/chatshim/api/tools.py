@@ -1,10 +1,10 @@
-"""OpenAI's tools and `tool_choice`, legacy functions included."""
+"""Reads OpenAI's tools and `tool_choice`, legacy functions included."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
-from chatshim.api.body import checked
+from chatshim.api.body import Json, NonEmpty, checked
 from chatshim.api.custom_tools import read_custom_tool
 from chatshim.errors import BadRequest
 from chatshim.request import Change, Request, Tool
@@ -14,33 +14,33 @@ NAMED_TYPES = ("function", "custom")
 _MODES = ("none", "auto", "required", "any")
 
 
-class _Declaration(Struct):
-    name: Annotated[str, Meta(min_length=1)]
+class _FunctionDeclaration(Struct):
+    name: NonEmpty
     description: str | None = None
-    parameters: dict[str, Any] | None = None
+    parameters: Json | None = None
     strict: bool | None = None
 
 
 def read_function(function: Any, param: str) -> Tool:
     if isinstance(function, dict) and "arguments" in function and "parameters" not in function:
-        # TGI's name for them.
+        # TGI calls the parameters `arguments`.
         function = {"parameters" if key == "arguments" else key: value for key, value in function.items()}
-    checked(function, _Declaration, param)
+    checked(function, _FunctionDeclaration, param)
     return Tool({key: value for key, value in function.items() if value is not None})
 
 
-def tool_type(item: dict[str, Any]) -> str:
+def tool_type(item: Json) -> str:
     return str(item.get("type") or "function")
 
 
-def ignored_tool(item: dict[str, Any], param: str) -> Change:
+def ignored_tool(item: Json, param: str) -> Change:
     """Records a tool that the client expects the server to run."""
     label = item.get("name") or item.get("server_label")
     name = f"{tool_type(item):.40}:{label!s:.64}" if label else f"{tool_type(item):.40}"
     return Change("ignored-tool", f"{param} ({name}) is a hosted tool, so it is not offered.", ignored=name)
 
 
-def read_tools(items: list[dict[str, Any]], changes: list[Change]) -> list[Tool]:
+def read_tools(items: list[Json], changes: list[Change]) -> list[Tool]:
     tools = []
     for index, item in enumerate(items):
         match tool_type(item):
@@ -53,14 +53,14 @@ def read_tools(items: list[dict[str, Any]], changes: list[Change]) -> list[Tool]
     return tools
 
 
-def choose_tools(request: Request, choice: str | dict[str, Any], param: str = "tool_choice") -> None:
-    """Apply a `tool_choice`, in the chat or the Responses form, to a request that has its tools."""
+def choose_tools(request: Request, choice: str | Json, param: str = "tool_choice") -> None:
+    """Applies a `tool_choice`, in the chat or the Responses form, to a request that has its tools."""
     if choice not in _MODES and any(tool.name == choice for tool in request.tools):
         choice = {"name": choice}  # TGI takes a tool's bare name.
     if isinstance(choice, dict):
         if choice.get("type") == "allowed_tools":
             allowed = checked(choice.get("allowed_tools", choice), dict, param)
-            entries = checked(allowed.get("tools"), list[dict[str, Any]], f"{param}.tools")
+            entries = checked(allowed.get("tools"), list[Json], f"{param}.tools")
             names = {_chosen_name(entry, param) for entry in entries if tool_type(entry) in NAMED_TYPES}
             request.tools = [tool for tool in request.tools if tool.name in names]
             choice = checked(allowed.get("mode", "auto"), str, f"{param}.mode")
@@ -79,7 +79,7 @@ def choose_tools(request: Request, choice: str | dict[str, Any], param: str = "t
         raise BadRequest(f"'{param}' must be none, auto, required or a function.", param, "invalid_value")
 
 
-def _chosen_name(choice: dict[str, Any], param: str) -> str:
+def _chosen_name(choice: Json, param: str) -> str:
     if (kind := tool_type(choice)) not in NAMED_TYPES:
         raise BadRequest(f"'{param}' asks for a tool that only OpenAI hosts.", param, "unsupported_value")
-    return checked(choice.get(kind, choice), _Declaration, param).name
+    return checked(choice.get(kind, choice), _FunctionDeclaration, param).name

@@ -1,15 +1,14 @@
 """The tools that the API defines and the client runs. A model sees each as a function."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import msgspec
 from msgspec import Struct
 
-from chatshim.api.body import checked
+from chatshim.api.body import Json, checked
 from chatshim.api.codec import to_json
 
-Json = dict[str, Any]
 Output = str | list[Json | str] | None
 """A result's content, as a function's would be sent."""
 
@@ -19,6 +18,11 @@ _TEXTS = {"type": "array", "items": _TEXT}
 
 def _object(*required: str, **properties: Json) -> Json:
     return {"type": "object", "properties": properties, "required": list(required)}
+
+
+def _validated(value: object, kind: type[Struct]) -> Json:
+    """Returns the value's fields, with defaults filled in, or raises `msgspec.ValidationError`."""
+    return dict(msgspec.to_builtins(msgspec.convert(value, kind)))
 
 
 def _without_unset(fields: Json) -> Json:
@@ -36,21 +40,21 @@ class BuiltInTool(ABC):
 
     @abstractmethod
     def function(self, tool: Json) -> Json:
-        """The description and parameters that the model is shown for a declaration."""
+        """Returns the description and parameters that the model is shown for a declaration."""
 
     @abstractmethod
     def call_fields(self, arguments: Json) -> Json:
-        """The call item's own fields. Raises `msgspec.ValidationError` if the arguments do not give them."""
+        """Returns the call item's own fields, or raises `msgspec.ValidationError` for unfit arguments."""
 
     @abstractmethod
     def arguments(self, call: Json, param: str) -> Json:
-        """The arguments that a call item stands for."""
+        """Returns the arguments that a call item stands for."""
 
     def output(self, result: Json, param: str) -> Output:
         return checked(result.get("output"), str, f"{param}.output")
 
 
-class _Operation(Struct):
+class _PatchOperation(Struct):
     type: Literal["create_file", "update_file", "delete_file"]
     path: str
     diff: str = ""
@@ -76,7 +80,7 @@ class _ApplyPatch(BuiltInTool):
         }
 
     def call_fields(self, arguments: Json) -> Json:
-        operation = msgspec.to_builtins(msgspec.convert(arguments.get("operation", arguments), _Operation))
+        operation = _validated(arguments.get("operation", arguments), _PatchOperation)
         if operation["type"] == "delete_file":
             del operation["diff"]
         return {"operation": operation}
@@ -112,7 +116,7 @@ class _LocalShell(BuiltInTool):
         }
 
     def call_fields(self, arguments: Json) -> Json:
-        action = msgspec.to_builtins(msgspec.convert(arguments.get("action", arguments), _Exec))
+        action = _validated(arguments.get("action", arguments), _Exec)
         return {"action": {"type": "exec", "env": {}, **_without_unset(action)}}
 
     def arguments(self, call: Json, param: str) -> Json:
@@ -125,13 +129,13 @@ class _Commands(Struct):
     max_output_length: int | None = None
 
 
-class _Outcome(Struct):
+class _CommandOutcome(Struct):
     type: str
     exit_code: int = 0
 
 
 class _CommandOutput(Struct):
-    outcome: _Outcome
+    outcome: _CommandOutcome
     stdout: str = ""
     stderr: str = ""
 
@@ -157,8 +161,7 @@ class _Shell(BuiltInTool):
         return {"description": description, "parameters": parameters}
 
     def call_fields(self, arguments: Json) -> Json:
-        action = msgspec.to_builtins(msgspec.convert(arguments.get("action", arguments), _Commands))
-        return {"action": action, "environment": None}
+        return {"action": _validated(arguments.get("action", arguments), _Commands), "environment": None}
 
     def arguments(self, call: Json, param: str) -> Json:
         return _without_unset(checked(call.get("action"), dict, f"{param}.action"))
@@ -229,10 +232,7 @@ class _Computer(BuiltInTool):
         return {"description": description, "parameters": parameters}
 
     def call_fields(self, arguments: Json) -> Json:
-        return {
-            **msgspec.to_builtins(msgspec.convert(arguments, _ComputerActions)),
-            "pending_safety_checks": [],
-        }
+        return {**_validated(arguments, _ComputerActions), "pending_safety_checks": []}
 
     def arguments(self, call: Json, param: str) -> Json:
         return dict(msgspec.to_builtins(checked(call, _ComputerActions, param)))
@@ -245,6 +245,6 @@ BUILT_IN_TOOLS: dict[str, BuiltInTool] = {
     **{tool.name: tool for tool in (_ApplyPatch(), _LocalShell(), _Shell(), _ToolSearch())},
     **dict.fromkeys(("computer", "computer_use", "computer_use_preview"), _Computer()),
 }
-"""By the `type` of a declaration or a `tool_choice`."""
+"""Each tool, by the `type` of a declaration or a `tool_choice`."""
 BUILT_IN_CALLS = {f"{tool.name}_call": tool for tool in BUILT_IN_TOOLS.values()}
 BUILT_IN_RESULTS = {f"{tool.name}_call_output": tool for tool in BUILT_IN_TOOLS.values()}

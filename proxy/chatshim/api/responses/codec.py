@@ -1,18 +1,17 @@
-"""A Responses exchange: events to the response object, whole or streamed."""
+"""Encodes the response object, whole or as a stream of numbered events."""
 
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from chatshim.api.chat import token_logprobs
+from chatshim.api.body import Json
 from chatshim.api.codec import Codec, to_json
 from chatshim.api.responses import history
-from chatshim.api.responses.ids import new_response_id
-from chatshim.api.responses.output import Json, MessageItem, OutputItem, ReasoningItem, append, call_item
+from chatshim.api.responses.builder import EventStream, OutputBuilder
 from chatshim.api.responses.request import read_request
-from chatshim.api.responses.stream import EventStream
 from chatshim.errors import ApiError
 from chatshim.events import (
     CallArguments,
@@ -20,7 +19,6 @@ from chatshim.events import (
     Event,
     Extra,
     Finish,
-    Logprob,
     Logprobs,
     Reasoning,
     Reply,
@@ -28,157 +26,79 @@ from chatshim.events import (
     Usage,
 )
 
-_CUT_BY = {"length": "max_output_tokens", "content_filter": "content_filter"}
-
 
 class ResponsesCodec(Codec):
-    def __init__(self, past: history.StoredHistory, body: dict[str, Any], defaults: dict[str, Any]) -> None:
-        self._asked = read_request(body, defaults, past)
-        self.request = self._asked.request
-        self.id = new_response_id()
+    def __init__(self, past: history.StoredHistory, body: Json, defaults: Json) -> None:
+        self._decoded = read_request(body, defaults, past)
+        self.request = self._decoded.request
+        self.id = history.new_response_id()
         self._created = int(time.time())
-        self._items: list[OutputItem] = []
-        self._stream: EventStream | None = None
-        self._calls: dict[int, OutputItem] = {}
-        self._scores: list[Logprob] = []
-        self._extra: Json = {}
-        self._cut_by: str | None = None
+        self._stream = EventStream()
+        self._output = OutputBuilder(self.id, self._decoded, self._stream)
         self._final = b""
 
     def record(self) -> bytes | None:
-        """What to keep, once the reply has been encoded to its end."""
-        items = self._asked.to_store
+        """Returns the record to store, if any, once the reply has been encoded to its end."""
+        items = self._decoded.to_store
         return None if items is None else history.record(items, self._final)
 
     def as_not_stored(self, encoded: bytes) -> bytes:
-        """The encoded end of the reply, amended to say `store: false`."""
+        """Returns the encoded end of the reply, amended to say `store: false`."""
         return encoded.replace(self._final, to_json(msgspec.json.decode(self._final) | {"store": False}))
 
     def whole(self, replies: list[Reply], usage: Usage) -> bytes:
         (reply,) = replies
-        self._extra, self._cut_by = reply.extra.reply, _CUT_BY.get(reply.reason or "")
-        if reasoning := reply.reasoning:
-            self._add_whole(ReasoningItem(self._asked.packs_thoughts), reasoning)
-        calls = reply.calls
-        if (text := reply.text) or (not calls and self._lacks_answer()):
-            answer = MessageItem()
-            answer.logprobs = self._scored(reply.logprobs)
-            self._add_whole(answer, text)
-        for call in calls:
-            self._add_whole(call_item(call.id, self._asked.toolbox.callee(call.name)), call.arguments)
-        self._items[-1].status = self._status
+        for event in _as_events(reply):
+            self._output.add(event)
         return self._finish(usage)
 
     def chunks(self, choice: int, events: list[Event]) -> bytes:
-        stream = self._stream or self._begin()
+        self._start_stream()
         for event in events:
-            item = stream.item
-            if type(event) is Text and type(item) is MessageItem and not self._scores:
-                item.pieces.append(event.text)
-                stream.delta(event.text)
+            if isinstance(event, Extra) and "prompt_progress" in event.reply:
+                progress = {"prompt_progress": event.reply["prompt_progress"]}
+                self._stream.send("response.in_progress", {"response": self._response(), **progress})
             else:
-                self._add(event, stream)
-        return stream.take()
+                self._output.add(event)
+        return self._stream.take()
 
     def end(self, usage: Usage) -> bytes:
-        stream = self._stream or self._begin()
-        if self._lacks_answer():
-            self._open(MessageItem(), stream)
-        if type(stream.item) is MessageItem:
-            stream.item.logprobs += self._scored(self._scores)
-        stream.close(self._status)
-        timings = {"timings": stream.timings} if stream.timings else {}
-        stream.send(f"response.{self._status}", {"response": Raw(self._finish(usage)), **timings})
-        return stream.take()
+        self._start_stream()
+        response = Raw(self._finish(usage))
+        self._stream.send(f"response.{self._output.status}", {"response": response, **self._output.timings})
+        return self._stream.take()
 
     def fail(self, error: ApiError) -> bytes:
         """Some clients read the flat fields, some the nested error, and some only `response.failed`."""
-        stream = self._stream or self._begin()
+        self._start_stream()
         nested = error.envelope()["error"]
         nested["code"] = error.code or nested["type"]
         flat = {key: nested[key] for key in ("code", "message", "param")}
-        stream.send("error", {**flat, "error": nested})
-        if stream.item:
-            stream.item.status = "incomplete"
+        self._stream.send("error", {**flat, "error": nested})
+        if item := self._output.open_item:
+            item.status = "incomplete"
         failed = self._response("failed", error={"code": _failure_code(error), "message": error.message})
-        stream.send("response.failed", {"response": failed})
-        return stream.take()
+        self._stream.send("response.failed", {"response": failed})
+        return self._stream.take()
 
-    def _add_whole(self, item: OutputItem, text: str) -> None:
-        item.pieces, item.status = [text], "completed"
-        append(self._items, item, self.id)
-
-    def _begin(self) -> EventStream:
-        stream = self._stream = EventStream()
-        response = {"response": Raw(to_json(self._response("in_progress")))}
-        stream.send("response.created", response)
-        stream.send("response.in_progress", response)
-        return stream
-
-    def _add(self, event: Event, stream: EventStream) -> None:
-        item = stream.item
-        match event:
-            case Reasoning(text):
-                if type(item) is not ReasoningItem:
-                    item = self._open(ReasoningItem(self._asked.packs_thoughts), stream)
-                item.pieces.append(text)
-                stream.delta(text)
-            case CallArguments(index, text):
-                self._calls[index].pieces.append(text)
-                if self._calls[index] is item and (delta := item.delta_of(text)):
-                    stream.delta(delta)
-            case Text(text):
-                if type(item) is not MessageItem:
-                    item = MessageItem()
-                    self._open(item, stream)
-                scores, self._scores = self._scored(self._scores), []
-                item.pieces.append(text)
-                item.logprobs += scores
-                stream.tell(
-                    [(kind, {**base, "delta": text, "logprobs": scores}) for kind, base in item.deltas]
-                )
-            case CallStart(index, call_id, name):
-                self._calls[index] = self._open(call_item(call_id, self._asked.toolbox.callee(name)), stream)
-            case Logprobs(logprobs):
-                self._scores += logprobs
-            case Extra({"prompt_progress": progress}):
-                fields = {"response": self._response("in_progress"), "prompt_progress": progress}
-                stream.send("response.in_progress", fields)
-            case Extra(reply):
-                self._extra |= reply
-                stream.timings = self._extra.get("timings")
-            case Finish(reason):
-                self._cut_by = _CUT_BY.get(reason)
-
-    def _open(self, item: OutputItem, stream: EventStream) -> OutputItem:
-        stream.close("completed")
-        append(self._items, item, self.id)
-        stream.open(item, len(self._items) - 1)
-        return item
-
-    def _lacks_answer(self) -> bool:
-        """Clients look for a message or a call, unless the model was cut off in its thoughts."""
-        return not self._items or (
-            not self._cut_by and all(type(item) is ReasoningItem for item in self._items)
-        )
-
-    def _scored(self, logprobs: list[Logprob]) -> list[Json]:
-        return token_logprobs(logprobs, self.request.logprobs or 0)
-
-    @property
-    def _status(self) -> str:
-        return "incomplete" if self._cut_by else "completed"
+    def _start_stream(self) -> None:
+        if not self._stream.is_started:
+            self._stream.is_started = True
+            response = {"response": self._response()}
+            self._stream.send("response.created", response)
+            self._stream.send("response.in_progress", response)
 
     def _finish(self, usage: Usage) -> bytes:
+        self._output.finish()
         ending: Json = {"completed_at": int(time.time())}
-        if self._cut_by:
-            ending = {"incomplete_details": {"reason": self._cut_by}}
-        self._final = to_json(self._response(self._status, usage=_usage(usage), **ending))
+        if reason := self._output.incomplete_reason:
+            ending = {"incomplete_details": {"reason": reason}}
+        self._final = to_json(self._response(self._output.status, usage=_usage(usage), **ending))
         return self._final
 
-    def _response(self, status: str, **ending: Any) -> Json:
+    def _response(self, status: str = "in_progress", **ending: Any) -> Json:
         return {
-            **self._extra,
+            **self._output.extra,
             "id": self.id,
             "object": "response",
             "created_at": self._created,
@@ -186,14 +106,28 @@ class ResponsesCodec(Codec):
             "completed_at": None,
             "error": None,
             "incomplete_details": None,
-            "output": [item.json() for item in self._items],
-            **self._asked.settings,
+            "output": [item.json() for item in self._output.items],
+            **self._decoded.settings,
             **ending,
         }
 
 
+def _as_events(reply: Reply) -> Iterator[Event]:
+    """Yields a whole reply as events, with all its reasoning first, then its text, then its calls."""
+    yield reply.extra
+    yield Logprobs(reply.logprobs)
+    if reasoning := reply.reasoning:
+        yield Reasoning(reasoning)
+    if text := reply.text:
+        yield Text(text)
+    for index, call in enumerate(reply.calls):
+        yield CallStart(index, call.id, call.name)
+        yield CallArguments(index, call.arguments)
+    yield Finish(reply.reason or "stop")
+
+
 def _failure_code(error: ApiError) -> str:
-    """A response's own error has only a few codes, by which clients decide whether to retry."""
+    """Returns one of the few codes that a response's error can have. Clients retry by them."""
     if error.status == 429:
         return "rate_limit_exceeded"
     return "server_error" if error.status >= 500 else "invalid_prompt"

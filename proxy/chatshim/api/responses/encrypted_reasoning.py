@@ -1,4 +1,4 @@
-"""`encrypted_content`, without which stateless clients leave reasoning out of the next turn.
+"""Writes and reads `encrypted_content`, without which stateless clients leave reasoning out of the next turn.
 
 The same item shows the text in the clear, so this is an encoding and not a cipher.
 """
@@ -13,7 +13,7 @@ def pack(text: str) -> str:
 
 
 def unpack(packed: str) -> str:
-    """Empty for what another service wrote."""
+    """Returns the reasoning, or an empty string if another service wrote the content."""
     try:
         return b64decode(packed.removeprefix(_PREFIX)).decode() if packed.startswith(_PREFIX) else ""
     except ValueError:

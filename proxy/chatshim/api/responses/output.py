@@ -1,46 +1,45 @@
-"""The items of a response. Each knows its own JSON, and the events that tell of it in a stream."""
+"""The types of output item. Each gives its own JSON, and the stream events that describe it."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
 
 import msgspec
 
+from chatshim.api.body import Json
 from chatshim.api.custom_tools import InputDecoder, custom_input
 from chatshim.api.responses import encrypted_reasoning
 from chatshim.api.responses.built_in_tools import BUILT_IN_TOOLS
-from chatshim.api.responses.ids import item_id
 from chatshim.api.responses.tools import Callee
 
-Json = dict[str, Any]
-Notice = tuple[str, Json]
+ItemEvent = tuple[str, Json]
 """An event's type after `response.`, and those of its fields that do not name the item."""
 
 
 class OutputItem(ABC):
     prefix: str
-    deltas: ClassVar[list[Notice]] = []
-    """The events that each piece of text goes out in."""
-    waits_until_whole = False
-    """Whether a stream tells of it only once it is complete."""
+    """What the item's id starts with."""
+    is_streamed = True
+    """If false, a stream announces the item only once it is complete."""
 
     def __init__(self) -> None:
         self.id = ""
-        self.pieces: list[str] = []
+        self.index = 0
         self.status = "in_progress"
+        self._pieces: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
 
     @abstractmethod
-    def json(self) -> Json:
-        """The item as it stands."""
+    def json(self) -> Json: ...
 
-    def opening(self) -> list[Notice]:
+    def opening(self) -> list[ItemEvent]:
+        """Returns the events that follow `output_item.added`."""
         return []
 
-    def delta_of(self, piece: str) -> str:
-        """What a stream sends for the next piece."""
-        return piece
-
     @abstractmethod
-    def closing(self, item: Json) -> list[Notice]: ...
+    def closing(self) -> list[ItemEvent]:
+        """Returns the events that precede `output_item.done`."""
 
     def _head(self, kind: str) -> Json:
         return {"id": self.id, "type": kind, "status": self.status}
@@ -48,7 +47,6 @@ class OutputItem(ABC):
 
 class MessageItem(OutputItem):
     prefix = "msg"
-    deltas = [("output_text.delta", {"content_index": 0, "logprobs": []})]
 
     def __init__(self) -> None:
         super().__init__()
@@ -58,106 +56,114 @@ class MessageItem(OutputItem):
         content = [self._part()] if self.status != "in_progress" else []
         return {**self._head("message"), "role": "assistant", "content": content}
 
-    def opening(self) -> list[Notice]:
+    def opening(self) -> list[ItemEvent]:
         return [("content_part.added", {"content_index": 0, "part": self._part()})]
 
-    def closing(self, item: Json) -> list[Notice]:
-        part = item["content"][0]
+    def add(self, piece: str, logprobs: list[Json]) -> list[ItemEvent]:
+        self._pieces.append(piece)
+        self.logprobs += logprobs
+        return [("output_text.delta", {"content_index": 0, "delta": piece, "logprobs": logprobs})]
+
+    def closing(self) -> list[ItemEvent]:
         return [
-            ("output_text.done", {"content_index": 0, "text": part["text"], "logprobs": self.logprobs}),
-            ("content_part.done", {"content_index": 0, "part": part}),
+            ("output_text.done", {"content_index": 0, "text": self.text, "logprobs": self.logprobs}),
+            ("content_part.done", {"content_index": 0, "part": self._part()}),
         ]
 
     def _part(self) -> Json:
-        text = "".join(self.pieces)
-        return {"type": "output_text", "text": text, "annotations": [], "logprobs": self.logprobs}
+        return {"type": "output_text", "text": self.text, "annotations": [], "logprobs": self.logprobs}
 
 
 class ReasoningItem(OutputItem):
-    """Some clients read only `summary` and others only `content`, so the text is in both."""
+    """Holds the reasoning in both `summary` and `content`, since some clients read only one of them."""
 
     prefix = "rs"
-    deltas = [
-        ("reasoning_summary_text.delta", {"summary_index": 0}),
-        ("reasoning_text.delta", {"content_index": 0}),
-    ]
 
-    def __init__(self, packed: bool) -> None:
+    def __init__(self, is_encrypted: bool) -> None:
         super().__init__()
-        self._packed = packed
+        self._is_encrypted = is_encrypted
 
     def json(self) -> Json:
         item = {**self._head("reasoning"), "summary": [], "content": []}
-        if text := "".join(self.pieces):
+        if text := self.text:
             item["summary"] = [{"type": "summary_text", "text": text}]
             item["content"] = [{"type": "reasoning_text", "text": text}]
-            if self._packed:
+            if self._is_encrypted:
                 item["encrypted_content"] = encrypted_reasoning.pack(text)
         return item
 
-    def opening(self) -> list[Notice]:
-        return self._parts("added", "")
+    def opening(self) -> list[ItemEvent]:
+        return self._part_events("added")
 
-    def closing(self, item: Json) -> list[Notice]:
-        text = "".join(self.pieces)
+    def add(self, piece: str) -> list[ItemEvent]:
+        self._pieces.append(piece)
+        return self._text_events("delta", {"delta": piece})
+
+    def closing(self) -> list[ItemEvent]:
+        return self._text_events("done", {"text": self.text}) + self._part_events("done")
+
+    def _text_events(self, stage: str, fields: Json) -> list[ItemEvent]:
         return [
-            ("reasoning_summary_text.done", {"summary_index": 0, "text": text}),
-            ("reasoning_text.done", {"content_index": 0, "text": text}),
-            *self._parts("done", text),
+            (f"reasoning_summary_text.{stage}", {"summary_index": 0, **fields}),
+            (f"reasoning_text.{stage}", {"content_index": 0, **fields}),
         ]
 
-    def _parts(self, stage: str, text: str) -> list[Notice]:
-        summary, content = {"type": "summary_text", "text": text}, {"type": "reasoning_text", "text": text}
+    def _part_events(self, stage: str) -> list[ItemEvent]:
+        summary, content = ({"type": kind, "text": self.text} for kind in ("summary_text", "reasoning_text"))
         return [
             (f"reasoning_summary_part.{stage}", {"summary_index": 0, "part": summary}),
             (f"content_part.{stage}", {"content_index": 0, "part": content}),
         ]
 
 
-class _Call(OutputItem):
+class CallItem(OutputItem):
+    """A call of a function. Subclasses are the calls of other types of tool."""
+
+    prefix = "fc"
+
     def __init__(self, call_id: str, callee: Callee) -> None:
         super().__init__()
         self._fields = {"call_id": call_id, "name": callee.name}
         if callee.namespace:
             self._fields["namespace"] = callee.namespace
 
-
-class _FunctionCall(_Call):
-    prefix = "fc"
-    deltas = [("function_call_arguments.delta", {})]
-
     def json(self) -> Json:
-        return {**self._head("function_call"), **self._fields, "arguments": "".join(self.pieces)}
+        return {**self._head("function_call"), **self._fields, "arguments": self.text}
 
-    def closing(self, item: Json) -> list[Notice]:
-        return [("function_call_arguments.done", {"name": item["name"], "arguments": item["arguments"]})]
+    def add(self, piece: str) -> list[ItemEvent]:
+        self._pieces.append(piece)
+        return [("function_call_arguments.delta", {"delta": piece})] if piece and self.is_streamed else []
+
+    def closing(self) -> list[ItemEvent]:
+        return [("function_call_arguments.done", {"name": self._fields["name"], "arguments": self.text})]
 
 
-class _CustomCall(_Call):
+class _CustomCallItem(CallItem):
     prefix = "ctc"
-    deltas = [("custom_tool_call_input.delta", {})]
 
     def __init__(self, call_id: str, callee: Callee) -> None:
         super().__init__(call_id, callee)
         self._decoder = InputDecoder()
 
     def json(self) -> Json:
-        return {**self._head("custom_tool_call"), **self._fields, "input": custom_input("".join(self.pieces))}
+        return {**self._head("custom_tool_call"), **self._fields, "input": custom_input(self.text)}
 
-    def delta_of(self, piece: str) -> str:
-        return self._decoder.feed(piece)
+    def add(self, piece: str) -> list[ItemEvent]:
+        self._pieces.append(piece)
+        return self._delta(self._decoder.feed(piece))
 
-    def closing(self, item: Json) -> list[Notice]:
-        rest = self._decoder.finish()
-        last_delta = [("custom_tool_call_input.delta", {"delta": rest})] if rest else []
-        return [*last_delta, ("custom_tool_call_input.done", {"input": item["input"]})]
+    def closing(self) -> list[ItemEvent]:
+        done = ("custom_tool_call_input.done", {"input": custom_input(self.text)})
+        return [*self._delta(self._decoder.finish()), done]
+
+    def _delta(self, text: str) -> list[ItemEvent]:
+        return [("custom_tool_call_input.delta", {"delta": text})] if text else []
 
 
-class _BuiltInCall(_FunctionCall):
-    """With arguments that are cut or unreadable it stays a function call, so that no client runs a guess."""
+class _BuiltInCallItem(CallItem):
+    """A built-in tool's call. If its arguments are unreadable it stays a function call, and is not run."""
 
-    deltas = []
-    waits_until_whole = True
+    is_streamed = False
 
     def __init__(self, call_id: str, callee: Callee) -> None:
         super().__init__(call_id, callee)
@@ -166,22 +172,17 @@ class _BuiltInCall(_FunctionCall):
 
     def json(self) -> Json:
         try:
-            fields = self._tool.call_fields(msgspec.json.decode("".join(self.pieces), type=Json))
+            fields = self._tool.call_fields(msgspec.json.decode(self.text, type=Json))
         except msgspec.DecodeError:
             return super().json()
         # Whole arguments make a whole call, even if the reply was cut right after them.
         head = self._head(f"{self._tool.name}_call") | {"status": "completed"}
         return {**head, "call_id": self._fields["call_id"], **fields}
 
-    def closing(self, item: Json) -> list[Notice]:
-        return super().closing(item) if item["type"] == "function_call" else []
+    def closing(self) -> list[ItemEvent]:
+        return super().closing() if self.json()["type"] == "function_call" else []
 
 
-def call_item(call_id: str, callee: Callee) -> OutputItem:
-    kind = {"function": _FunctionCall, "custom": _CustomCall}.get(callee.type, _BuiltInCall)
+def call_item(call_id: str, callee: Callee) -> CallItem:
+    kind = {"function": CallItem, "custom": _CustomCallItem}.get(callee.type, _BuiltInCallItem)
     return kind(call_id, callee)
-
-
-def append(items: list[OutputItem], item: OutputItem, response_id: str) -> None:
-    item.id = item_id(item.prefix, response_id, len(items))
-    items.append(item)

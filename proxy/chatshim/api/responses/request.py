@@ -1,12 +1,11 @@
-"""A Responses request's own fields."""
-
-from typing import Any
+"""Reads a Responses request."""
 
 from msgspec import Struct
 
-from chatshim.api.fields import Alternatives, SharedFields, read_fields
+from chatshim.api.body import Json
+from chatshim.api.fields import SharedFields, TopLogprobs, read_fields
 from chatshim.api.responses.history import StoredHistory
-from chatshim.api.responses.items import Item, Transcript
+from chatshim.api.responses.items import join_assistant_turns, read_items
 from chatshim.api.responses.tools import Toolbox
 from chatshim.errors import BadRequest
 from chatshim.request import Change, Message, Request
@@ -18,31 +17,31 @@ _REFUSED = {
     "moderation": "chatshim has no moderation model.",
     "messages": "This route takes the turns in 'input'.",
 }
-_IDLE = ("context_management", "max_tool_calls", "prompt_cache_options")
-_SCORES, _PACKED_THOUGHTS = "message.output_text.logprobs", "reasoning.encrypted_content"
+_IGNORED = ("context_management", "max_tool_calls", "prompt_cache_options")
+_LOGPROBS, _ENCRYPTED_REASONING = "message.output_text.logprobs", "reasoning.encrypted_content"
 
 
-class _Text(Struct):
-    format: dict[str, Any] | None = None
+class _TextOptions(Struct):
+    format: Json | None = None
     verbosity: str | None = None
 
 
-class _Reasoning(Struct):
+class _ReasoningOptions(Struct):
     effort: str | None = None
     summary: str | None = None
 
 
-class _Fields(SharedFields):
-    input: str | list[Item] | None = None
+class _ResponsesFields(SharedFields):
+    input: str | list[Json] | None = None
     instructions: str | None = None
     previous_response_id: str | None = None
-    tools: list[dict[str, Any]] = []
-    tool_choice: str | dict[str, Any] = "auto"
+    tools: list[Json] = []
+    tool_choice: str | Json = "auto"
     parallel_tool_calls: bool = True
-    text: _Text | None = None
-    reasoning: _Reasoning | None = None
+    text: _TextOptions | None = None
+    reasoning: _ReasoningOptions | None = None
     include: list[str] = []
-    top_logprobs: Alternatives = 0
+    top_logprobs: TopLogprobs = 0
     metadata: dict[str, str] = {}
     store: bool = True
     truncation: str = "disabled"
@@ -51,22 +50,24 @@ class _Fields(SharedFields):
 
 
 class ResponsesRequest(Struct):
+    """A decoded request, with what its response will need."""
+
     request: Request
     toolbox: Toolbox
-    settings: dict[str, Any]
-    """What a response repeats of its request."""
-    to_store: list[Item] | None
-    """The input as it came, unless nothing is to be kept."""
-    packs_thoughts: bool
+    settings: Json
+    """The fields of the request that a response repeats."""
+    to_store: list[Json] | None
+    """The input as it came, or None if the response is not to be stored."""
+    encrypts_reasoning: bool
 
 
-def read_request(body: dict[str, Any], defaults: dict[str, Any], past: StoredHistory) -> ResponsesRequest:
-    for name, way_out in _REFUSED.items():
+def read_request(body: Json, defaults: Json, past: StoredHistory) -> ResponsesRequest:
+    for name, hint in _REFUSED.items():
         if body.get(name):
-            raise BadRequest(f"'{name}' is not supported. {way_out}", name, "unsupported_parameter")
+            raise BadRequest(f"'{name}' is not supported. {hint}", name, "unsupported_parameter")
     if isinstance(text := body.get("text"), dict):
         body = {**body, "text.format": text.get("format")}
-    fields, request = read_fields(body, _Fields, defaults)
+    fields, request = read_fields(body, _ResponsesFields, defaults)
     if request.n != 1:
         raise BadRequest("A response has one choice, so 'n' must be 1.", "n", "unsupported_value")
     _read_options(fields, request)
@@ -76,12 +77,10 @@ def read_request(body: dict[str, Any], defaults: dict[str, Any], past: StoredHis
     items = [{"role": "user", "content": fields.input}] if isinstance(fields.input, str) else fields.input
     if not items and not past.earlier:
         raise BadRequest("'input' must be a text, or hold at least one item.", "input", "empty_array")
-    transcript = Transcript(toolbox, request.changes)
-    if fields.instructions:
-        transcript.add(Message("system", fields.instructions))
-    transcript.read(past.earlier, "previous_response_id")
-    transcript.read(past.items or items or [], "input")
-    request.messages = transcript.messages()
+    messages = [Message("system", fields.instructions)] if fields.instructions else []
+    messages += read_items(past.earlier, "previous_response_id", toolbox, request.changes)
+    messages += read_items(past.items or items or [], "input", toolbox, request.changes)
+    request.messages = join_assistant_turns(messages)
     if not request.messages:
         raise BadRequest("'input' holds nothing for the model to read.", "input", "empty_array")
     toolbox.choose(fields.tool_choice)
@@ -91,35 +90,35 @@ def read_request(body: dict[str, Any], defaults: dict[str, Any], past: StoredHis
         toolbox,
         _settings(fields, request, offered),
         (items or []) if fields.store else None,
-        _PACKED_THOUGHTS in fields.include or not fields.store,
+        _ENCRYPTED_REASONING in fields.include or not fields.store,
     )
 
 
-def _read_options(fields: _Fields, request: Request) -> None:
+def _read_options(fields: _ResponsesFields, request: Request) -> None:
     request.parallel_tool_calls = fields.parallel_tool_calls
     request.continue_final_message = fields.continue_final_message
     request.add_generation_prompt = fields.add_generation_prompt
     if fields.reasoning and fields.reasoning.effort:
         request.reasoning_effort = fields.reasoning.effort
-    if fields.top_logprobs or _SCORES in fields.include:
+    if fields.top_logprobs or _LOGPROBS in fields.include:
         request.logprobs = fields.top_logprobs
 
     for name in _REFUSED:
         request.extra.pop(name, None)
-    idle = [name for name in _IDLE if request.extra.pop(name, None) is not None]
+    ignored = [name for name in _IGNORED if request.extra.pop(name, None) is not None]
     if fields.text and fields.text.verbosity:
-        idle.append("text.verbosity")
+        ignored.append("text.verbosity")
     if fields.truncation != "disabled":
-        idle.append("truncation")
-    if any(name not in (_SCORES, _PACKED_THOUGHTS) for name in fields.include):
-        idle.append("include")
-    request.changes += [Change.no_effect(name, "chatshim does not implement it") for name in idle]
+        ignored.append("truncation")
+    if any(name not in (_LOGPROBS, _ENCRYPTED_REASONING) for name in fields.include):
+        ignored.append("include")
+    request.changes += [Change.no_effect(name, "chatshim does not implement it") for name in ignored]
 
 
-def _settings(fields: _Fields, request: Request, tools: list[dict[str, Any]]) -> dict[str, Any]:
-    form = (fields.text and fields.text.format) or {"type": "text"}
-    if form.get("type") == "json_schema":
-        form = {"name": "response", **form}
+def _settings(fields: _ResponsesFields, request: Request, tools: list[Json]) -> Json:
+    text_format = (fields.text and fields.text.format) or {"type": "text"}
+    if text_format.get("type") == "json_schema":
+        text_format = {"name": "response", **text_format}
     return {
         "model": request.model,
         "instructions": fields.instructions,
@@ -127,7 +126,7 @@ def _settings(fields: _Fields, request: Request, tools: list[dict[str, Any]]) ->
         "tools": tools,
         "tool_choice": fields.tool_choice,
         "parallel_tool_calls": fields.parallel_tool_calls,
-        "text": {"format": form},
+        "text": {"format": text_format},
         "reasoning": {
             "effort": request.reasoning_effort,
             "summary": fields.reasoning and fields.reasoning.summary,
