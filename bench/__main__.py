@@ -1,4 +1,4 @@
-"""The speed figures of docs/performance.md. They need Linux and an otherwise idle machine."""
+"""The speed figures of docs/benchmarks.md. They need Linux and an otherwise idle machine."""
 
 import argparse
 from functools import partial
