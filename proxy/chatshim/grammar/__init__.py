@@ -1,4 +1,8 @@
-"""Compiles a client's constraint into one grammar form, prints that for each server, and checks replies."""
+"""Compiles a client's constraint into a grammar for each server, and validates replies against it.
+
+`json_schema` and `readers` turn a constraint into the intermediate representation in `ir`, and `writers`
+turn that into GBNF, Lark or a regex. `validation` checks a finished reply, with `matching` for patterns.
+"""
 
 from chatshim.grammar.argument_types import MemberTypes, member_types
 from chatshim.grammar.compile import (

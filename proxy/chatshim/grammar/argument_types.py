@@ -1,4 +1,7 @@
-"""The JSON types that a schema allows under each key, for notations that write `"7"` and `7` alike."""
+"""Finds the JSON types that a tool's schema allows under each key.
+
+Parsers need them for the call syntaxes in which the string `"7"` and the number `7` look the same.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ from chatshim.grammar.limits import Budget, SchemaError
 from chatshim.grammar.validation import SchemaValidator
 
 _MAX_STEPS = 200_000
-"""The types are first needed in the middle of a stream, when other streams wait."""
+"""The limit is low, because the types are first needed in mid-stream, while other streams wait."""
 _TYPE_NAMES = ("string", "number", "integer", "boolean", "array", "object", "null")
 
 
@@ -32,14 +35,14 @@ class Branch:
 class MemberTypes:
     branches: tuple[Branch, ...]
     fault: Callable[[str], str | None]
-    """What is wrong with a whole object, or None."""
+    """Returns what is wrong with a whole object of arguments, or None."""
 
     @cached_property
     def keys(self) -> frozenset[str]:
         return frozenset(key for branch in self.branches for key in branch.declared)
 
     def kinds(self, key: str) -> frozenset[str]:
-        """The kinds of value that any branch allows under the key; all kinds if none allows the key."""
+        """Returns the kinds of value that any branch allows under the key, or all if none allows it."""
         declaring = [branch for branch in self.branches if key in branch.declared] or self.branches
         return frozenset[str]().union(*(branch.kinds(key) for branch in declaring)) or KINDS
 
@@ -49,7 +52,7 @@ class MemberTypes:
 
 
 def member_types(schema: dict[str, Any]) -> MemberTypes:
-    """Of a schema that is malformed or too costly, only the valid `type`s of its properties count."""
+    """Returns the schema's types. If it is malformed or too costly, only its properties' `type`s count."""
     try:
         return CACHE.get(_build, schema)
     except SchemaError:
@@ -69,7 +72,7 @@ def _build(schema: dict[str, Any]) -> MemberTypes:
     solver = Solver(KeywordReader(validator.document), extra_keys=True)
 
     def kinds(options: Iterable[Terms]) -> frozenset[str]:
-        cases = (shape for terms in options for shape in solver.cases(terms))
+        cases = (case for terms in options for case in solver.cases(terms))
         return frozenset(kind for s in cases for kind in (map(kind_of, s.values) if s.values else s.kinds))
 
     def branch(case: NormalizedSchema) -> Branch:

@@ -1,4 +1,4 @@
-"""Compiles the constraints that are not JSON Schemas."""
+"""The entry points: each compiles one kind of constraint, or returns it from the cache."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,7 +29,7 @@ _LEADING_SPACE = optional(choice(" ", "\n", "\n\n"))
 def compile_schema(
     schema: dict[str, Any] | bool, *, extra_keys: bool = False, any_order: bool = False
 ) -> Schema:
-    """Compiles a schema, or returns it from the cache.
+    """Compiles a JSON Schema.
 
     With `extra_keys`, an object may have every key that the schema allows, not only those it declares.
     With `any_order`, its optional keys may come anywhere, not only in the schema's order.
@@ -40,6 +40,7 @@ def compile_schema(
 def build_schema(
     schema: Any, extra_keys: bool, any_order: bool = False, budget: Budget | None = None
 ) -> Schema:
+    """Compiles a schema without the cache. A Lark grammar passes its own `budget` for a `%json`."""
     if isinstance(schema, bool):
         schema = {} if schema else {"not": {}}
     if not isinstance(schema, dict):
@@ -58,7 +59,7 @@ def build_schema(
 
 
 def compile_regex(pattern: str) -> Compiled:
-    """The whole reply matches the pattern."""
+    """Compiles a regex that the whole reply must match."""
     return CACHE.get(_regex, pattern)
 
 
@@ -113,7 +114,7 @@ def _lark(source: Any) -> Compiled:
 
 
 def _unchecked(root: Node) -> Compiled:
-    """The grammar is exact, and a general parser's time would not be linear."""
+    """Returns a constraint whose replies are not validated, since a general parser can be slow."""
     return Compiled(root, Grammar(root), (), lambda text: None)
 
 
@@ -128,7 +129,7 @@ class _CustomArguments(msgspec.Struct):
 
 
 def compile_arguments(tool: Tool, *, extra_keys: bool = False, any_order: bool = False) -> Compiled:
-    """The JSON objects that fit a function's schema, or whose `input` fits a custom tool's grammar."""
+    """Compiles a function's schema, or an object whose `input` follows a custom tool's grammar."""
     if grammar := tool.input_grammar:
         return CACHE.get(_custom_arguments, grammar.value, grammar.kind)
     schema = tool.parameters
@@ -152,7 +153,7 @@ def _custom_arguments(definition: Any, syntax: str) -> Compiled:
 
 
 def _with_regex_check(lark: Compiled) -> Compiled:
-    """A grammar without recursion is a regex, by which a text can be checked."""
+    """Returns the constraint with validation by regex added, if its grammar has no recursion."""
     if Graph(lark.root).cycles() or not lark.grammar.has_regex:
         return lark
     matcher = whole_text_matcher(lark.grammar.regex, Budget())

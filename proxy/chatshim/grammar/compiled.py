@@ -1,4 +1,4 @@
-"""What compiling gives."""
+"""The results of compiling a constraint."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from chatshim.grammar.writers.regex import Regex, print_regex
 
 
 class Grammar:
-    """A whole reply's grammar, in each server's dialect. One that cannot be printed raises SchemaError."""
+    """A grammar, written on demand in each server's dialect. Writing it may raise SchemaError."""
 
     def __init__(self, root: Node) -> None:
         self.root = root
@@ -22,7 +22,7 @@ class Grammar:
 
     @property
     def regex(self) -> str:
-        """Unanchored, for a match of the whole text. Recursion is cut at `MAX_RECURSION` or less."""
+        """The unanchored regex for the whole text. Recursion is cut at `MAX_RECURSION` levels or fewer."""
         return self._regex.text
 
     @property
@@ -44,15 +44,15 @@ class Grammar:
 
 @dataclass(frozen=True, eq=False)
 class Compiled:
-    """A constraint of any kind."""
+    """A compiled constraint of any kind: its grammar, and a function that validates a reply."""
 
     root: Node
-    """For a schema, one JSON value with no whitespace around it."""
+    """The top node of the grammar. For a schema it is one JSON value with no whitespace around it."""
     grammar: Grammar
     relaxed: tuple[str, ...]
-    """The places of the keywords that the grammar does not enforce. With none, all it generates is valid."""
+    """JSON Pointers to the keywords that the grammar does not enforce, which only validation checks."""
     fault: Callable[[str], str | None]
-    """What is wrong with a whole reply, in words fit to show the model, or None."""
+    """Returns what is wrong with a whole reply, in words fit to show the model, or None."""
 
     @property
     def weight(self) -> int:
@@ -61,6 +61,8 @@ class Compiled:
 
 @dataclass(frozen=True, eq=False)
 class Schema(Compiled):
+    """A compiled JSON Schema."""
+
     members: dict[str, Node]
     """The value grammar of each property that the top-level object names, in the schema's order."""
     automaton_bytes: int = 0

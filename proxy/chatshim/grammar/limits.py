@@ -1,22 +1,22 @@
-"""What a constraint may cost, and the error for one that is bad or costs more."""
+"""The limits on what a constraint may cost, and the errors for one that is malformed or costs more."""
 
 from chatshim.concurrency.interrupts import checkpoint
 
 MAX_BYTES = 2_000_000
-"""The size of a schema as compact JSON, or of a client's grammar."""
+"""The largest schema, as compact JSON, and the largest grammar that a client may send."""
 
 MAX_DEPTH = 128
-"""Arrays and objects inside each other, in a schema or a reply; groups inside each other, in a grammar."""
+"""The deepest nesting of arrays and objects in a schema or a reply, and of groups in a grammar."""
 
 MAX_STEPS = 3_000_000
-"""The work of one compilation. A step takes about a microsecond."""
+"""The most work that one compilation may do. A step takes about a microsecond."""
 
 _STEPS_BETWEEN_CHECKPOINTS = 1000
 
 MAX_GBNF_BYTES = 4_000_000
 
 MEMORY_PER_WEIGHT = 20
-"""About how many bytes of objects stand behind one byte of source or of grammar."""
+"""About how many bytes of Python objects are kept for each byte of source or of grammar."""
 
 UNREACHABLE = 1_000_000_000
 """No reply has this many characters or items, so an upper bound from here on is no bound."""
@@ -27,11 +27,11 @@ class SchemaError(ValueError):
 
 
 class TooLarge(Exception):
-    """One part has no exact form of a reasonable size. Whoever asked for it settles for a looser one."""
+    """One part has no exact grammar of a reasonable size. The caller falls back on a looser one."""
 
 
 class Budget:
-    """Counts work, so that no input can run on. A part's budget also draws on the whole's."""
+    """Counts the steps of a compilation, so that no input can make it run without end."""
 
     def __init__(self, steps: int = MAX_STEPS, whole: "Budget | None" = None) -> None:
         self.steps = steps
@@ -39,7 +39,10 @@ class Budget:
         self._next_checkpoint = steps
 
     def part(self, steps: int) -> "Budget":
-        """A budget for optional work, which never takes the last half of the whole."""
+        """Returns a budget for optional work, which draws on this one and raises TooLarge when spent.
+
+        It never takes the last half of `MAX_STEPS`, which is kept for the work that must be done.
+        """
         return Budget(min(steps, self.steps - MAX_STEPS // 2), self)
 
     def spend(self, steps: int) -> None:

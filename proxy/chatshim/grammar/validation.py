@@ -19,7 +19,6 @@ from chatshim.grammar.json_schema.document import (
     DRAFT_2019,
     DRAFT_2020,
     META_SCHEMAS,
-    REFERENCES,
     UNEVALUATED,
     Document,
     Subschema,
@@ -39,7 +38,7 @@ from chatshim.grammar.matching.patterns import (
 from chatshim.json_values import json_members, json_pointer
 
 MAX_KEY_PATTERN_BYTES = 16_000_000
-"""The automata of one schema's `patternProperties`, which only the validator's own engine can run."""
+"""The most memory for one schema's `patternProperties`, which only jsonschema-rs's own engine can run."""
 
 _MAX_VISITS = 20_000
 _MAX_UNEVALUATED_NESTING = 6
@@ -76,7 +75,7 @@ def _validator(
 
 
 class _KeyPatterns:
-    """What the patterns in a schema's `patternProperties` cost the validator."""
+    """Estimates the memory and time that a schema's `patternProperties` cost jsonschema-rs."""
 
     def __init__(self, document: Document, matcher: Callable[[str], Matcher]) -> None:
         self.bytes = self._regular_width = self._other_width = 0
@@ -103,7 +102,7 @@ class _KeyPatterns:
             )
 
     def are_quick_on(self, instance: Any) -> bool:
-        """A lookaround may read the whole key again at each position."""
+        """Returns whether the keys are quick to match. A lookaround takes quadratic time at worst."""
         lengths = [len(key) for key, _ in json_members(instance)] if self.bytes else []
         steps = self._regular_width * sum(lengths) + self._other_width * sum(n * n for n in lengths)
         return steps <= 10 * NATIVE_STEPS
@@ -117,7 +116,7 @@ def _check_against_meta_schema(sub: Subschema, draft: int) -> None:
 
 
 def _as_written(literal: str) -> float:
-    """The validator would take a large float, such as 1e23, for the double nearest to it."""
+    """Reads a large float such as 1e23 as an exact integer, and not as the double nearest to it."""
     number = float(literal)
     return int(Decimal(literal)) if abs(number) >= 2**53 else number
 
@@ -130,7 +129,7 @@ class SchemaValidator:
         declared = draft_of(schema.pop("$schema", None))
         matcher = cache(partial(Matcher, budget=budget))
         errors = []
-        # Without a declared draft, older spellings such as a list in `items` are read as they were meant.
+        # Without a declared draft, older syntax such as a list in `items` is read as it was meant.
         for draft in [declared] if declared else [DRAFT_2020, 7, 4]:
             self.document = Document(schema, draft, budget, _check_against_meta_schema)
             _check_nesting(self.document.root, self.document, 0)
@@ -143,8 +142,7 @@ class SchemaValidator:
                 checkpoint()  # The validator turns any exception in a keyword into its own.
                 errors.append(error)
         for sub in list(self.document.by_id.values()):
-            for keyword in filter(sub.schema.__contains__, REFERENCES):
-                self.document.target(sub, keyword)
+            self.document.referenced(sub)  # A bad reference has a clearer message than the library's.
         raise SchemaError(_described(errors[0], "#"))
 
     def fault(self, text: str) -> str | None:
@@ -167,37 +165,38 @@ class SchemaValidator:
         return None if valid else "it does not match the schema"
 
     def _is_cheap_to_explain(self, instance: Any) -> bool:
-        """A verdict remembers each reference's result, but an explanation follows every path afresh."""
+        """Returns whether jsonschema-rs can quickly say why the instance is invalid.
+
+        `is_valid` remembers each reference's result, but `validate` follows every path afresh.
+        """
         visits: list[tuple[Subschema, Any]] = [(self.document.root, instance)]
         for sub, value in visits:
             checkpoint()
             if len(visits) > _MAX_VISITS:
                 return False
-            for keyword in filter(sub.schema.__contains__, REFERENCES):
-                if isinstance(target := self.document.target(sub, keyword), Subschema):
-                    visits.append((target, value))
+            visits += [(target, value) for target in self.document.referenced(sub)]
             for keyword, key, held in subschemas(sub.schema):
                 visits += [(self.document.by_id[id(held)], part) for part in _reached(keyword, key, value)]
         return True
 
 
 def _reached(keyword: str, key: str | int | None, value: Any) -> list[Any]:
-    """The parts of a value to which a subschema may be applied."""
+    """Returns the parts of a value to which the subschema under this keyword may be applied."""
     if keyword in ("definitions", "$defs"):
         return []
     if keyword == "properties":
         return [value[key]] if isinstance(value, dict) and key in value else []
-    if keyword.endswith("Properties") or keyword == "propertyNames":
-        return (
-            list(value.values() if keyword != "propertyNames" else value) if isinstance(value, dict) else []
-        )
+    if keyword == "propertyNames":
+        return list(value) if isinstance(value, dict) else []
+    if keyword.endswith("Properties"):
+        return list(value.values()) if isinstance(value, dict) else []
     if keyword.lower().endswith("items") or keyword == "contains":
         return [] if not isinstance(value, list) else value[key : key + 1] if isinstance(key, int) else value
     return [value]
 
 
 def _check_nesting(sub: Subschema, document: Document, nesting: int) -> None:
-    """Each `unevaluated` keyword beside an applicator checks all that is under it again."""
+    """Refuses deeply nested `unevaluated` keywords, since each one checks all that is under it again."""
     words = sub.schema.keys()
     nesting += not (words.isdisjoint(UNEVALUATED) or words.isdisjoint(_LOGIC))
     if nesting > _MAX_UNEVALUATED_NESTING:

@@ -1,0 +1,1 @@
+"""The intermediate representation that every constraint is read into, and the algorithms on it."""

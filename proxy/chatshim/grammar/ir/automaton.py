@@ -35,7 +35,10 @@ State = TypeVar("State", bound=Hashable)
 def unfolded(
     start: State, moves: Callable[[State], Iterable[tuple[Node, State | None]]], budget: Budget
 ) -> Rule:
-    """One rule for each state that can be reached. A move to None ends the text."""
+    """Returns a state machine's grammar, with one rule for each reachable state.
+
+    `moves` gives a state's transitions, as a node and the next state. A move to None ends the text.
+    """
     rules = {start: Rule("state")}
     queue = [start]
     for state in queue:
@@ -51,10 +54,10 @@ def unfolded(
 
 
 class Automaton(NamedTuple):
-    """Reads a text once and tells which of several languages hold it. State 0 is the start."""
+    """A DFA that tells which of several languages contain a text. State 0 is the start."""
 
     letters: list[Ranges]
-    """Sets of characters that no language tells apart."""
+    """The alphabet: sets of characters that none of the languages tells apart."""
     moves: list[list[int]]
     verdicts: list[frozenset[int]]
     """For each state, the indexes of the languages that hold a text which ends there."""
@@ -66,7 +69,7 @@ class Automaton(NamedTuple):
         low: int = 0,
         high: int | None = None,
     ) -> Node:
-        """The texts of a length in these bounds that have one of the wanted verdicts."""
+        """Returns the grammar of the texts that have one of the wanted verdicts and a length in bounds."""
         ends = [verdict in wanted for verdict in self.verdicts]
         distance = self._distances(ends)
         if 0 not in distance:
@@ -100,7 +103,7 @@ class Automaton(NamedTuple):
         return unfolded((same[0], 0), moves, budget)
 
     def _distances(self, ends: list[bool]) -> dict[int, int]:
-        """How many characters each state is from an end, if it can reach one."""
+        """Returns how many characters each state is from an accepting one, if it can reach one."""
         sources = defaultdict(list)
         for state, targets in enumerate(self.moves):
             for target in set(targets):
@@ -115,7 +118,7 @@ class Automaton(NamedTuple):
         return distance
 
     def _representatives(self, ends: list[bool], budget: Budget) -> list[int]:
-        """For each state, the first that behaves like it (Moore's algorithm, for as long as it is cheap)."""
+        """Maps each state to the first equivalent one (Moore's algorithm, for as long as it is cheap)."""
         kinds = list(map(int, ends))
         for _ in range(24):
             budget.spend(len(kinds) * (1 + len(self.letters) // 16))
@@ -131,7 +134,7 @@ class Automaton(NamedTuple):
 
 
 def combine(languages: list[Node], budget: Budget) -> Automaton:
-    """The subset construction. The languages may be recursive only at the ends of their rules."""
+    """Builds one DFA for the languages by subset construction. Their rules may only be tail-recursive."""
     nfa = _Nfa(len(languages), budget)
     starts = [nfa.entry(language, end) for end, language in enumerate(languages)]
     letters, letters_of = _alphabet({chars for chars, _ in nfa.reads.values()}, budget)
@@ -168,7 +171,7 @@ class _Nfa:
         self.entries: dict[tuple[Rule, int], int] = {}
 
     def entry(self, root: Node, end: int) -> int:
-        """The position from which reading `root` leads to `end`."""
+        """Adds `root` to the automaton, and returns the position from which reading it leads to `end`."""
         start = self._position()
         pending = [(start, root, end)]
         while pending:
@@ -249,7 +252,10 @@ def _alphabet(sets: set[Chars], budget: Budget) -> tuple[list[Ranges], dict[Char
 def intersection(
     wanted: list[Node], unwanted: list[Node], length: Span, budget: Budget, relax: Callable[..., None]
 ) -> Node:
-    """The texts of this length in each wanted language and no unwanted one. `relax` hears of failures."""
+    """Returns the texts of this length that are in each wanted language and in no unwanted one.
+
+    If that costs too much, the result is looser, and `relax` gets the keywords that are not enforced.
+    """
     first = wanted[0] if wanted else ANY_TEXT
     if length.is_empty:
         return NOTHING
@@ -273,7 +279,7 @@ def intersection(
 
 
 def _fitted(node: Node, length: Span) -> Node | None:
-    """The language cut to this length, if that takes no more than new counts for one repeat."""
+    """Returns the language cut to this length, if that takes no more than new counts for one repeat."""
     if length == Span():
         return node
     width = widths(node)

@@ -48,7 +48,7 @@ def in_both_cases(ranges: Ranges) -> Ranges:
 
 
 def category(name: str) -> Ranges | None:
-    """The characters of a Unicode general category, such as `L` or `Nd`."""
+    """Returns the characters of a Unicode general category, such as `L` or `Nd`."""
     return _categories().get(name)
 
 

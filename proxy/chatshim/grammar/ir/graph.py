@@ -1,4 +1,4 @@
-"""Questions about a grammar as a whole. Chains of rules can be very long, so nothing here recurses."""
+"""Walks and analyses a whole grammar. Chains of rules can be very long, so nothing here recurses."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -24,8 +24,8 @@ def children_and_looser(node: Node) -> tuple[Node, ...]:
     return (node.body, node.looser) if type(node) is Rule and node.looser else children(node)
 
 
-def walk(roots: Iterable[Item], below: Callable[[Item], Iterable[Item]]) -> list[Item]:
-    """Every node once, each after those below it unless a cycle prevents that."""
+def walk(roots: Iterable[Item], children_of: Callable[[Item], Iterable[Item]]) -> list[Item]:
+    """Returns every node once, in post-order: each after those below it, unless a cycle prevents that."""
     checkpoint()
     order: list[Item] = []
     seen: set[Item] = set()
@@ -35,7 +35,7 @@ def walk(roots: Iterable[Item], below: Callable[[Item], Iterable[Item]]) -> list
         for child in unvisited[-1]:
             if child not in seen:
                 seen.add(child)
-                if parts := below(child):
+                if parts := children_of(child):
                     path.append(child)
                     unvisited.append(iter(parts))
                     break
@@ -48,19 +48,21 @@ def walk(roots: Iterable[Item], below: Callable[[Item], Iterable[Item]]) -> list
 
 
 class Graph:
-    def __init__(self, root: Node, below: Callable[[Node], tuple[Node, ...]] = children) -> None:
-        self.nodes = walk([root], below)
+    """A grammar's nodes in post-order, with the parents of each."""
+
+    def __init__(self, root: Node, children_of: Callable[[Node], tuple[Node, ...]] = children) -> None:
+        self.nodes = walk([root], children_of)
         self.parents: dict[Node, list[Node]] = defaultdict(list)
         for node in self.nodes:
-            for child in below(node):
+            for child in children_of(node):
                 self.parents[child].append(node)
 
     def productive(self) -> set[Node]:
-        """The nodes that match some text."""
+        """Returns the nodes that match some text."""
         return self._built_from([node for node in self.nodes if type(node) in (Literal, Chars)])
 
     def nullable(self) -> set[Node]:
-        """The nodes that match the empty text."""
+        """Returns the nodes that match the empty text."""
         return self._built_from([EMPTY])
 
     def _built_from(self, leaves: list[Node]) -> set[Node]:
@@ -79,7 +81,7 @@ class Graph:
         return found
 
     def cycles(self) -> list[list[Node]]:
-        """The groups of nodes that all lead to each other (Kosaraju's algorithm)."""
+        """Returns the strongly connected components of more than one node (Kosaraju's algorithm)."""
         placed: set[Node] = set()
         groups = []
         for first in reversed(self.nodes):
@@ -97,20 +99,20 @@ class Graph:
 
 
 def widths(root: Node) -> dict[Node, tuple[int, float]]:
-    """The least and most characters that each node matches; for a node in a cycle, a safe estimate."""
+    """Returns the least and most characters that each node matches, with safe estimates in cycles."""
     found: dict[Node, tuple[int, float]] = {}
     for node in walk([root], children):
-        below = [found.get(child, (0, float("inf"))) for child in children(node)]
+        parts = [found.get(child, (0, float("inf"))) for child in children(node)]
         if type(node) is Literal:
             found[node] = (len(node.text), len(node.text))
         elif type(node) is Chars:
             found[node] = (1, 1)
         elif type(node) is Repeat:
-            least, most = below[0]
+            least, most = parts[0]
             times = float("inf") if node.high is None else node.high
             found[node] = (least * node.low, most and most * float(times))
         elif type(node) is Choice:
-            found[node] = (min((w[0] for w in below), default=0), max((w[1] for w in below), default=0))
+            found[node] = (min((w[0] for w in parts), default=0), max((w[1] for w in parts), default=0))
         else:
-            found[node] = (sum(w[0] for w in below), sum(w[1] for w in below))
+            found[node] = (sum(w[0] for w in parts), sum(w[1] for w in parts))
     return found

@@ -1,4 +1,4 @@
-"""The small grammar form that every constraint is read into and every server's dialect is printed from.
+"""The nodes of the intermediate representation, and their constructors.
 
 Build nodes with the lower-case constructors: they take plain strings and keep `NOTHING` and `EMPTY`
 out of larger nodes. A node may be shared freely. Only a `Rule` can be part of a cycle.
@@ -14,7 +14,7 @@ Ranges: TypeAlias = tuple[tuple[int, int], ...]
 
 
 class Span(Struct, frozen=True):
-    """Bounds on a length or a count."""
+    """Inclusive bounds on a length or a count. `&` gives the intersection of two."""
 
     low: int = 0
     high: int | None = None
@@ -68,11 +68,11 @@ class Rule(Struct, eq=False):
     name: str
     body: "Node" = Choice(())
     looser: "Node | None" = None
-    """A smaller stand-in that matches more, for a dialect in which the body does not fit."""
+    """A smaller fallback that matches more, for a dialect in which the body does not fit."""
     is_compact: bool = False
-    """The stand-in allows the same values as the body in other spellings, so a regex always takes it."""
+    """Whether `looser` allows the same values, only formatted differently, so that a regex always uses it."""
     excludes: tuple[str, ...] = ()
-    """Where the rule is `text_without` some markers, those markers."""
+    """The markers that the rule avoids, if it was made by `text_without`."""
 
     def __repr__(self) -> str:
         return f"Rule({self.name!r})"
@@ -84,9 +84,6 @@ EMPTY = Literal("")
 NOTHING = Choice(())
 ANY_CHAR = Chars((), negated=True)
 ANY_TEXT = Repeat(ANY_CHAR, 0, None)
-
-QUANTIFIERS = {(0, 1): "?", (0, None): "*", (1, None): "+"}
-"""The signs that every dialect has for these bounds of a repeat."""
 
 
 def sequence(*items: Node | str) -> Node:
@@ -138,9 +135,9 @@ def none_of(characters: Iterable[str]) -> Chars:
 
 
 def text_without(*markers: str) -> Node:
-    """Any text, the empty one too, that contains none of the markers.
+    """Returns the grammar of any text, the empty one too, that contains none of the markers.
 
-    There is one rule for each start of a marker that the text so far may end with.
+    There is one rule for each prefix of a marker that the text so far may end with.
     """
     starts = sorted({marker[:length] for marker in markers for length in range(len(marker))} | {""}, key=len)
     rules = {start: Rule("text") for start in starts}

@@ -1,4 +1,4 @@
-"""Changes to a grammar's form."""
+"""Rewrites of a grammar: substitution, pruning and left factoring."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -26,7 +26,7 @@ _FACTORING_DEPTH = 48
 
 
 def rebuilt(node: Node, parts: list[Node]) -> Node:
-    """A node like this one, with these parts in place of its children."""
+    """Returns a node like this one, with these parts in place of its children."""
     if type(node) is Sequence:
         return sequence(*parts)
     if type(node) is Choice:
@@ -41,7 +41,7 @@ def inside_rule(node: Node) -> tuple[Node, ...]:
 def mapped(
     root: Node, swaps: Mapping[Node, Node], leaf: Callable[[Literal | Chars], Node] | None = None
 ) -> Node:
-    """A copy with some nodes swapped for others, also inside those, and each leaf passed through `leaf`."""
+    """Returns a copy with the `swaps` made, also inside swapped-in nodes, and `leaf` applied to leaves."""
 
     def below(node: Node) -> tuple[Node, ...]:
         return (swaps[node],) if node in swaps else children_and_looser(node)
@@ -62,13 +62,13 @@ def mapped(
 
 
 def pruned(root: Node, graph: Graph) -> Node:
-    """Without the alternatives that can never be finished, in which a model would be stuck."""
+    """Returns the grammar without the alternatives that never finish, in which a model would be stuck."""
     dead = set(graph.nodes) - graph.productive()
     return mapped(root, dict.fromkeys(dead - {NOTHING}, NOTHING)) if dead else root
 
 
 def without_empty_loops(root: Node, graph: Graph, nullable: set[Node]) -> Node:
-    """With no repeat of something that may be empty, which llama.cpp takes for left recursion."""
+    """Rewrites each repeat of something that may be empty, which llama.cpp takes for left recursion."""
     filled: dict[Node, Node] = {}
     budget = Budget()
 
@@ -96,14 +96,14 @@ def without_empty_loops(root: Node, graph: Graph, nullable: set[Node]) -> Node:
 
 
 def parts_of(node: Node) -> tuple[Node, ...]:
-    """The node as a flat run of items."""
+    """Returns the node as a flat tuple of items, with nested sequences expanded."""
     if type(node) is Sequence:
         return tuple(part for item in node.items for part in parts_of(item))
     return () if node == EMPTY else (node,)
 
 
 def factored(options: Iterable[Node]) -> Node:
-    """A choice whose options share their common starts.
+    """Returns a left-factored choice, in which options share their common prefixes.
 
     llama.cpp keeps one stack for each option that is still possible, and they multiply with nesting.
     """

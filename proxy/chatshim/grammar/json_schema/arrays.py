@@ -1,4 +1,4 @@
-"""The arrays that a shape allows."""
+"""Builds the grammar of the arrays that a normalized schema allows."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -24,17 +24,16 @@ def array(schema: NormalizedSchema, compiler: ValueCompiler) -> Node:
     if not (schema.items or schema.contains or schema.unique) and count == Span():
         return ARRAY
     content = _in_order(schema, prefix, compiler)
-    unique = schema.unique and (count.high is None or count.high > 1)
     if schema.contains:
         try:
             content = Rule("containing", _containing(schema, prefix, compiler), looser=content)
         except TooLarge:
             compiler.relax(schema.places_of("contains"))
-    try:
-        if unique:
+    if schema.unique and (count.high is None or count.high > 1):
+        try:
             content = Rule("distinct", _distinct(schema, prefix, compiler), looser=content)
-    except TooLarge:
-        compiler.relax(schema.places_of("uniqueItems"))
+        except TooLarge:
+            compiler.relax(schema.places_of("uniqueItems"))
     may_be_empty = not (count.low or any(each.count.low for each in schema.contains))
     return enclosed("[]", content, may_be_empty=may_be_empty)
 
@@ -51,7 +50,7 @@ def _in_order(schema: NormalizedSchema, prefix: int, compiler: ValueCompiler) ->
 
 
 def _distinct(schema: NormalizedSchema, prefix: int, compiler: ValueCompiler) -> Node:
-    """A state is the set of items so far, which works where few scalars are possible."""
+    """Enforces `uniqueItems` where few scalars are possible. A state is the set of items so far."""
     options = [_scalars(schema.item(index), compiler) for index in range(prefix + 1)]
     if schema.contains:
         raise TooLarge
@@ -78,7 +77,7 @@ def _scalars(terms: Terms, compiler: ValueCompiler) -> list[str]:
 
 
 def _containing(schema: NormalizedSchema, prefix: int, compiler: ValueCompiler) -> Node:
-    """A state is the number of items so far, and of matches for each `contains`, as far as they matter."""
+    """Enforces `contains`. A state is the number of items so far, and of matches for each `contains`."""
     low, high = schema.item_count.low, schema.item_count.high
     last = max(1, prefix, low, high or 0, *(each.start for each in schema.contains))
     place = schema.places_of("contains")[0]

@@ -1,4 +1,4 @@
-"""From a schema's cases to the grammar form."""
+"""Builds a schema's grammar: a choice between its cases, and in each between the JSON types it allows."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -18,6 +18,8 @@ from chatshim.grammar.limits import SchemaError, TooLarge
 
 
 class Compiler:
+    """Builds one document's grammar. `relaxed` collects the keywords that it does not enforce."""
+
     def __init__(self, document: Document, *, extra_keys: bool, any_order: bool) -> None:
         self.any_order = any_order
         self.budget = document.budget
@@ -28,7 +30,7 @@ class Compiler:
         self._pending: list[tuple[Rule, list[NormalizedSchema]]] = []
 
     def compile(self) -> tuple[Node, dict[str, Node]]:
-        """The grammar of the whole value, and of each named member if that value is an object."""
+        """Returns the grammar of the whole value, and of each named member if that value is an object."""
         root = self.value(self._top)
         options: dict[str, list[Node]] = {}
         for case in self.solver.cases(self._top):
@@ -53,7 +55,7 @@ class Compiler:
         self.relaxed.update(dict.fromkeys(places))
 
     def impossible_place(self, root: Node) -> str:
-        """The innermost subschema that has to be satisfied and cannot be."""
+        """Returns the location of the innermost subschema that has to be satisfied and cannot be."""
         terms, seen = self._top, set()
         productive = Graph(choice(root, *self._nodes.values())).productive()
         while terms not in seen:

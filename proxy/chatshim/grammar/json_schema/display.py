@@ -81,7 +81,7 @@ class _Inliner:
 
 
 def _merged(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:
-    """One schema that says all that both say."""
+    """Returns one schema with the keywords of both."""
     clashing = {keyword for keyword in outer.keys() & inner.keys() if outer[keyword] != inner[keyword]}
     if not clashing <= _ANNOTATIONS:
         others = outer.get("allOf")

@@ -1,4 +1,4 @@
-"""A schema document: where each subschema stands, and what each reference points to."""
+"""Indexes a schema's subschemas, resolves `$ref`, and rewrites OpenAPI's keywords as standard ones."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -31,7 +31,7 @@ _DRAFTS = {address.partition(":")[2]: draft for draft, address in META_SCHEMAS.i
 
 
 class Subschema(Struct, eq=False):
-    """A subschema in its place."""
+    """A subschema, with its location as a JSON Pointer (`place`) and its base URI."""
 
     schema: dict[str, Any]
     place: str
@@ -39,7 +39,7 @@ class Subschema(Struct, eq=False):
 
 
 class _BadReference(SchemaError):
-    pass
+    """A reference that is remote or points to no schema."""
 
 
 def draft_of(address: object) -> int | None:
@@ -47,7 +47,7 @@ def draft_of(address: object) -> int | None:
 
 
 def subschemas(schema: dict[str, Any]) -> Iterator[tuple[str, str | int | None, dict[str, Any]]]:
-    """Each subschema with its keyword, and its name or index where it has one."""
+    """Yields each direct subschema with its keyword, and its name or index where it has one."""
     for keyword, held in schema.items():
         if keyword in _HOLD_NAMED and isinstance(held, dict):
             yield from ((keyword, name, each) for name, each in held.items() if isinstance(each, dict))
@@ -58,6 +58,8 @@ def subschemas(schema: dict[str, Any]) -> Iterator[tuple[str, str | int | None, 
 
 
 class Document:
+    """A schema with its subschemas indexed, by the `id` of their dict (`by_id`) and by URI (`named`)."""
+
     def __init__(
         self,
         schema: dict[str, Any],
@@ -69,7 +71,7 @@ class Document:
     ) -> None:
         """`check` refuses a malformed subschema: a reference can reach where the meta-schema does not.
 
-        The schema is edited in place. Without `respells`, it loses only its null keywords.
+        The schema is edited in place. Without `standardize`, it loses only its null keywords.
         """
         self._standardizes = standardize
         self.check = check
@@ -81,7 +83,7 @@ class Document:
         self.targets: dict[tuple[Subschema, str], Subschema | bool | None] = {}
         self._references: list[tuple[Subschema, str]] = []
         self.root = self.named[""] = self._index(schema, "#", "", 0)
-        # A target under an unknown keyword, such as OpenAPI's `components`, has to be respelled too.
+        # A target under an unknown keyword, such as OpenAPI's `components`, has to be standardized too.
         for reference in self._references:
             with suppress(_BadReference):  # It is raised again if the reference is used.
                 self.targets[reference] = self._look_up(*reference)
@@ -115,7 +117,7 @@ class Document:
         return sub
 
     def _standardize(self, schema: dict[str, Any]) -> None:
-        """In place, since the validator is given the same objects."""
+        """Standardizes references and patterns, in place, since the validator gets the same objects."""
         if isinstance(reference := schema.get("$ref"), str):  # such as `#/$defs/Page<User>`
             address, mark, fragment = reference.partition("#")
             schema["$ref"] = address + mark + quote(unquote(fragment), safe="/?:@!$&'()*+,;=")
@@ -130,13 +132,17 @@ class Document:
             schema["patternProperties"] = rewritten
 
     def target(self, sub: Subschema, keyword: str = "$ref") -> Subschema | bool | None:
-        """What a reference points to, or None for a draft's own meta-schema."""
+        """Returns what a reference points to, or None for a draft's own meta-schema."""
         if (sub, keyword) not in self.targets:
             self.targets[sub, keyword] = self._look_up(sub, keyword)
         if isinstance(target := self.targets[sub, keyword], Subschema) and target not in self.checked:
             self.check(target, self.draft)
             self.checked.add(target)
         return target
+
+    def referenced(self, sub: Subschema) -> list[Subschema]:
+        targets = (self.target(sub, keyword) for keyword in REFERENCES if keyword in sub.schema)
+        return [target for target in targets if isinstance(target, Subschema)]
 
     def _look_up(self, sub: Subschema, keyword: str) -> Subschema | bool | None:
         address, fragment = _joined(sub, str(sub.schema[keyword]))

@@ -1,4 +1,4 @@
-"""Reads the keywords of each draft into shapes."""
+"""Reads the keywords of each draft of JSON Schema into normalized schemas."""
 
 from collections.abc import Iterator
 from decimal import Decimal
@@ -56,6 +56,7 @@ _DRAFTS_OF = {
     "$recursiveRef": range(DRAFT_2019, DRAFT_2020),
 }
 _MAX_BRANCHES = 64
+_NO_VALUE = NormalizedSchema(kinds=frozenset())
 
 
 class KeywordReader:
@@ -67,7 +68,7 @@ class KeywordReader:
         self._normalized: dict[Subschema | Not, NormalizedSchema | None] = {}
 
     def terms(self, schema: Subschema | dict[str, Any] | bool) -> Terms:
-        """A plain reference gives its target, so that all uses of a definition share one rule."""
+        """Returns a subschema as terms. A bare `$ref` gives its target, so that all uses share one rule."""
         if isinstance(schema, bool):
             return () if schema else NEVER
         sub = schema if isinstance(schema, Subschema) else self.document.by_id[id(schema)]
@@ -77,6 +78,7 @@ class KeywordReader:
         return (sub,) if words else ()
 
     def normalize(self, terms: Terms) -> NormalizedSchema:
+        """Returns one normalized schema that requires all of the terms."""
         merged = ANYTHING
         for term in terms:
             if term not in self._normalized:
@@ -98,16 +100,11 @@ class KeywordReader:
 
     def _read(self, sub: Subschema | Not) -> NormalizedSchema:
         if isinstance(sub, Not):
-            return (
-                _none_of([self.normalize(sub.terms)], sub.place)
-                if sub.terms
-                else NormalizedSchema(frozenset())
-            )
+            return _none_of([self.normalize(sub.terms)], sub.place) if sub.terms else _NO_VALUE
         words = self._words(sub)
-        own = NormalizedSchema(
-            sources=(sub,), **dict(self._constraints(sub, {word: sub.schema[word] for word in words}))
-        )
-        # Keys keep the order in which the schema speaks of them, also across $ref and allOf.
+        constraints = self._constraints(sub, {word: sub.schema[word] for word in words})
+        own = NormalizedSchema(sources=(sub,), **dict(constraints))
+        # Keys keep the order in which the schema names them, also across $ref and allOf.
         merged = ANYTHING if "properties" in words else own
         for word in words:
             if word == "properties":
@@ -129,9 +126,8 @@ class KeywordReader:
                 yield "multiples", ((Decimal(str(schema["multipleOf"])), True),)
         if not _STRING_WORDS.isdisjoint(schema):
             yield "length", _span(schema, "Length")
-            yield from (
-                (f"{word}s", ((schema[word], True),)) for word in ("pattern", "format") if word in schema
-            )
+            for word in schema.keys() & {"pattern", "format"}:
+                yield f"{word}s", ((schema[word], True),)
         if not _ARRAY_WORDS.isdisjoint(schema):
             yield from self._array_constraints(sub, schema)
         if not _OBJECT_WORDS.isdisjoint(schema):
@@ -143,10 +139,10 @@ class KeywordReader:
         prefix, rest = schema.get("prefixItems", ()), schema.get("items")
         if isinstance(rest, list):
             prefix, rest = rest, sub.schema.get("additionalItems")
-        yield (
-            "items",
-            (Items(tuple(map(self.terms, prefix)), None if rest is None else self.terms(rest), True),),
+        items = Items(
+            tuple(map(self.terms, prefix)), None if rest is None else self.terms(rest), declared=True
         )
+        yield "items", (items,)
         yield "item_count", _span(schema, "Items")
         yield "unique", schema.get("uniqueItems", False)
         if "contains" in schema:
@@ -210,37 +206,35 @@ class KeywordReader:
             canonical_json(value) for value in values if not isinstance(value, (list, dict))
         )
         options = [NormalizedSchema(SCALARS, tuple(scalars))] if scalars else []
+
+        def equal_to(value: Any) -> Terms:
+            return (Subschema({"enum": [value]}, place),)
+
         for value in values:
             if isinstance(value, list):
-                items = Items(tuple((Subschema({"enum": [each]}, place),) for each in value), NEVER)
+                items = Items(tuple(map(equal_to, value)), NEVER)
                 options.append(only("array", items=(items,), item_count=Span(len(value))))
             elif isinstance(value, dict):
-                keys = Properties(
-                    {key: (Subschema({"enum": [each]}, place),) for key, each in value.items()}, (), NEVER
-                )
+                keys = Properties({key: equal_to(each) for key, each in value.items()}, (), NEVER)
                 options.append(only("object", keys=(keys,), required=tuple(value)))
         return _any_of(options, place)
 
     def _with_unevaluated(
         self, normalized: NormalizedSchema, rests: dict[str, Terms], sub: Subschema
     ) -> NormalizedSchema:
-        """What is left unevaluated depends on the branches taken, so they are multiplied out here."""
+        """Applies the `unevaluated` keywords to each combination of branches, on which they depend."""
         done: list[NormalizedSchema] = []
         pending = [normalized]
         while pending:
-            normalized = pending.pop()
-            if fork := next((clause for clause in normalized.clauses if not clause.negated), None):
-                rest = replace(
-                    normalized, clauses=tuple(clause for clause in normalized.clauses if clause is not fork)
-                )
-                if len(done) + len(pending) + len(fork.options) <= _MAX_BRANCHES:
-                    pending += [self.merge(rest, option) for option in reversed(fork.options)]
-                else:
-                    done.append(
-                        normalized & NormalizedSchema(relaxed=tuple(f"{sub.place}/{word}" for word in rests))
-                    )
+            branch = pending.pop()
+            fork = next((clause for clause in branch.clauses if not clause.negated), None)
+            if not fork:
+                done.append(self.merge(branch, _unevaluated(branch, rests, sub)))
+            elif len(done) + len(pending) + len(fork.options) > _MAX_BRANCHES:
+                done.append(branch & NormalizedSchema(relaxed=tuple(f"{sub.place}/{word}" for word in rests)))
             else:
-                done.append(self.merge(normalized, _unevaluated(normalized, rests, sub)))
+                rest = replace(branch, clauses=tuple(each for each in branch.clauses if each is not fork))
+                pending += [self.merge(rest, option) for option in reversed(fork.options)]
         # Keys and items also count as evaluated by a branch that passes besides the one taken.
         return _any_of(done, sub.place) & NormalizedSchema(is_narrower=len(done) > 1)
 

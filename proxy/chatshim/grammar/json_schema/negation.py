@@ -1,4 +1,4 @@
-"""The ways in which a value can miss a shape."""
+"""Negates a normalized schema, for `not`, `oneOf` and `if`."""
 
 from collections.abc import Callable, Iterator
 
@@ -25,7 +25,10 @@ def complement(
     place: str,
     member: Callable[[NormalizedSchema, str], Terms],
 ) -> Iterator[NormalizedSchema]:
-    """Shapes that together cover the values of `within` that miss `shape`. A relaxed one covers more."""
+    """Yields schemas that together cover the values of `within` that `schema` refuses.
+
+    One that is marked as relaxed covers other values too. `member` gives the subschemas for a key.
+    """
     unknown = (place,)
     if schema.relaxed or schema.is_narrower:
         yield NormalizedSchema(relaxed=unknown)

@@ -1,4 +1,4 @@
-"""What a schema says about one value, in a form in which two can be merged."""
+"""The normalized schema: what a schema says about one value, in a form in which two can be merged."""
 
 import operator
 from collections.abc import Callable
@@ -17,6 +17,8 @@ KINDS = SCALARS | {"array", "object"}
 
 
 class Not(Struct, frozen=True):
+    """A term that a value satisfies if it fails these terms."""
+
     terms: "Terms"
     place: str
 
@@ -37,12 +39,16 @@ class Bound(Struct, frozen=True):
 
 
 class Items(Struct, frozen=True):
+    """The item keywords of one subschema: terms for the first items, and for the `rest`."""
+
     prefix: tuple[Terms, ...] = ()
     rest: Terms | None = None
     declared: bool = False
 
 
 class Contains(Struct, frozen=True):
+    """A requirement that `count` of the items from index `start` on satisfy the terms."""
+
     terms: Terms
     count: Span = Span(1)
     start: int = 0
@@ -59,7 +65,7 @@ class Properties(Struct, frozen=True, eq=False):
 
 
 class Clause(Struct, frozen=True, eq=False):
-    """The value has one of these shapes or, when negated, none of them."""
+    """A requirement that the value satisfies one of these schemas or, when negated, none of them."""
 
     options: "tuple[NormalizedSchema, ...]"
     place: str
@@ -67,11 +73,15 @@ class Clause(Struct, frozen=True, eq=False):
 
 
 class NormalizedSchema(Struct, frozen=True, eq=False):
-    """Each fact binds only values of its own kind. A flag beside a fact is false where it must fail."""
+    """The constraints on one value. `&` merges two into one that requires both.
+
+    Each constraint binds only values of its own kind. A multiple, pattern or format that is paired with
+    False must not hold. The kinds are JSON's types, with numbers split into integers and fractions.
+    """
 
     kinds: frozenset[str] = KINDS
     values: tuple[str, ...] | None = None
-    """The only scalars allowed, each as `spelled` writes it."""
+    """The only scalars allowed, each as `canonical_json` writes it."""
     excluded: tuple[str, ...] = ()
     low: Bound | None = None
     high: Bound | None = None
@@ -89,9 +99,9 @@ class NormalizedSchema(Struct, frozen=True, eq=False):
     required: tuple[str, ...] = ()
     clauses: tuple[Clause, ...] = ()
     relaxed: tuple[str, ...] = ()
-    """Places of keywords that the other facts leave out."""
+    """The locations of the keywords that the other fields leave out."""
     is_narrower: bool = False
-    """Whether some valid values are left out, so that a negation of these facts would let them in."""
+    """Whether some valid values are left out, so that a negation of this schema would let them in."""
     sources: tuple[Subschema, ...] = ()
 
     def __and__(self, other: "NormalizedSchema") -> "NormalizedSchema":
@@ -103,13 +113,13 @@ class NormalizedSchema(Struct, frozen=True, eq=False):
 
     @property
     def weight(self) -> int:
-        """About how many steps it takes to merge this shape."""
+        """About how many steps it takes to merge this schema."""
         lists = (self.values or (), self.excluded, self.required, self.clauses, self.keys, self.sources)
         return 8 + sum(map(len, lists)) // 8
 
     @property
     def names(self) -> list[str]:
-        """The keys that are spoken of by name, in the schema's order."""
+        """The keys that the schema names, in its order."""
         return list(dict.fromkeys([*(name for keys in self.keys for name in keys.named), *self.required]))
 
     def item(self, index: int) -> Terms:
@@ -118,7 +128,7 @@ class NormalizedSchema(Struct, frozen=True, eq=False):
         )
 
     def places_of(self, *keywords: str) -> list[str]:
-        """The places where these keywords stand. Facts that came from a negation blame their subschema."""
+        """Returns these keywords' locations, or the subschema's if a negation only implies them."""
         places = [f"{sub.place}/{word}" for sub in self.sources for word in keywords if word in sub.schema]
         return places or [sub.place for sub in self.sources[:1]] or ["#"]
 
@@ -142,11 +152,11 @@ _MERGERS: list[Callable[[Any, Any], Any]] = [
 
 
 def only(kind: str, **constraints: Any) -> NormalizedSchema:
-    return NormalizedSchema(kinds=NUMBERS if kind == "number" else frozenset({kind}), **constraints)
+    return NormalizedSchema(kinds=frozenset({kind}), **constraints)
 
 
 def canonical_json(scalar: object) -> str:
-    """The one spelling that equal scalars share."""
+    """Returns a scalar as JSON, in such a way that equal scalars give equal text."""
     if isinstance(scalar, (float, Decimal)):
         number = Decimal(str(scalar))
         return str(int(number)) if number == int(number) else f"{number:f}".rstrip("0")

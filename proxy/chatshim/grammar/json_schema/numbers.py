@@ -1,4 +1,4 @@
-"""The spellings of the numbers that a shape allows."""
+"""Builds the grammar of the numbers that a normalized schema allows."""
 
 import math
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ from chatshim.grammar.json_schema.normalized import Bound, NormalizedSchema, kin
 from chatshim.grammar.limits import Budget
 
 MAX_DIGITS = 40
-"""On each side of the point, unless a bound has more: a model that loops on digits is stopped."""
+"""The most digits on each side of the point, unless a bound has more. It stops a model that loops."""
 
 _MAX_LISTED = 256
 _STEPS_PER_NUMBER = 300_000
@@ -48,7 +48,7 @@ def _digits(low: int, high: int | None) -> Node:
 
 @lru_cache(maxsize=1024)
 def _any_digits(low: int, cap: int | None) -> Node:
-    """Digits whose count is capped only to stop a model that loops. A regex needs a state for each count."""
+    """Returns digits whose count is capped only to stop a model that loops. A regex drops the cap."""
     if cap is None:
         return _digits(low, None)
     return Rule("digits", _digits(low, cap), _digits(low, None), is_compact=True)
@@ -68,7 +68,7 @@ def in_order(low: Bound | None, number: Decimal | None, high: Bound | None) -> b
 
 
 def listed(schema: NormalizedSchema) -> list[Decimal] | None:
-    """The multiples between the bounds, if they are few."""
+    """Returns the multiples between the bounds, if they are few."""
     if not (schema.low and schema.high and (step := _step(schema))):
         return None
     first, last = math.ceil(Fraction(schema.low.value) / step), math.floor(Fraction(schema.high.value) / step)
@@ -78,7 +78,7 @@ def listed(schema: NormalizedSchema) -> list[Decimal] | None:
 
 
 def number(schema: NormalizedSchema, budget: Budget, *, multiples: bool = True) -> Node:
-    """Without `multiples`, only the kind, the bounds and the excluded values count."""
+    """Returns the numbers' grammar. Without `multiples`, only kind, bounds and excluded values count."""
     whole = "fraction" not in schema.kinds
     step = _step(schema) if multiples else Fraction(1) if whole else None
     places = None if step is None else _places(step)
@@ -115,7 +115,7 @@ def _places(step: Fraction) -> int:
 
 
 def _multiples(step: Fraction, budget: Budget) -> Node:
-    """Long division, digit by digit. A state is the remainder, and how many decimals have been read."""
+    """Returns the multiples of `step`, by long division. A state is the remainder and the decimals read."""
     places = _places(step)
     modulus = int(step * 10**places)
 
@@ -137,7 +137,7 @@ def _multiples(step: Fraction, budget: Budget) -> Node:
 
 @lru_cache(maxsize=256)
 def _between(low: Bound | None, high: Bound | None, places: int | None, whole: bool, plain: bool) -> Node:
-    """`plain` asks for a small automaton: no exponent, and no limit on the digits."""
+    """Returns the numbers in bounds. `plain` keeps the automaton small: no exponent, no cap on digits."""
     if not (low or high or plain) and (whole or places is None):
         return INTEGER if whole else NUMBER
     if not in_order(low, None, high):
@@ -188,7 +188,7 @@ class _NumberSyntax:
         )
 
     def _nearest(self, bound: Bound, other: Bound | None, inwards: int) -> tuple[int, str]:
-        """The whole part and the decimals of the first number inside a bound."""
+        """Returns the whole part and the decimals of the first number inside a bound."""
         places = self.places
         if places is None:
             places = max(0, -int(bound.value.as_tuple().exponent))
@@ -216,12 +216,12 @@ class _NumberSyntax:
         )
 
     def _point(self, low: str, high: str | None) -> Node:
-        """A point and decimals between those of `low` and `high`; neither, too, if `low` has none."""
+        """Returns a point and decimals from `low` to `high`. Both are optional if `low` is empty."""
         decimals = sequence(".", self._decimals(low, high, 0))
         return decimals if low else optional(decimals)
 
     def _decimals(self, low: str, high: str | None, read: int) -> Node:
-        """One or more decimals, after `read` of them."""
+        """Returns one or more decimals from `low` to `high`, after `read` of them."""
         if high == "" or read == self.places:
             return repeat("0", 1, None if self.plain else MAX_DIGITS if self.places is None else 2)
         if not low and high is None:
@@ -255,7 +255,10 @@ def _same_length(low: str, high: str) -> Node:
 
 
 def _scientific(low: Bound, high: Bound | None) -> Node:
-    """Such as 1.5e-07. A power of ten that a bound cuts has this spelling only where it is the usual one."""
+    """Returns the numbers between the bounds in scientific notation, such as 1.5e-07.
+
+    A power of ten that a bound cuts is included only where this notation is the usual one.
+    """
     if high and not high.value:
         return NOTHING
     first = max(low.value.adjusted() + 1, -_MAX_EXPONENT) if low.value else -_MAX_EXPONENT

@@ -1,4 +1,4 @@
-"""The objects that a shape allows: named keys, then any others."""
+"""Builds the grammar of the objects that a normalized schema allows: named keys, then any others."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -68,7 +68,7 @@ def object_(schema: NormalizedSchema, compiler: ValueCompiler) -> Node:
 
 
 def _in_order(pairs: list[tuple[Node, bool]]) -> Node:
-    """At least one of the pairs, and every one that is needed."""
+    """Returns one or more of the key-value pairs, in order. Those flagged True are required."""
     first = next((index for index, (_, needed) in enumerate(pairs) if needed), None)
     later = [sequence(COMMA, pair) if needed else optional(COMMA, pair) for pair, needed in pairs]
     if first is not None:
@@ -87,13 +87,13 @@ def _in_order(pairs: list[tuple[Node, bool]]) -> Node:
 
 
 def _in_any_order(pairs: list[tuple[Node, bool]], other: Node, compiler: ValueCompiler) -> Node:
-    """At least one of the pairs: the needed ones in order, and the optional ones anywhere among them.
+    """Returns one or more of the pairs: the required ones in order, and optional ones anywhere.
 
     In a fixed order, a model that has passed an optional key can never go back to it.
     """
-    pairs = [(Rule("member", pair), is_needed) for pair, is_needed in pairs]
-    needed = [pair for pair, is_needed in pairs if is_needed]
-    optionals = [pair for pair, is_needed in pairs if not is_needed]
+    pairs = [(Rule("member", pair), is_required) for pair, is_required in pairs]
+    needed = [pair for pair, is_required in pairs if is_required]
+    optionals = [pair for pair, is_required in pairs if not is_required]
     any_optional: Node = Rule("optional", choice(*optionals))
     others = separated(other)
 
@@ -110,15 +110,17 @@ def _in_any_order(pairs: list[tuple[Node, bool]], other: Node, compiler: ValueCo
         parts = [part for pair in needed for part in (COMMA, gap, pair)][1:] or [any_optional]
         body = ending(sequence(*parts), len(optionals))
 
-    # A regex copies a part for each place that it is in, so there the free order follows the needed keys.
+    # A regex copies a part for each place that it is in, so there free order starts after the required keys.
     ordered = pairs[: pairs.index((needed[-1], True)) + 1] if needed else [(any_optional, True)]
     return Rule("members", body, ending(_in_order(ordered), None if optionals[1:] else 1), is_compact=True)
 
 
 def _each_once(needed: list[Node], optionals: list[Node], others: Node) -> Node:
+    """Returns the pairs with the optional ones in any order, and none of them twice."""
+
     @cache
     def members(done: int, left: tuple[Node, ...]) -> Node:
-        """One or more pairs, after so many needed ones and with these optional ones not yet written."""
+        """Returns one or more pairs, after `done` required ones and with the optional ones `left`."""
         ways = [sequence(pair, rest(done, left[:at] + left[at + 1 :])) for at, pair in enumerate(left)]
         return choice(*ways, sequence(needed[done], rest(done + 1, left)) if done < len(needed) else others)
 
@@ -131,7 +133,7 @@ def _each_once(needed: list[Node], optionals: list[Node], others: Node) -> Node:
 
 
 def _counted(pairs: list[tuple[Node, bool]], other: Node, count: Span, compiler: ValueCompiler) -> Node:
-    """A state is the next pair, and how many are written, as far as that matters."""
+    """Enforces the bounds on the number of keys. A state is the next pair, and how many are written."""
     most = max(1, count.low, count.high or 0)
 
     def moves(state: tuple[int, int]) -> Iterator[tuple[Node, tuple[int, int] | None]]:
@@ -152,7 +154,7 @@ def _counted(pairs: list[tuple[Node, bool]], other: Node, count: Span, compiler:
 
 
 def _other_pair(schema: NormalizedSchema, compiler: ValueCompiler) -> Node:
-    """A key that the schema does not name, with its value."""
+    """Returns the grammar of a key that the schema does not name, with its value."""
     if any(keys.rest == NEVER and not keys.patterns for keys in schema.keys):
         return NOTHING
     sources = list(dict.fromkeys(pattern for keys in schema.keys for pattern, _ in keys.patterns))
@@ -173,20 +175,20 @@ def _other_pair(schema: NormalizedSchema, compiler: ValueCompiler) -> Node:
 def _patterned_pair(
     schema: NormalizedSchema, sources: list[str], allowed: Node, compiler: ValueCompiler
 ) -> Node:
-    """Keys are sorted by the set of patterns that they match, since each set has its own compiler."""
+    """Enforces `patternProperties`. Keys are grouped by the patterns they match, which decide the value."""
     patterns = [read_pattern(source, compiler.budget) for source in sources]
     if not all(pattern.exact for pattern in patterns):
         raise TooLarge
-    tests = [[(pattern.node, True), *pattern.lookaheads] for pattern in patterns]
+    tested = [node for pattern in patterns for node in pattern.wanted + pattern.unwanted]
     named = factored(map(Literal, schema.names))
-    languages = list(dict.fromkeys([allowed, named, *(node for test in tests for node, _ in test)]))
+    languages = list(dict.fromkeys([allowed, named, *tested]))
     effort = compiler.budget.part(_STEPS_PER_OBJECT)
     automaton = combine(languages, effort)
     groups: dict[Terms, set[frozenset[int]]] = {}
     for verdict in dict.fromkeys(automaton.verdicts):
         inside = {languages[index] for index in verdict}
         if allowed in inside and named not in inside:
-            matched = (all((node in inside) == holds for node, holds in test) for test in tests)
+            matched = (inside.issuperset(p.wanted) and inside.isdisjoint(p.unwanted) for p in patterns)
             groups.setdefault(_terms(schema, set(compress(sources, matched))), set()).add(verdict)
     groups.pop(NEVER, None)
     keys = {terms: automaton.language(verdicts, effort) for terms, verdicts in groups.items()}

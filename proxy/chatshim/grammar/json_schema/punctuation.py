@@ -1,4 +1,4 @@
-"""JSON's punctuation, with the whitespace that a model may choose."""
+"""The grammar of JSON's punctuation and whitespace, and of values that no schema constrains."""
 
 from chatshim.grammar.ir.nodes import NOTHING, Node, Rule, choice, one_of, optional, repeat, sequence
 from chatshim.grammar.json_schema.numbers import NUMBER
@@ -22,14 +22,14 @@ def enclosed(brackets: str, content: Node, *, may_be_empty: bool) -> Node:
 
 
 def separated(item: Node, low: int = 1, high: int | None = None) -> Node:
-    """One or more items with commas between them."""
+    """Returns one or more items with commas between them."""
     if high == 0:
         return NOTHING
     return sequence(item, repeat(sequence(COMMA, item), max(low - 1, 0), None if high is None else high - 1))
 
 
 def _free_form(name: str, brackets: str, item: Node) -> Rule:
-    """The stand-in makes commas optional, so that a regex holds the item once at each level, not twice."""
+    """Returns any object or array. Its looser form has optional commas, so a regex holds the item once."""
     loose = enclosed(brackets, repeat(sequence(item, optional(COMMA))), may_be_empty=False)
     return Rule(name, enclosed(brackets, separated(item), may_be_empty=True), looser=loose)
 

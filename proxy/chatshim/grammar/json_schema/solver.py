@@ -1,4 +1,7 @@
-"""Resolves a schema's logic into cases: shapes without clauses, any of which makes a value valid."""
+"""Resolves a schema's logic (`anyOf`, `oneOf`, `not`, `if`) into cases.
+
+A case is a normalized schema without clauses. A value is valid if it satisfies any one case.
+"""
 
 from collections.abc import Iterable
 from decimal import Decimal
@@ -36,6 +39,8 @@ _STEPS_PER_VALUE = 250_000
 
 
 class Solver:
+    """Splits subschemas into cases, and tells what a case allows."""
+
     def __init__(self, reader: KeywordReader, *, extra_keys: bool) -> None:
         self.reader = reader
         self.budget = reader.budget
@@ -48,6 +53,7 @@ class Solver:
         self._matches: dict[tuple[str, str, str], bool] = {}
 
     def cases(self, terms: Terms) -> list[NormalizedSchema]:
+        """Returns the cases of these subschemas. Logic that costs too much is left to validation."""
         if terms not in self._cases:
             self._give_up_at = self.budget.steps - self.budget.part(_STEPS_PER_VALUE).steps
             schema = self.reader.normalize(terms)
@@ -56,7 +62,7 @@ class Solver:
         return self._cases[terms]
 
     def member(self, schema: NormalizedSchema, name: str) -> Terms:
-        """What the value under this key must satisfy."""
+        """Returns the subschemas that the value under this key must satisfy."""
         self.budget.spend(2 + len(schema.keys))
         if schema.key_names and not self._name_fits(schema.key_names, name):
             return NEVER
@@ -67,7 +73,7 @@ class Solver:
         return all_of(found)
 
     def scalars(self, schema: NormalizedSchema) -> list[str] | None:
-        """Every scalar of this shape, if they are few enough to list."""
+        """Returns every scalar that the schema allows, as JSON, if they are few enough to list."""
         listed = schema.values
         if listed is None:
             steps = numbers.listed(schema) if schema.kinds & NUMBERS else []
@@ -123,14 +129,14 @@ class Solver:
             raise TooLarge
 
     def _resolved(self, schema: NormalizedSchema, *, only_declared: bool) -> list[NormalizedSchema]:
-        """With `tidy`, each case loses what the schema allows without asking for it."""
+        """Returns the schema's cases. With `only_declared`, objects have only the keys they declare."""
         cases = self._with_options_chosen(schema)
         if only_declared:
             cases = list(map(_as_declared, cases))
         return [each for case in cases for each in self._with_negations_applied(case)]
 
     def _with_options_chosen(self, schema: NormalizedSchema) -> list[NormalizedSchema]:
-        """Takes one option of each clause that is not negated."""
+        """Returns one schema for each way to pick an option from every clause that is not negated."""
         forks = [clause for clause in schema.clauses if not clause.negated]
         if not forks:
             return [schema] if self._kinds(schema, 0) else []
@@ -155,7 +161,7 @@ class Solver:
         return cases
 
     def _with_negations_applied(self, schema: NormalizedSchema) -> list[NormalizedSchema]:
-        """Takes away the options of each negated clause."""
+        """Returns the cases that remain once the options of each negated clause are subtracted."""
         cases = [replace(schema, clauses=())] if schema.clauses else [schema]
         for clause in schema.clauses:
             try:
@@ -182,14 +188,14 @@ class Solver:
         shared = self._kinds(both, _EMPTINESS_DEPTH)
         found = [replace(case, kinds=case.kinds - shared)] if case.kinds - shared else []
         case = replace(case, kinds=shared)
-        for miss in complement(other, case, clause.place, self.member):
+        for outside in complement(other, case, clause.place, self.member):
             self._spend()
-            if not self._is_empty(merged := self.reader.merge(case, miss), _EMPTINESS_DEPTH):
+            if not self._is_empty(merged := self.reader.merge(case, outside), _EMPTINESS_DEPTH):
                 found += self._resolved(merged, only_declared=False)
         return found
 
     def _tags_differ(self, case: NormalizedSchema, other: NormalizedSchema) -> bool:
-        """The quick way to tell the branches of a tagged union apart, of which there may be hundreds."""
+        """Quickly tells apart the branches of a tagged union, of which there may be hundreds."""
         self._spend(2)
         if case.kinds & other.kinds != {"object"}:
             return False
@@ -205,7 +211,7 @@ class Solver:
         return self._tags[schema]
 
     def _is_empty(self, schema: NormalizedSchema, depth: int) -> bool:
-        """True only if no value has this shape. A look this many levels down may not be enough to tell."""
+        """Returns True only if no value is valid. It looks `depth` levels down, so it may fail to tell."""
         if not self._kinds(schema, depth):
             return True
         if not (depth and schema.clauses):
@@ -221,11 +227,11 @@ class Solver:
         )
 
     def _covers(self, wide: NormalizedSchema, narrow: NormalizedSchema) -> bool:
-        ways = complement(wide, narrow, "", self.member)
-        return not any(self._kinds(self.reader.merge(narrow, way), 1) for way in ways)
+        outside = complement(wide, narrow, "", self.member)
+        return not any(self._kinds(self.reader.merge(narrow, each), 1) for each in outside)
 
     def _kinds(self, schema: NormalizedSchema, depth: int) -> frozenset[str]:
-        """The kinds of value that this shape is not known to rule out."""
+        """Returns the kinds of value that the schema is not known to rule out."""
         if schema.values is not None:
             return frozenset(map(kind_of, self.scalars(schema) or ()))
         kinds = schema.kinds
@@ -259,7 +265,7 @@ def _relaxed(cases: list[NormalizedSchema], place: str) -> list[NormalizedSchema
 
 
 def _as_declared(schema: NormalizedSchema) -> NormalizedSchema:
-    """An object that declares keys has only those, and a schema that declares them means an object."""
+    """Narrows a schema that declares keys to an object, with no keys besides those."""
     declared = [keys for keys in schema.keys if keys.declared]
     if not any(keys.named or keys.patterns for keys in declared):
         return schema
@@ -272,13 +278,15 @@ def _as_declared(schema: NormalizedSchema) -> NormalizedSchema:
 
 
 class ValueCompiler(Protocol):
+    """What the grammars of arrays and objects need from the compiler that calls them."""
+
     solver: Solver
     budget: Budget
     any_order: bool
     """Whether an object's optional keys may come in any order."""
 
     def value(self, terms: Terms) -> Node:
-        """The JSON values that satisfy these subschemas."""
+        """Returns the grammar of the JSON values that satisfy these subschemas."""
 
     def relax(self, places: Iterable[str]) -> None:
         """Records keywords that the grammar leaves to validation."""

@@ -1,4 +1,4 @@
-"""Patterns for the formats that validation checks. All that a pattern matches is valid in its format."""
+"""A regex for each value of the `format` keyword. All that one matches is valid in its format."""
 
 from typing import NamedTuple
 

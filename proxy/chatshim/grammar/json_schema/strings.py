@@ -1,4 +1,4 @@
-"""The strings that a shape allows, and how JSON spells them."""
+"""Builds the grammar of the strings that a normalized schema allows, with JSON's quotes and escapes."""
 
 from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
@@ -50,11 +50,11 @@ _CHARACTER = choice(_UNESCAPED, sequence("\\", _ESCAPE))
 _REST = Rule("string-rest", sequence(repeat(_CHARACTER), '"'))
 STRING = Rule("string", sequence('"', repeat(_CHARACTER), '"'))
 _QUOTED: dict[Node, Node] = {ANY_TEXT: STRING}
-"""The languages that many schemas share: any text, and each format once it has been used."""
+"""The quoted forms of the languages that many schemas share: any text, and each format once used."""
 
 
 def quoted(language: Node) -> Node:
-    """The JSON strings whose value is in this language."""
+    """Returns the JSON strings whose value is in this language."""
     return _QUOTED.get(language) or sequence('"', mapped(language, {}, _escaped_leaf), '"')
 
 
@@ -64,7 +64,7 @@ def _escaped_leaf(leaf: Literal | Chars) -> Node:
 
 @lru_cache(maxsize=1024)
 def _escaped_class(chars: Chars) -> Node:
-    """Other than in free text, a character is escaped only if it must be: no escape slips past a class."""
+    """Returns a class as JSON writes it. Only needed escapes are allowed, so none slips past the class."""
     ranges = charset.members(chars)
     if ranges == charset.EVERY:
         return _CHARACTER
@@ -76,7 +76,7 @@ def _escaped_class(chars: Chars) -> Node:
 
 @lru_cache(maxsize=64)
 def _escapes(ranges: Ranges) -> Node:
-    """Most classes need the same ones, and a shared node is printed once."""
+    """Returns these characters' escapes. Most classes need the same, and a shared node is written once."""
     escapes = sorted(
         canonical_json(chr(point))[1:-1] for low, high in ranges for point in range(low, high + 1)
     )
@@ -88,7 +88,7 @@ def _escapes(ranges: Ranges) -> Node:
 
 
 def other_than(names: list[str], budget: Budget) -> Node:
-    """The JSON strings whose value is none of these."""
+    """Returns the JSON strings whose value is none of these."""
     budget.spend(12 * sum(map(len, names)))
     if not names:
         return STRING
@@ -124,7 +124,7 @@ def _format_width(pattern: str) -> tuple[int, float]:
 
 
 def language(schema: NormalizedSchema, budget: Budget, relax: Callable[[Iterable[str]], None]) -> Node:
-    """The texts of this shape, before JSON's escapes."""
+    """Returns the texts that the schema allows, without JSON's quotes and escapes."""
     wanted: list[Node] = []
     unwanted: list[Node] = []
     for source, met in schema.patterns:

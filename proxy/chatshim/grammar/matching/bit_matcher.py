@@ -19,7 +19,7 @@ from chatshim.grammar.readers import regex
 _MAX_STATE_BYTES = 10_000_000
 _WORK_BETWEEN_TICKS = 200
 _RANGES_PER_PROPERTY = 650
-"""As many as `\\p{L}` has."""
+"""The number of ranges that a Unicode property is assumed to have, which is that of `\\p{L}`."""
 _NAMES_PROPERTY = re.compile(r"(?<!\\)(?:\\\\)*\\[pP]")
 
 CharTest: TypeAlias = Callable[[str], bool]
@@ -44,7 +44,7 @@ class _Haystack:
         return set(self.text)
 
     def before(self, wanted: CharTest | str) -> int:
-        """The positions that are followed by this character, or by one that passes this test."""
+        """Returns the positions that are followed by this character, or by one that passes this test."""
         if wanted not in self._masks:
             self.spend(len(self._alphabet) + 20)
             self.hold(len(self._masks))
@@ -80,7 +80,7 @@ class _Part(NamedTuple):
     step: _Step
     width: int = 1
     chars: CharTest | None = None
-    """Set if the part is one character."""
+    """The test for the part, if it is a single character."""
 
 
 class BitMatcher(regex.PatternScanner):
@@ -109,7 +109,7 @@ class BitMatcher(regex.PatternScanner):
         self._captured = {self._names[name] for name in self._referenced}
 
     def search(self, text: str, tick: Callable[[], None]) -> bool:
-        """Whether the text holds a match. `tick` is called often, and may raise to end the search.
+        """Returns whether the text contains a match. `tick` is called often, and may raise to end this.
 
         Raises TooLarge if the search needs too much memory.
         """
@@ -117,7 +117,7 @@ class BitMatcher(regex.PatternScanner):
         return bool(self._step(subject, {frozenset(): subject.everywhere}))
 
     def category(self, name: str) -> Ranges:
-        """Returns a stand-in, since properties are left to `property_test`."""
+        """Returns a placeholder, since Unicode properties are left to `property_test`."""
         return ((0, 0),)
 
     def _alternatives(self, depth: int) -> _Part:

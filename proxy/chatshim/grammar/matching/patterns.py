@@ -7,7 +7,7 @@ The validator's own regex engine holds the GIL, and writes out every repeat: `\\
 import threading
 import time
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cache, lru_cache
 from typing import Any
 
 import jsonschema_rs
@@ -18,24 +18,24 @@ from chatshim.grammar.matching.bit_matcher import BitMatcher, CharTest
 from chatshim.grammar.readers.regex_dialects import standard
 
 PATTERN_SECONDS = 0.5
-"""The CPU time for all the patterns of one reply."""
+"""The CPU time allowed for all the patterns of one reply."""
 TOO_SLOW = "the patterns take too long to check"
 DFA_BYTES = 16_384
 """The most that the validator's engine may cache for one pattern while it matches."""
 NATIVE_STEPS = 4_000_000
-"""The most that it may be asked to do at once, as characters times a pattern's width: about 15 ms."""
+"""The most work for one call of that engine, as characters times a pattern's width: about 15 ms."""
 
 _SMALL_AUTOMATON_BYTES = 64_000
 _AUTOMATON_BYTES_PER_RANGE = 100
 _LONGEST_PROPERTY_CLASS = 500
 
 _clock = threading.local()
-"""The `deadline` for this thread's patterns, and whether one was `late`."""
+"""Holds the `deadline` for this thread's patterns, and whether one of them was `late`."""
 
 
 @lru_cache(maxsize=256)
 def string_validator(keyword: str, argument: str) -> jsonschema_rs.Validator:
-    """The validator for a format, or for a pattern that is known to be small."""
+    """Returns the validator for a format, or for a pattern that is known to be small."""
     options = jsonschema_rs.RegexOptions(dfa_size_limit=DFA_BYTES)
     return jsonschema_rs.Draft202012Validator(
         {keyword: argument}, validate_formats=True, pattern_options=options
@@ -56,30 +56,28 @@ class Matcher:
     """A pattern that is known to be well formed. It keeps nothing compiled, so a cached one weighs little."""
 
     def __init__(self, source: str, budget: Budget) -> None:
-        parsed = BitMatcher(source, budget, partial(self._charged_test, budget, set()))
+        @cache
+        def charged_test(char_class: str) -> CharTest:
+            budget.spend(100 * len(char_class))
+            return _property_test(char_class)
+
+        parsed = BitMatcher(source, budget, charged_test)
         self.source, self.width, self.is_regular = parsed.source, parsed.width, parsed.is_regular
         self.automaton_bytes = parsed.width * parsed.most_ranges * _AUTOMATON_BYTES_PER_RANGE
         """An estimate of what the validator's engine would build for it."""
 
-    @staticmethod
-    def _charged_test(budget: Budget, seen: set[str], source: str) -> CharTest:
-        if source not in seen:
-            seen.add(source)
-            budget.spend(100 * len(source))
-        return _property_test(source)
-
     def search(self, text: str, tick: Callable[[], None]) -> bool:
-        """Whether the text holds a match. `tick` may end the search, and TooLarge does."""
+        """Returns whether the text contains a match. It may raise TooLarge, or whatever `tick` raises."""
         is_small = self.automaton_bytes <= _SMALL_AUTOMATON_BYTES and self.width * len(text) <= NATIVE_STEPS
         if self.is_regular and is_small and len(self.source) <= _LONGEST_PROPERTY_CLASS:
             try:
                 return string_validator("pattern", self.source).is_valid(text)
             except ValueError:
-                pass  # It refuses a few spellings that ECMA-262 allows.
+                pass  # It refuses some syntax that ECMA-262 allows.
         return BitMatcher(self.source, Budget(), _property_test).search(text, tick)
 
     def search_reply(self, text: str) -> bool:
-        """Like `search`, for use inside `in_time`."""
+        """Searches under the deadline that `in_time` has set. A search that runs out of time fails."""
         try:
             _check_clock()
             return self.search(text, _check_clock)
@@ -93,7 +91,7 @@ def whole_text_matcher(pattern: str, budget: Budget) -> Matcher:
 
 
 def in_time(check: Callable[[], bool]) -> bool | None:
-    """The result of a check that uses `search_reply`, or None if its patterns ran out of time."""
+    """Runs a check that uses `search_reply`. Returns its result, or None if it ran out of time."""
     _clock.deadline, _clock.late = time.thread_time() + PATTERN_SECONDS, False
     result = check()
     checkpoint()  # The validator takes any exception in a keyword for a mismatch.
@@ -107,7 +105,7 @@ def _check_clock() -> None:
 
 
 def string_passes(matcher: Matcher, text: str, budget: Budget) -> bool:
-    """Whether a string that the schema itself holds has a match. The time is charged to the budget."""
+    """Returns whether a string from the schema itself has a match, and charges the time to the budget."""
     charged = time.thread_time()
 
     def charge() -> None:
@@ -124,15 +122,9 @@ def string_passes(matcher: Matcher, text: str, budget: Budget) -> bool:
 
 
 class PatternKeyword:
-    """The `pattern` keyword, in place of the validator's own."""
+    """Replaces jsonschema-rs's own `pattern` keyword with one whose time is bounded."""
 
-    def __init__(
-        self,
-        matcher: Callable[[str], Matcher],
-        parent_schema: dict[str, Any],
-        value: Any,
-        path: list[str | int],
-    ) -> None:
+    def __init__(self, matcher: Callable[[str], Matcher], _parent: object, value: Any, _path: object) -> None:
         self._matcher = matcher(value)
 
     def validate(self, instance: Any) -> None:

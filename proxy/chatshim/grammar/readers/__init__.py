@@ -1,0 +1,1 @@
+"""Readers of regexes, GBNF and Lark, which turn their source text into the intermediate representation."""

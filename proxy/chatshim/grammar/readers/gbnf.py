@@ -1,15 +1,14 @@
-"""Reads a client's GBNF, so that it can be printed again in a form that no server drops or dies on."""
+"""Reads a client's GBNF, so that it can be written again in a form that no server drops or crashes on."""
 
 import re
 
 from chatshim.grammar.ir import charset
 from chatshim.grammar.ir.nodes import ANY_CHAR, NOTHING, Chars, Literal, Node
 from chatshim.grammar.limits import Budget
-from chatshim.grammar.readers.scanner import RuleReader
+from chatshim.grammar.readers.scanner import RANGE_DASH, RuleReader
 
 _NAME = re.compile(r"[\w-]+")
 _HEX = re.compile(r"x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})")
-_RANGE_DASH = re.compile(r"-(?=[^\]])")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
@@ -49,7 +48,7 @@ class _GbnfReader(RuleReader):
         spans = []
         while not self.skip("]"):
             low = self.point()
-            high = self.point() if self.take(_RANGE_DASH) else low
+            high = self.point() if self.take(RANGE_DASH) else low
             if high < low:
                 self.fail("a range out of order")
             spans.append((low, high))

@@ -51,7 +51,7 @@ _STRING_TOKEN = re.compile(r'(\\["\\/bfnrtu])|\\(?:x([0-9a-fA-F]{2})|U([0-9a-fA-
 
 
 def read_lark(source: str, budget: Budget, json_value: Callable[[Any], Node]) -> Node:
-    """`json_value` compiles the schema of a `%json`."""
+    """Returns the grammar's start node. `json_value` compiles the schema of a `%json`."""
     reader = _LarkReader(source, budget, json_value)
     while reader.has_more():
         reader.statement()
@@ -140,7 +140,7 @@ class _LarkReader(RuleReader):
 
 
 def _as_json(token: re.Match[str]) -> str:
-    """Lark has two more escapes than JSON, allows control characters, and keeps any other backslash."""
+    """Rewrites an escape for JSON. Lark has two more, allows control characters, and keeps unknown ones."""
     point = token[2] or token[3]
     return token[1] or json.dumps(chr(int(point, 16)) if point else token[0])[1:-1]
 

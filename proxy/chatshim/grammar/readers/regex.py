@@ -1,4 +1,4 @@
-"""Reads a regular expression into the grammar form."""
+"""Reads a regular expression into the intermediate representation."""
 
 import re
 from functools import lru_cache
@@ -23,10 +23,10 @@ from chatshim.grammar.ir.nodes import (
 )
 from chatshim.grammar.limits import Budget
 from chatshim.grammar.readers.regex_dialects import standard
-from chatshim.grammar.readers.scanner import SourceScanner
+from chatshim.grammar.readers.scanner import RANGE_DASH, SourceScanner
 
 _ByAnchors: TypeAlias = dict[tuple[bool, bool], Node]
-"""What a part matches, by whether the match must touch the text's start and whether its end."""
+"""What a part of a pattern matches, keyed by whether it is anchored at the text's start and at its end."""
 
 _FREE, _AT_START, _AT_END = (False, False), (True, False), (False, True)
 
@@ -50,11 +50,10 @@ _PROPERTY = re.compile(r"([pP])(?:\{(?:gc=|General_Category=)?([^}]{1,60})\}|([A
 _SURROGATES = re.compile(r"u(D[89AB][0-9A-F]{2})\\u(D[C-F][0-9A-F]{2})", re.IGNORECASE)
 _HEX = re.compile(r"x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|[ux]\{([0-9a-fA-F]{1,6})\}|U([0-9a-fA-F]{8})")
 _CONTROL_LETTER = re.compile(r"c([A-Za-z])")
-_RANGE_DASH = re.compile(r"-(?=[^\]])")
 
 
 class Pattern(NamedTuple):
-    """The texts that match `node` and each lookahead's node, or miss it where its flag is false."""
+    """A parsed regex. A text must match `node` and each positive lookahead, and no negative one."""
 
     node: Node
     lookaheads: tuple[tuple[Node, bool], ...] = ()
@@ -81,7 +80,7 @@ def read_regex(source: str, budget: Budget) -> tuple[Node, bool]:
 
 
 def read_pattern(source: str, budget: Budget, *, whole: bool = False) -> Pattern:
-    """The texts that hold a match or, with `whole`, that are one."""
+    """Reads a pattern as the texts that contain a match or, with `whole`, that match as a whole."""
     reader = _RegexReader(source, budget)
     part = reader.alternatives(0, at_start=whole)
     if reader.at < len(reader.source):
@@ -100,7 +99,7 @@ def _padded(part: _ByAnchors, before: Node, after: Node) -> Node:
 
 
 class PatternScanner(SourceScanner):
-    """Reads a pattern's flags and classes of characters, whatever its structure is read into."""
+    """Reads a pattern's flags and character classes, for both the grammar's reader and the matcher's."""
 
     def __init__(self, source: str, budget: Budget) -> None:
         super().__init__(source, budget)
@@ -119,7 +118,7 @@ class PatternScanner(SourceScanner):
         return outer
 
     def characters(self) -> Ranges:
-        """One character, escape or bracketed class."""
+        """Reads one character, escape or bracketed class."""
         return _shared(self.bracketed() if self.skip("[") else self.cased(self.member()))
 
     def category(self, name: str) -> Ranges | None:
@@ -131,7 +130,7 @@ class PatternScanner(SourceScanner):
         spans: list[tuple[int, int]] = []
         while not self.skip("]"):
             first = self.member()
-            if self.take(_RANGE_DASH):
+            if self.take(RANGE_DASH):
                 last = self.member()
                 if first > last:
                     self.fail("a range out of order")
@@ -152,7 +151,7 @@ class PatternScanner(SourceScanner):
         return charset.in_both_cases(ranges)
 
     def member(self) -> Ranges:
-        """One character or escape, as it is read both inside and outside brackets."""
+        """Reads one character or escape, inside or outside brackets."""
         if not self.skip("\\"):
             point = ord(self.character())
         elif found := self.take(_PROPERTY):

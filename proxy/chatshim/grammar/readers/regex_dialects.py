@@ -1,7 +1,7 @@
-"""Respells a regular expression so that the grammar and the validator read it in the same way.
+"""Rewrites a regular expression so that the grammar and the validator read it in the same way.
 
 Clients write for JavaScript without its `u` flag, for Python and for Rust. jsonschema-rs refuses some
-of those spellings and gives others a meaning of its own.
+of those dialects' syntax, and gives some of it a meaning of its own.
 """
 
 import re
@@ -42,7 +42,7 @@ _INSIDE = {
 
 
 def standard(pattern: str) -> str:
-    """A pattern that needs no change gets none, and a malformed one stays malformed."""
+    """Returns the pattern in the syntax that both read alike. A malformed one stays malformed."""
     dot_takes_all = [False]  # for each open group
 
     def rewritten(found: re.Match[str]) -> str:
@@ -77,6 +77,6 @@ def _members(text: str) -> str:
 
 
 def _unescaped(token: str) -> str:
-    """To Rust, `\\<` and `\\>` are the edges of a word, and an escape beyond ASCII is an error."""
+    """Drops a needless backslash. To Rust, `\\<` and `\\>` are word edges, and `\\é` is an error."""
     is_needless = len(token) == 2 and token[0] == "\\" and (token[1] in "<>" or not token.isascii())
     return token[1] if is_needless else token

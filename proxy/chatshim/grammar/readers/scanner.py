@@ -1,4 +1,4 @@
-"""A position in a source text, for the readers of patterns and grammars."""
+"""The base classes of the readers: a cursor over source text, and the rule syntax of GBNF and Lark."""
 
 import re
 from abc import ABC, abstractmethod
@@ -8,6 +8,7 @@ from chatshim.grammar.ir.nodes import Choice, Node, Rule, choice, repeat, sequen
 from chatshim.grammar.ir.rewrite import factored, parts_of
 from chatshim.grammar.limits import MAX_DEPTH, UNREACHABLE, Budget, SchemaError
 
+RANGE_DASH = re.compile(r"-(?=[^\]])")
 _REPEAT = re.compile(r"([?*+])|\{\s*(?=,?\s*[0-9])([0-9]{0,20})\s*(,?)\s*([0-9]{0,20})\s*\}")
 
 
@@ -49,7 +50,7 @@ class SourceScanner:
             self.fail(f"more than {MAX_DEPTH} nested groups")
 
     def counts(self, sign: str | None, least: str, comma: str, most: str) -> tuple[int, int | None]:
-        """The bounds of `?`, `*`, `+` or `{least,most}`."""
+        """Returns the bounds of `?`, `*`, `+` or `{least,most}`."""
         if sign:
             return int(sign == "+"), 1 if sign == "?" else None
         low = int(least or 0)
@@ -60,10 +61,12 @@ class SourceScanner:
 
 
 class RuleReader(SourceScanner, ABC):
+    """Reads what GBNF and Lark have in common: named rules of alternatives, groups and repeats."""
+
     blank: re.Pattern[str]
-    """Whitespace and comments, across lines."""
+    """Matches whitespace and comments, across lines."""
     head: re.Pattern[str]
-    """The start of the next statement, which ends the rule before it."""
+    """Matches the start of the next statement, which ends the rule before it."""
 
     def __init__(self, source: str, budget: Budget) -> None:
         super().__init__(source, budget)
@@ -77,7 +80,7 @@ class RuleReader(SourceScanner, ABC):
         return self.rules.setdefault(name, Rule(name))
 
     def define(self, name: str, body: Node) -> None:
-        """`a: a x | y` becomes `a: y x*`, since llama.cpp cannot run left recursion."""
+        """Defines a rule. `a: a x | y` becomes `a: y x*`, since llama.cpp cannot run left recursion."""
         rule = self.rule(name)
         runs = list(map(parts_of, body.options if isinstance(body, Choice) else (body,)))
         starts = factored(sequence(*run) for run in runs if run[:1] != (rule,))

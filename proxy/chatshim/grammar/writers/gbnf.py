@@ -1,23 +1,14 @@
-"""Prints the GBNF that llama.cpp, xgrammar and llguidance all read in the same way."""
+"""Writes the subset of GBNF that llama.cpp, xgrammar and llguidance all read in the same way."""
 
 import re
 from functools import lru_cache
 
 from chatshim.grammar.ir import charset
 from chatshim.grammar.ir.graph import Graph, children, walk
-from chatshim.grammar.ir.nodes import (
-    NOTHING,
-    QUANTIFIERS,
-    Chars,
-    Choice,
-    Literal,
-    Node,
-    Repeat,
-    Rule,
-    Sequence,
-)
+from chatshim.grammar.ir.nodes import NOTHING, Chars, Choice, Literal, Node, Repeat, Rule, Sequence
 from chatshim.grammar.ir.rewrite import inside_rule, pruned, without_empty_loops
 from chatshim.grammar.limits import MAX_GBNF_BYTES, UNREACHABLE, SchemaError
+from chatshim.grammar.writers import QUANTIFIERS
 
 # llama.cpp drops a grammar in which a repeat's count, times the rules made for its item, reaches 2000.
 # So counts stay under two blocks, apply to bare names only, and long groups become rules.
@@ -36,7 +27,7 @@ _UNSAFE_IN_CLASS = re.compile(r"[\n\r\t\\]|[\x00-\x1f\x7f\[\]^-][0-9a-fA-F]*")
 
 
 class MatchesNothing(SchemaError):
-    pass
+    """No text satisfies the grammar."""
 
 
 def print_gbnf(root: Node) -> str:
@@ -56,7 +47,7 @@ def print_gbnf(root: Node) -> str:
 
 
 def _check_starts(graph: Graph, nullable: set[Node]) -> None:
-    """llama.cpp opens one stack for each way in which a node can start, before it reads a character."""
+    """Refuses left recursion and too many ways to start a node, since llama.cpp opens a stack for each."""
 
     def starts(node: Node) -> tuple[Node, ...]:
         if type(node) is Sequence:
@@ -97,7 +88,7 @@ class _GbnfPrinter:
         return "".join(lines)
 
     def _needs_name(self, node: Node, text: str) -> bool:
-        """A rule and its body have one already."""
+        """Returns whether a long text needs a rule of its own. A rule and its body have a name already."""
         users = self.graph.parents[node]
         if type(node) is Rule or (len(users) == 1 and type(users[0]) is Rule):
             return False
@@ -153,10 +144,10 @@ class _GbnfPrinter:
         return f"{self._counted(block, low and blocks, blocks)} {self._counted(item, low and rest, rest)}"
 
     def _char_forms(self, node: Node) -> list[str]:
-        """For a letter of running text, its class and then, if it has them, its other spellings.
+        """For one character of free text, returns its class and then its escapes, if any. Else nothing.
 
         xgrammar works out in advance which tokens fit, but only up to the end of a rule or of one round
-        of a repeat. Spelled as `letter*` or `letter{0,200}`, a string costs it 20 to 500 ms a token.
+        of a repeat. Written as `char*` or `char{0,200}`, a string costs it 20 to 500 ms a token.
         """
         first, *others = node.options if type(node) is Choice else (node,)
         if type(first) is not Chars or not _is_broad(first):
@@ -174,7 +165,7 @@ class _GbnfPrinter:
         return " ".join(filter(None, [self._chain(forms, low, exact=True), *more])) or '""'
 
     def _chain(self, forms: list[str], count: int, *, exact: bool) -> str:
-        """Exactly or at most this many letters, with one rule for each number that is left."""
+        """Writes exactly or at most this many characters, with one rule for each number that is left."""
         if count > _LONGEST_CHAIN:
             blocks = count // _CHAIN_BLOCK - 1
             block = self._counted(self._chain(forms, _CHAIN_BLOCK, exact=True), blocks * exact, blocks)
@@ -206,7 +197,7 @@ def _is_broad(chars: Chars) -> bool:
 
 
 def _escaped(found: re.Match[str]) -> str:
-    """llguidance strips the zeros from a \\u escape, so \\x it is, and all beyond ASCII stands for itself.
+    """Escapes with \\x, since llguidance strips the zeros from \\u. Non-ASCII needs no escape.
 
     xgrammar reads \\x on past two digits, so the hex digits that follow one are escaped with it.
     """

@@ -1,4 +1,4 @@
-"""Prints Lark for llguidance, which matches a special token only by its id and never by its text."""
+"""Writes Lark for llguidance, which matches a special token only by its id and never by its text."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,6 @@ from chatshim.grammar.ir import charset
 from chatshim.grammar.ir.graph import Graph, children, walk
 from chatshim.grammar.ir.nodes import (
     ANY_TEXT,
-    QUANTIFIERS,
     Chars,
     Choice,
     Literal,
@@ -21,10 +20,11 @@ from chatshim.grammar.ir.nodes import (
 )
 from chatshim.grammar.ir.rewrite import mapped, pruned
 from chatshim.grammar.limits import UNREACHABLE
+from chatshim.grammar.writers import QUANTIFIERS
 
 
 def print_lark(root: Node, tokens: Mapping[str, int]) -> str:
-    """`tokens` are the special tokens, with their ids, that the grammar may spell."""
+    """Returns the grammar as Lark. `tokens` gives the id of each special token that it may contain."""
     pattern = re.compile(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True))) or '(?!)'})")
     root = _with_token_leaves(pruned(root, Graph(root)), pattern)
     nodes = walk([root], children)

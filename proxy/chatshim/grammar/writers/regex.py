@@ -1,4 +1,4 @@
-"""Prints one regular expression, in the syntax that Rust's regex and Python's interegular both read."""
+"""Writes one regular expression, in the syntax that Rust's regex and Python's interegular both read."""
 
 import re
 from functools import cache, lru_cache
@@ -6,30 +6,20 @@ from typing import NamedTuple
 
 from chatshim.grammar.ir import charset
 from chatshim.grammar.ir.graph import Graph, children_and_looser, walk
-from chatshim.grammar.ir.nodes import (
-    EMPTY,
-    NOTHING,
-    QUANTIFIERS,
-    Chars,
-    Choice,
-    Literal,
-    Node,
-    Repeat,
-    Rule,
-    Sequence,
-)
+from chatshim.grammar.ir.nodes import EMPTY, NOTHING, Chars, Choice, Literal, Node, Repeat, Rule, Sequence
 from chatshim.grammar.ir.rewrite import mapped, pruned
 from chatshim.grammar.limits import UNREACHABLE, Budget, SchemaError
+from chatshim.grammar.writers import QUANTIFIERS
 from chatshim.grammar.writers.unroll import UNSOLVED, Unroller
 
 MAX_RECURSION = 5
-"""How often a recursive rule may be open at once. It is less where the regex would be uncomfortably large."""
+"""The most levels of recursion that a regex allows. It allows fewer where it would grow too large."""
 
 MAX_POSITIONS = 20_000
-"""Characters and classes with counted repeats written out, which is what the server has to build."""
+"""The largest regex, in characters and classes once repeats are written out, as the server must do."""
 
 QUICK_POSITIONS = 2_000
-"""What interegular compiles in about a second. Its time grows with the square of the size."""
+"""The size that interegular compiles in about a second. Its time grows with the square of the size."""
 
 _USUAL_RECURSION = 3
 _PART_POSITIONS = (QUICK_POSITIONS, 600, 200, 40)
@@ -48,7 +38,7 @@ class _Piece(NamedTuple):
     nesting: int
     is_looser: bool
     parts: "tuple[str | _Piece, ...]"
-    """Joined only at the end, since most of what is measured is not printed."""
+    """The text, which is joined only at the end, since most of what is measured is never written."""
 
 
 _TOO_LARGE = _Piece(float("inf"), 0, False, ())
@@ -107,7 +97,7 @@ def _joined(piece: _Piece) -> str:
 
 
 class _RegexPrinter:
-    """A part over the limit is loosened, if it is a counted repeat or has a stand-in."""
+    """Writes a grammar that has no cycles. A counted repeat or a rule over `part_limit` is loosened."""
 
     def __init__(self, part_limit: int, budget: Budget) -> None:
         self.part_limit = part_limit
@@ -132,7 +122,7 @@ class _RegexPrinter:
             return _composed(*(self.pieces[item] for item in node.items))
         if isinstance(node, Choice):
             if not node.options:
-                return _TOO_LARGE  # "Nothing" has no portable spelling, so what holds it is loosened.
+                return _TOO_LARGE  # "Nothing" has no portable syntax, so what holds it is loosened.
             options = [
                 part for option in node.options if option != EMPTY for part in ("|", self.pieces[option])
             ]

@@ -1,4 +1,4 @@
-"""Takes the cycles out of a grammar: exactly where rules recur only at their ends, else by a cut."""
+"""Removes a grammar's cycles for the regex writer: tail recursion exactly, and the rest by a depth limit."""
 
 from collections import defaultdict
 
@@ -8,7 +8,7 @@ from chatshim.grammar.ir.rewrite import rebuilt
 from chatshim.grammar.limits import Budget, TooLarge
 
 UNSOLVED = Rule("unwieldy")
-"""Stands for a loop that took too long to solve."""
+"""Takes the place of a loop that took too long to solve."""
 
 _STEPS_PER_LOOP = 100_000
 
@@ -38,7 +38,7 @@ class Unroller:
                         self.loops[node] = UNSOLVED
 
     def unrolled(self, depth: int) -> Node:
-        """Each recursive rule may be open this many times at once. Only rules with a stand-in remain."""
+        """Returns the grammar with recursion cut at this depth. Only rules with a `looser` form remain."""
 
         def below(at: tuple[Node, int]) -> list[tuple[Node, int]]:
             node, left = at
@@ -67,7 +67,7 @@ class Unroller:
 
 
 def _minimal_entries(entries: list[Node], inside: set[Node], budget: Budget) -> set[Node]:
-    """Less those whose every cycle passes another, since one level of nesting would count twice."""
+    """Drops each entry whose every cycle passes another, since one level of nesting would count twice."""
     between = inside.difference(entries)
     for entry in entries:
         reached = walk(children_and_looser(entry), lambda n: children_and_looser(n) if n in between else ())
@@ -84,7 +84,7 @@ def _recurs_last(node: Node, inside: set[Node]) -> bool:
 
 
 def _solved(start: Node, inside: set[Node], budget: Budget) -> Node:
-    """State elimination."""
+    """Returns a group of tail-recursive rules as one node without cycles, by state elimination."""
     edges: dict[Node | None, dict[Node | None, Node]] = {}
     sources: dict[Node | None, dict[Node | None, None]] = defaultdict(dict)
 
