@@ -133,4 +133,9 @@ def test_serve_imports_nothing_of_these_commands():
         "import sys, chatshim.cli.commands, chatshim.runtime.supervisor, chatshim.server; print(*sys.modules)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"rich", "chatshim.cli.local", "chatshim.cli.terminal", "chatshim.cli.trials"} & {*loaded}
+    assert not {
+        "rich",
+        "chatshim.diagnostics.local_proxy",
+        "chatshim.cli.terminal",
+        "chatshim.diagnostics.trials",
+    } & {*loaded}

@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from chatshim.config import config_for_url
-from chatshim.runtime.logs import FORMATTERS
+from chatshim.logs.formats import FORMATTERS
 from chatshim.runtime.startup_report import announce
 
 FORGERY = "a\n2030-01-01T00:00:00Z info \x1b[2Jb\r"

@@ -13,7 +13,7 @@ import urllib.request
 
 import pytest
 
-from chatshim.log_writer import MAX_QUEUED_BYTES, LogWriter
+from chatshim.logs.writer import MAX_QUEUED_BYTES, LogWriter
 from chatshim.templates import load_template
 from chatshim.templates.hub import ANSWER_SECONDS
 from tests.cli.instance import CHAT, refuses, until

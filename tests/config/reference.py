@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from chatshim.config import editor_schema
-from chatshim.config.faults import SECTIONS
+from chatshim.config.issues import SECTIONS
 from chatshim.config.schema import MIB, Section
 
 ROOT = Path(__file__).parents[2]

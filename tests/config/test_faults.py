@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from chatshim.config import config_for_url, load_config
-from chatshim.config.faults import SECTIONS
+from chatshim.config.issues import SECTIONS
 from chatshim.errors import ConfigError
 
 MODEL = "models:\n  m:\n    upstream: http://a:1\n"

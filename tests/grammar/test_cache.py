@@ -3,15 +3,16 @@ from functools import partial
 
 import pytest
 
+from chatshim.concurrency.deferral import Deferred, deferring
 from chatshim.grammar import SchemaError, compile_choice, compile_schema
-from chatshim.grammar.cache import Cache, NotCompiled, deferring
+from chatshim.grammar.cache import Cache
 
 
 def is_cached(compile_it):
     try:
         with suppress(SchemaError):
             deferring({}, compile_it)
-    except NotCompiled:
+    except Deferred:
         return False
     return True
 

@@ -14,7 +14,7 @@ from bench import costly
 from bench.upstream import canned
 from chatshim import pipeline
 from chatshim.api import complexity
-from chatshim.effort import checkpoint
+from chatshim.concurrency.interrupts import checkpoint
 from chatshim.errors import BadRequest
 from chatshim.grammar import compile as schemas
 from chatshim.grammar.cache import Cache
@@ -50,7 +50,7 @@ def slow(monkeypatch):
         return usual(schema, budget)
 
     monkeypatch.setattr(schemas, "SchemaValidator", checker)
-    monkeypatch.setattr("chatshim.scheduling.LEVEL_SECONDS", (0.02, 0.05, float("inf")))
+    monkeypatch.setattr("chatshim.concurrency.scheduler.LEVEL_SECONDS", (0.02, 0.05, float("inf")))
     yield Slow
     Slow.release.set()
 

@@ -1,4 +1,4 @@
-"""`chatshim check`: what was found of each model, and what its server does alone and through chatshim."""
+"""`chatshim check` prints what was found out about each model, and the results of the trials."""
 
 import asyncio
 import sys
@@ -7,17 +7,17 @@ from typing import Literal
 
 from rich.text import Text
 
-from chatshim.cli.local import LocalProxy, local_proxy
 from chatshim.cli.mends import mend_for
 from chatshim.cli.terminal import Terminal, plain
-from chatshim.cli.trials import Outcome, Side, attempt, plain_prompt, trials_for
 from chatshim.config import ANY_MODEL, Config
+from chatshim.diagnostics.local_proxy import LocalProxy, local_proxy
+from chatshim.diagnostics.trials import Endpoint, Outcome, attempt, plain_prompt, trials_for
 from chatshim.errors import ApiError
+from chatshim.logs.formats import printable
 from chatshim.routing.model import Model
 from chatshim.routing.replica import Ready
-from chatshim.runtime.config_source import ConfigSource
-from chatshim.runtime.logs import printable
 from chatshim.runtime.startup_report import findings
+from chatshim.server.monitoring.status import model_status
 
 Problem = tuple[Literal["fault", "warning"], str]
 
@@ -25,10 +25,10 @@ _COLOURS = {"fault": "red", "warning": "yellow"}
 _MARKS = {"right": ("✓", "green"), "wrong": ("✗", "red"), "neither": ("-", "dim")}
 
 
-def check(source: ConfigSource, only: str | None) -> None:
+def check(config: Config, only: str | None) -> None:
     terminal = Terminal()
     try:
-        counts = asyncio.run(_check_all(source.load(), only, terminal))
+        counts = asyncio.run(_check_all(config, only, terminal))
     except ApiError as error:
         sys.exit(f"chatshim: {printable(error.message)}")
     tally = ", ".join(f"{counts[kind] or 'no'} {kind}{'s' * (counts[kind] != 1)}" for kind in _COLOURS)
@@ -47,7 +47,7 @@ async def _check_all(config: Config, only: str | None, terminal: Terminal) -> Co
 
 
 async def _models(proxy: LocalProxy, only: str | None) -> list[Model]:
-    """Probed. Only a model that is asked for by name gets loaded, since that may evict another."""
+    """Returns the models to check, probed. Only one that is named gets loaded, as that may evict another."""
     catalog = proxy.gateway.catalog
     if only:
         model = await catalog.find(only)
@@ -58,13 +58,13 @@ async def _models(proxy: LocalProxy, only: str | None) -> list[Model]:
     models = []
     for model in catalog.models:
         listed = model.replicas[0].model_entries if model.name == ANY_MODEL else []
-        models += [await catalog.find(model_entry["id"]) for model_entry in listed] or [model]
+        models += [await catalog.find(entry["id"]) for entry in listed] or [model]
     await proxy.gateway.probed()
     return list(dict.fromkeys(models))
 
 
 async def _check_model(model: Model, proxy: LocalProxy, terminal: Terminal) -> list[Problem]:
-    status = proxy.gateway.status()[proxy.gateway.catalog.models.index(model)]
+    status = model_status(model)
     terminal.heading("The model" if status["name"] == ANY_MODEL else f"Model {status['name']}")
     problems: list[Problem] = [
         ("fault", f"{upstream['url']}: {upstream['fault']}")
@@ -74,14 +74,14 @@ async def _check_model(model: Model, proxy: LocalProxy, terminal: Terminal) -> l
     problems += [("warning", warning) for warning in status["warnings"]]
     if usable := model.usable():
         terminal.rows((plain(label, "dim"), plain(value)) for label, value in findings(status).items())
-        problems += await _compare(usable[0], Side(proxy.post, status["name"], usable[0]), terminal)
+        problems += await _compare(usable[0], Endpoint(proxy.post, status["name"], usable[0]), terminal)
     elif not problems:
         problems.append(("warning", f"It is not loaded. To load and try it, add --model {status['name']}."))
     return list(dict.fromkeys(problems))
 
 
-async def _compare(target: Ready, through: Side, terminal: Terminal) -> list[Problem]:
-    alone = Side.alone(target)
+async def _compare(target: Ready, through: Endpoint, terminal: Terminal) -> list[Problem]:
+    alone = Endpoint.alone(target)
     first = await attempt(plain_prompt, alone)
     if first.error and first.error.status in (400, 404):
         return [("warning", f"It generates no text, as with an embedding model: {first.error.message}")]

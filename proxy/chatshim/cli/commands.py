@@ -1,5 +1,6 @@
 """The commands and their options. Each imports what it needs when it runs, so that all start quickly."""
 
+import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -96,13 +97,14 @@ def explain(
 ) -> None:
     """Show what the model would see for a request, and why. Nothing is generated."""
     from chatshim.cli.explain import explain
-    from chatshim.cli.request_file import RequestSource
+    from chatshim.cli.request_file import read_request
     from chatshim.runtime.config_source import ConfigSource
 
     if config and request is None and "://" not in (url or ""):
         url, request = None, url
-    asked = RequestSource(request, system, user, model)
-    explain(ConfigSource(url, config, template), asked, list_tokens=tokens, as_json=as_json)
+    loaded = ConfigSource(url, config, template).load()
+    body = read_request(request, system, user, loaded.limits.body_bytes) | ({"model": model} if model else {})
+    explain(loaded, body, list_tokens=tokens, as_json=as_json)
 
 
 @app.command()
@@ -113,14 +115,12 @@ def check(
     from chatshim.cli.check import check
     from chatshim.runtime.config_source import ConfigSource
 
-    check(ConfigSource(url, config, template), model)
+    check(ConfigSource(url, config, template).load(), model)
 
 
 @app.command()
 def schema() -> None:
     """Print the config file's JSON Schema, for editors."""
-    import json
-
     from chatshim.config import editor_schema
 
     print(json.dumps(editor_schema(), indent=2))

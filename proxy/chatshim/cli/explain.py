@@ -1,4 +1,4 @@
-"""`chatshim explain`: what `/chatshim/explain` says of a request, for people to read."""
+"""`chatshim explain` prints what `/chatshim/explain` says about a request, for people to read."""
 
 import asyncio
 import json
@@ -8,114 +8,113 @@ from typing import Any
 
 from rich.text import Text
 
-from chatshim.cli.local import local_proxy
-from chatshim.cli.request_file import RequestSource
 from chatshim.cli.terminal import Terminal, plain
 from chatshim.config import Config
+from chatshim.diagnostics.local_proxy import local_proxy
 from chatshim.errors import ApiError
-from chatshim.runtime.config_source import ConfigSource
-from chatshim.runtime.logs import printable
+from chatshim.logs.formats import printable
 
 Json = dict[str, Any]
 
-CONTROL = "bold magenta"
+_SPECIAL = "bold magenta"
+"""The style of special tokens."""
 _SIGNS = {"\n": "↵\n", "\t": "→", " ": "·"}
 # A lone space between two words needs no sign.
 _SPACE = re.compile(r"([\n\t]|(?<!\S) | (?!\S))")
 
 
-def explain(source: ConfigSource, request: RequestSource, *, list_tokens: bool, as_json: bool) -> None:
-    config = source.load()
-    body = request.read(config.limits.body_bytes)
+def explain(config: Config, body: Json, *, list_tokens: bool, as_json: bool) -> None:
     try:
-        answer = asyncio.run(_ask(config, body, spell=list_tokens or not as_json))
+        answer = asyncio.run(_ask(config, body, with_token_texts=list_tokens or not as_json))
     except ApiError as error:
         if as_json:
             print(json.dumps(error.envelope(), indent=2))
         sys.exit(f"chatshim: {printable(error.message)} (status {error.status})")
     if as_json:
-        print(json.dumps(answer, indent=2))  # all ASCII, so no terminal acts on any of it
+        print(json.dumps(answer, indent=2))  # This is all ASCII, so no terminal acts on any of it.
         return
     terminal = Terminal()
     terminal.heading(f"Model {answer['model']}", f"on {answer['server']}")
     batch = answer.get("batch", [answer])
-    for number, one in enumerate(batch, 1):
+    for number, plan in enumerate(batch, 1):
         title = f"Prompt {number} of {len(batch)}" if len(batch) > 1 else "Prompt"
-        _show_prompt(terminal, title, one, answer["context"])
+        _show_prompt(terminal, title, plan, answer["context"])
         if list_tokens:
-            _show_tokens(terminal, one)
-        _show_plan(terminal, one)
+            _show_tokens(terminal, plan)
+        _show_plan(terminal, plan)
 
 
-async def _ask(config: Config, body: Json, *, spell: bool) -> Json:
+async def _ask(config: Config, body: Json, *, with_token_texts: bool) -> Json:
     async with local_proxy(config) as proxy:
-        return await proxy.post(f"/chatshim/explain?spell={json.dumps(spell)}", body)
+        return await proxy.post(f"/chatshim/explain?spell={json.dumps(with_token_texts)}", body)
 
 
-def _show_prompt(terminal: Terminal, title: str, one: Json, context: int | None) -> None:
-    count = one["token_count"]
+def _show_prompt(terminal: Terminal, title: str, plan: Json, context: int | None) -> None:
+    count = plan["token_count"]
     size = f"{count} token{'s' * (count != 1)}" + (f" of {context}" if context else "")
-    terminal.heading(title, f"{size}, " + (f"template {one['template']}" if one["template"] else "raw"))
-    if one["spelled"] is not None:
-        terminal.verbatim(_coloured(one["spelled"]))
-    elif one["prompt"] is not None:
-        terminal.verbatim(_visible(one["prompt"]))
+    terminal.heading(title, f"{size}, " + (f"template {plan['template']}" if plan["template"] else "raw"))
+    if plan["spelled"] is not None:
+        terminal.verbatim(_coloured(plan["spelled"]))
+    elif plan["prompt"] is not None:
+        terminal.verbatim(_show_spaces(plan["prompt"]))
     else:
         terminal.verbatim(plain("The server gives only the tokens' ids, which --tokens lists.", "dim"))
     if context and count >= context:
         terminal.verbatim(plain("This prompt leaves no room in the model's context for a reply.", "red"))
 
 
-def _coloured(spelled: list[Json]) -> Text:
+def _coloured(tokens: list[Json]) -> Text:
     text = Text()
     ordinary: list[str] = []
-    for token in spelled:
+    for token in tokens:
         if token["control"]:
-            text.append(_visible("".join(ordinary))).append(printable(token["text"]), CONTROL)
+            text.append(_show_spaces("".join(ordinary))).append(printable(token["text"]), _SPECIAL)
             ordinary = []
         else:
             ordinary.append(token["text"])
-    return text.append(_visible("".join(ordinary)))
+    return text.append(_show_spaces("".join(ordinary)))
 
 
-def _visible(ordinary: str) -> Text:
+def _show_spaces(ordinary: str) -> Text:
     parts = _SPACE.split(ordinary)
     return Text.assemble(*((_SIGNS[part], "dim") if part in _SIGNS else printable(part) for part in parts))
 
 
-def _show_tokens(terminal: Terminal, one: Json) -> None:
+def _show_tokens(terminal: Terminal, plan: Json) -> None:
     terminal.heading("Tokens")
-    if one["spelled"] is None:
-        terminal.verbatim(plain(" ".join(map(str, one["tokens"]))))
+    if plan["spelled"] is None:
+        terminal.verbatim(plain(" ".join(map(str, plan["tokens"]))))
         return
     lines = (
         Text.assemble(
             (f"{' '.join(map(str, token['ids'])):>8}  ", "dim"),
-            plain(f"{token['text']!r}  control", CONTROL) if token["control"] else plain(repr(token["text"])),
+            plain(f"{token['text']!r}  control", _SPECIAL)
+            if token["control"]
+            else plain(repr(token["text"])),
         )
-        for token in one["spelled"]
+        for token in plan["spelled"]
     )
     terminal.verbatim(Text("\n").join(lines))
 
 
-def _show_plan(terminal: Terminal, one: Json) -> None:
-    changes = [change for change in one["changes"] if change["rule"] != "relaxed"]
+def _show_plan(terminal: Terminal, plan: Json) -> None:
+    changes = [change for change in plan["changes"] if change["rule"] != "relaxed"]
     terminal.heading("Changes", "" if changes else "none")
     terminal.rows((plain(change["rule"], "cyan"), plain(change["detail"])) for change in changes)
-    if one["stops"]:
-        terminal.heading("Stops", ", ".join(map(repr, one["stops"])))
-    if one["grammar"]:
+    if plan["stops"]:
+        terminal.heading("Stops", ", ".join(map(repr, plan["stops"])))
+    if plan["grammar"]:
         terminal.heading("Grammar")
-        terminal.verbatim(plain(one["grammar"].rstrip("\n")))
-    if one["relaxed"]:
+        terminal.verbatim(plain(plan["grammar"].rstrip("\n")))
+    if plan["relaxed"]:
         terminal.heading("Relaxed", "left out of the grammar, and enforced by validating the reply")
-        terminal.rows([plain(place)] for place in one["relaxed"])
-    terminal.heading("Upstream request", f"POST {one['upstream']['path']}")
-    terminal.verbatim(plain(_by_field(one["upstream"]["body"])))
+        terminal.rows([plain(place)] for place in plan["relaxed"])
+    terminal.heading("Upstream request", f"POST {plan['upstream']['path']}")
+    terminal.verbatim(plain(_by_field(plan["upstream"]["body"])))
 
 
 def _by_field(body: Json) -> str:
-    """JSON with one line to a field, which keeps a list of token ids short."""
+    """Returns the body as JSON with one line for each field, which keeps a list of token ids short."""
     fields = (json.dumps({name: value}, ensure_ascii=False)[1:-1] for name, value in body.items())
     escaped = ("".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in field) for field in fields)
     return "{\n  " + ",\n  ".join(escaped) + "\n}"

@@ -1,4 +1,4 @@
-"""Printing for people. No text is read as markup, and none reaches the terminal as a control sequence."""
+"""Prints for people. No text is read as markup, and none reaches the terminal as a control sequence."""
 
 import io
 import sys
@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from chatshim.runtime.logs import printable
+from chatshim.logs.formats import printable
 
 UNWRAPPED = 10_000
 """The width of a file or a pipe, in which a line is better left whole."""
@@ -35,7 +35,7 @@ class Terminal:
         self.verbatim(Text.assemble((printable(title), style), (printable(note and f"  {note}"), "dim")))
 
     def verbatim(self, text: Text) -> None:
-        """With no indent and no line break of ours, so that it can be copied."""
+        """Prints text with no indent and no added line break, so that it can be copied."""
         self._is_blank = False
         self._console.print(text, soft_wrap=True)
 

@@ -1,10 +1,10 @@
-"""What the operator set up: read from YAML or made for a bare URL, and checked."""
+"""The operator's settings: their schema, reading them from YAML or a bare URL, and reporting mistakes."""
 
 from chatshim.config.editor import editor_schema
-from chatshim.config.faults import ConfigIssue, suggestion
+from chatshim.config.issues import ConfigIssue, suggestion
 from chatshim.config.loading import ANY_MODEL, config_files, config_for_url, load_config, overridden
 from chatshim.config.schema import Config, Limits, ModelConfig
-from chatshim.config.values import MEMORY, split_address
+from chatshim.config.values import MEMORY, join_address, split_address
 
 __all__ = [
     "ANY_MODEL",
@@ -16,6 +16,7 @@ __all__ = [
     "config_files",
     "config_for_url",
     "editor_schema",
+    "join_address",
     "load_config",
     "overridden",
     "split_address",

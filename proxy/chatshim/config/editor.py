@@ -8,7 +8,7 @@ _VARIABLE = {"type": "string", "pattern": r"\$\{"}
 
 
 def editor_schema() -> dict[str, Any]:
-    """The schema of one file. That may be part of a folder, so no key is required."""
+    """Returns the schema of one file. That may be one of several in a folder, so no key is required."""
     schema = Config.model_json_schema()
     for section in (schema, *schema["$defs"].values()):
         section.pop("required", None)

@@ -1,4 +1,4 @@
-"""A checked `Config`, from files or from a bare URL."""
+"""Builds a validated `Config`, from YAML files or from a bare URL."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -6,24 +6,24 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from chatshim.config.faults import ConfigIssue, describe
+from chatshim.config.issues import ConfigIssue, describe
 from chatshim.config.schema import Config
-from chatshim.config.settings import Settings, dotted
 from chatshim.config.values import MEMORY
+from chatshim.config.yaml_tree import YamlTree, dotted
 from chatshim.errors import ConfigError
 
 ANY_MODEL = "*"
 """The name of a model that stands for every model that its server lists, each under its own name."""
 
 Check = Callable[[Config], Iterable[ConfigIssue]]
-"""Finds the faults that only a higher layer can see."""
+"""Finds the mistakes that only a higher layer can see."""
 
 _KEY_VARIABLE = "CHATSHIM_UPSTREAM_API_KEY"
-_MAX_FAULTS_SHOWN = 10
+_MAX_ISSUES_SHOWN = 10
 
 
 def config_files(path: Path) -> list[Path]:
-    """The file itself, or a folder's YAML files. Hidden ones are editors' locks and Kubernetes' own."""
+    """Returns the file itself, or a folder's YAML files. Hidden ones belong to editors or Kubernetes."""
     try:
         entries = sorted(path.iterdir())
     except OSError:
@@ -32,19 +32,19 @@ def config_files(path: Path) -> list[Path]:
 
 
 def load_config(path: str | Path, check: Check = lambda config: ()) -> Config:
-    """Read a YAML file, or a folder of them. Raises `ConfigError` with each fault's file, line and key."""
+    """Reads a YAML file or a folder of them. Raises `ConfigError` with each mistake's file, line and key."""
     files = config_files(Path(path))
     if not files:
         raise ConfigError(f"{path}: this folder has no .yaml or .yml file. Add one, or name a file.")
-    settings = Settings()
+    settings = YamlTree()
     for file in files:
         settings.add(file)
 
-    def anchored(config: Config) -> Config:
+    def with_absolute_paths(config: Config) -> Config:
         models = dict(config.models)
         for name, model in models.items():
             if place := settings.place(("models", name, "template")):
-                template = _anchored(model.template, place.file.parent)
+                template = _absolute_template(model.template, place.file.parent)
                 models[name] = model.model_copy(update={"template": template})
         store = config.store
         if store and store != MEMORY and "://" not in store and (place := settings.place(("store",))):
@@ -52,16 +52,16 @@ def load_config(path: str | Path, check: Check = lambda config: ()) -> Config:
         return config.model_copy(update={"models": models, "store": store})
 
     try:
-        config = anchored(Config.model_validate(settings.tree))
-        faults = [*_contested_names(config), *check(config)]
+        config = with_absolute_paths(Config.model_validate(settings.tree))
+        issues = [*_duplicate_aliases(config), *check(config)]
     except ValidationError as error:
-        faults = [describe(details) for details in error.errors()]
-    _refuse([f"{settings.place(key) or path}: {dotted(key)}: {message}" for key, message in faults])
+        issues = [describe(details) for details in error.errors()]
+    _raise_if_any([f"{settings.place(key) or path}: {dotted(key)}: {message}" for key, message in issues])
     return config
 
 
 def config_for_url(url: str, template: str | None = None, check: Check = lambda config: ()) -> Config:
-    """The configuration of `chatshim serve URL`: one model, named `ANY_MODEL`."""
+    """Returns the config of `chatshim serve URL`, which has one model, named `ANY_MODEL`."""
     model = {
         "upstream": url,
         "template": "auto" if template is None else template,
@@ -69,16 +69,16 @@ def config_for_url(url: str, template: str | None = None, check: Check = lambda 
     }
     try:
         config = Config.model_validate({"models": {ANY_MODEL: model}})
-        faults = list(check(config))
+        issues = list(check(config))
     except ValidationError as error:
-        faults = [describe(details) for details in error.errors()]
+        issues = [describe(details) for details in error.errors()]
     origins = {"upstream": "URL", "template": "--template", "upstream_api_key": _KEY_VARIABLE}
-    _refuse([f"{origins[str(key[2])]}: {message}" for key, message in faults])
+    _raise_if_any([f"{origins[str(key[2])]}: {message}" for key, message in issues])
     return config
 
 
 def overridden(config: Config, options: Mapping[str, object]) -> Config:
-    """`config` with top-level keys as the command line gave them."""
+    """Returns the config with the top-level keys that the command line has set."""
     try:
         return Config.model_validate({**dict(config), **options})
     except ValidationError as error:
@@ -86,15 +86,15 @@ def overridden(config: Config, options: Mapping[str, object]) -> Config:
         raise ConfigError(f"--{dotted(key).replace('_', '-')}: {message}") from None
 
 
-def _refuse(faults: list[str]) -> None:
-    if len(faults) > _MAX_FAULTS_SHOWN:
-        faults = [*faults[:_MAX_FAULTS_SHOWN], f"and {len(faults) - _MAX_FAULTS_SHOWN} more."]
-    if faults:
-        raise ConfigError("\n".join(faults))
+def _raise_if_any(issues: list[str]) -> None:
+    if len(issues) > _MAX_ISSUES_SHOWN:
+        issues = [*issues[:_MAX_ISSUES_SHOWN], f"and {len(issues) - _MAX_ISSUES_SHOWN} more."]
+    if issues:
+        raise ConfigError("\n".join(issues))
 
 
-def _anchored(template: str, folder: Path) -> str:
-    """A template's path, made absolute. Links are kept, since a ConfigMap is updated by swapping one."""
+def _absolute_template(template: str, folder: Path) -> str:
+    """Makes a template's path absolute. Links are kept, since a ConfigMap is updated by swapping one."""
     if template == "auto" or template.startswith("hf:"):
         return template
     path = _relative_to(folder, template)
@@ -106,11 +106,10 @@ def _relative_to(folder: Path, path: str) -> Path:
     return folder.absolute() / os.path.expanduser(path)  # noqa: PTH111 - Path's own raises for an unknown user
 
 
-def _contested_names(config: Config) -> Iterator[ConfigIssue]:
+def _duplicate_aliases(config: Config) -> Iterator[ConfigIssue]:
     owners = {name: name for name in config.models}
     for name, model in config.models.items():
         for alias in model.aliases:
             if (owner := owners.setdefault(alias, name)) != name:
-                yield ConfigIssue(
-                    ("models", name, "aliases"), f"{alias!r} already names {owner!r}. Remove one."
-                )
+                message = f"{alias!r} already names {owner!r}. Remove one."
+                yield ConfigIssue(("models", name, "aliases"), message)

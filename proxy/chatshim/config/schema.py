@@ -26,7 +26,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, keys: object) -> object:
-        """A key with no value keeps its default, but a forgotten `api_keys` must not leave the door open."""
+        """Drops keys with no value, so that they keep their defaults. An empty `api_keys` stays an error."""
         if not isinstance(keys, dict):
             return keys
         optional = set(cls.names()) - {"api_keys"}
@@ -157,3 +157,13 @@ class Config(Section):
     """Bounds on sizes, counts and waits."""
     models: dict[Name, ModelConfig] = Field(min_length=1)
     """The models, each under the name that clients use for it."""
+
+    @property
+    def client_keys(self) -> list[str]:
+        """The keys that clients may present: `api_keys`, or else the keys of the models' servers."""
+        return self.api_keys or [key for model in self.models.values() if (key := model.upstream_api_key)]
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether every model needs a key."""
+        return bool(self.api_keys) or all(model.upstream_api_key for model in self.models.values())

@@ -1,4 +1,4 @@
-"""Values that have a syntax of their own. A fault never quotes a value that may hold a secret."""
+"""Validates the settings that have a syntax of their own. No error quotes a value that may be secret."""
 
 import re
 from typing import Annotated, Any, TypeVar
@@ -7,23 +7,17 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, StringConstraints, TypeAdapter
 
 MEMORY = "memory"
-"""As `store`: nothing is written to disk."""
+"""The value of `store` with which nothing is written to disk."""
 
 _ADDRESS = re.compile(r"(?:http://)?(?:(?:\[([\w:.%]+)\]|([\w.-]*)):)?([0-9]{1,5})/?", re.ASCII)
 _HOST = re.compile(r"[\w.:%-]+")
 _API_SUFFIX = re.compile(r"(/+v1(/chat/completions|/completions|/responses|/models)?)?/*$")
-_REDIS_SCHEMES = {
-    "redis": "redis",
-    "valkey": "redis",
-    "rediss": "rediss",
-    "valkeys": "rediss",
-    "unix": "unix",
-}
+_REDIS_SCHEMES = ("redis", "rediss", "valkey", "valkeys", "unix")
 _NEVER_DEFAULTED = ("model", "messages", "prompt", "input", "stream")
 
 
 def split_address(address: str) -> tuple[str, int]:
-    """The host and port of `HOST:PORT`. A port alone is on loopback."""
+    """Returns the host and port of `HOST:PORT`. A port alone is on loopback."""
     match = _ADDRESS.fullmatch(address.strip())
     if not match or int(match[3]) > 65535:
         raise ValueError(
@@ -33,9 +27,12 @@ def split_address(address: str) -> tuple[str, int]:
     return match[1] or match[2] or "127.0.0.1", int(match[3])
 
 
-def _address(address: str) -> str:
-    host, port = split_address(address)
+def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _address(address: str) -> str:
+    return join_address(*split_address(address))
 
 
 def _server_url(url: str) -> str:
@@ -79,7 +76,7 @@ def _api_key(key: str) -> str:
 def _store(place: str) -> str:
     scheme, is_url, rest = place.partition("://")
     if is_url and scheme.lower() in _REDIS_SCHEMES:
-        return f"{_REDIS_SCHEMES[scheme.lower()]}://{rest}"
+        return f"{scheme.lower().replace('valkey', 'redis')}://{rest}"
     if place.lower() == MEMORY:
         return MEMORY
     # A bare word, or a host and port, is far likelier a slip than the name of a file.

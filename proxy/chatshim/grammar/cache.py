@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 import msgspec
 from cachetools import LRUCache
 
+from chatshim.concurrency.deferral import run_or_defer
 from chatshim.concurrency.interrupts import checkpoint
 from chatshim.errors import BadRequest
 from chatshim.grammar.limits import MAX_BYTES, MEMORY_PER_WEIGHT, SchemaError
@@ -17,6 +18,8 @@ MAX_ENTRIES = 512
 MAX_WEIGHT = 80_000_000 // MEMORY_PER_WEIGHT
 """Bytes of source and of grammar, in the whole cache and among the parts of one compilation."""
 _SMALL_WEIGHT = 2000
+_LEAST_SECONDS_PER_BYTE = 2e-7
+"""No source compiles faster than this."""
 
 
 class Weighed(Protocol):
@@ -25,7 +28,6 @@ class Weighed(Protocol):
         """Bytes of grammar."""
 
 
-T = TypeVar("T")
 Result = TypeVar("Result", bound=Weighed)
 Key: TypeAlias = tuple[Callable[..., Weighed], bytes, tuple[Hashable, ...]]
 """The function that builds, its source as JSON, and its options."""
@@ -37,13 +39,6 @@ class Entry(NamedTuple):
     weight: int
 
 
-class NotCompiled(BaseException):
-    """A job under `deferring` needs this compilation. It is no error, so no handler of errors may take it."""
-
-    def __init__(self, key: Key) -> None:
-        self.key = key
-
-
 class _Parts:
     """The entries that one compilation has used, and may therefore keep alive."""
 
@@ -52,17 +47,7 @@ class _Parts:
         self.weight = 0
 
 
-_compiled: ContextVar[dict[Key, Entry] | None] = ContextVar("compiled", default=None)
 _parts: ContextVar[_Parts | None] = ContextVar("parts", default=None)
-
-
-def deferring(compiled: dict[Key, Entry], job: Callable[[], T]) -> T:
-    """Runs a job that must not compile. What is neither cached nor in `compiled` raises NotCompiled."""
-    token = _compiled.set(compiled)
-    try:
-        return job()
-    finally:
-        _compiled.reset(token)
 
 
 class Cache:
@@ -85,11 +70,7 @@ class Cache:
         with self._lock:
             if entry := self._entries.get(key):
                 return entry
-        if (compiled := _compiled.get()) is None:
-            return self._add(key, _built(*key))
-        if key not in compiled:
-            raise NotCompiled(key)
-        return compiled[key]
+        return run_or_defer(key, lambda: self._add(key, _built(*key)), len(key[1]) * _LEAST_SECONDS_PER_BYTE)
 
     def _part(self, key: Key, parts: _Parts) -> Entry:
         if key not in parts.entries:

@@ -1,43 +1,38 @@
-"""The private line between the supervisor and one worker, and its messages. Closing it stops the worker."""
+"""The connection between the supervisor and one worker, and its messages. Closing it stops the worker."""
 
 import asyncio
 import pickle
-import socket
+from enum import Enum, auto
 from typing import Any, NamedTuple, Self
 
 
-class Reprobe:
-    """Tells a worker to probe its servers again. A `Config` tells it to reload."""
+class Notice(Enum):
+    """A message without data. The other messages are `Probed`, `Counts`, and a `Config` to reload."""
+
+    REPROBE = auto()
+    """The worker is to probe its servers again."""
+    DRAINING = auto()
+    """The worker accepts no more connections, and will exit once its requests have finished."""
+    COUNTS_WANTED = auto()
+    """The other side is to send its `Counts`."""
 
 
 class Probed(NamedTuple):
-    """What a worker found out about its models on starting."""
+    """The status of each model, as a worker found it on starting."""
 
     status: list[dict[str, Any]]
-
-
-class Leaving:
-    """Says that a worker accepts no more connections, and will exit once it has drained."""
-
-
-class CountsWanted:
-    """Asks the other side for its `Counts`."""
 
 
 class Counts(NamedTuple):
     """The values of the metrics: a worker's own, or from the supervisor the sum over all workers."""
 
-    samples: dict[Any, float]
+    samples: dict[Any, Any]
 
 
 class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
-
-    @classmethod
-    async def over(cls, end: socket.socket) -> Self:
-        return cls(*await asyncio.open_connection(sock=end))
 
     def send(self, message: object) -> None:
         if not self._writer.is_closing():

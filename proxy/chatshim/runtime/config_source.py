@@ -1,12 +1,12 @@
 """Where a command's configuration comes from, and whether that has changed since it was read."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from types import MappingProxyType
 
-from chatshim.config import MEMORY, Config, ConfigIssue, config_files, config_for_url, load_config, overridden
+from chatshim.config import MEMORY, Config, config_files, config_for_url, load_config, overridden
 from chatshim.errors import ConfigError
-from chatshim.runtime.validate_config import validate_model, validate_store
+from chatshim.runtime.validate_config import validate_config
 
 Stamp = tuple[int, int, int, int] | None
 
@@ -23,7 +23,7 @@ class ConfigSource:
         url: str | None,
         path: Path | None,
         template: str | None = None,
-        overrides: Mapping[str, object] = MappingProxyType({}),
+        overrides: Mapping[str, object] = {},
     ) -> None:
         if (url is None) == (path is None):
             raise ConfigError("give either a server's URL, such as http://127.0.0.1:8080, or --config PATH.")
@@ -40,12 +40,13 @@ class ConfigSource:
         self._last_seen: dict[Path, Stamp] = {}
 
     def load(self) -> Config:
-        """Read and check everything, template files included. Raises `ConfigError`."""
+        """Reads and validates everything, template files included. Raises `ConfigError`."""
         self._read = self._stamps()
+        validate = partial(validate_config, watch=self._watch)
         if self._path:
-            config = load_config(self._path, self._check)
+            config = load_config(self._path, validate)
         else:
-            config = config_for_url(self._url, self._template, self._check)
+            config = config_for_url(self._url, self._template, validate)
         config = overridden(config, self._overrides)
         if config.store == MEMORY and config.workers > 1:
             raise ConfigError(
@@ -55,7 +56,7 @@ class ConfigSource:
         return config
 
     def changed(self) -> bool:
-        """Whether the files differ from those last read, and have rested since the previous call."""
+        """Whether the files differ from those last read, and have not changed since the previous call."""
         before, self._last_seen = self._last_seen, self._stamps()
         return self._last_seen == before != self._read
 
@@ -66,12 +67,6 @@ class ConfigSource:
     def _watch(self, template: Path) -> None:
         self._templates.add(template)
         self._read.setdefault(template, _stamp(template))
-
-    def _check(self, config: Config) -> Iterator[ConfigIssue]:
-        yield from validate_store(config.store)
-        for name, model in config.models.items():
-            for key, message in validate_model(model, self._watch):
-                yield ConfigIssue(("models", name, *key), message)
 
 
 def _stamp(file: Path) -> Stamp:

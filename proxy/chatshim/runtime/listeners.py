@@ -1,4 +1,4 @@
-"""The listening sockets."""
+"""Opens the sockets on which the workers listen."""
 
 import errno
 import os
@@ -18,29 +18,28 @@ _ADVICE = {
 
 
 def open_listeners(address: str, count: int) -> list[socket.socket]:
-    """One listening socket for each worker, all on one port."""
+    """Returns one listening socket for each of `count` workers, all on one port."""
     host, port = split_address(address)
     try:
         # For a name with both kinds of address, such as localhost, IPv4 is what every client can reach.
-        family, _, _, _, where = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        family, _, _, _, target = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
         # Bound alone first, since a shared port would be split in silence with another chatshim.
-        first = _listener(where, family, share=False)
+        first = _listener(target, family, share=False)
         if count == 1 or sys.platform != "linux":
             return [first, *(first.dup() for _ in range(count - 1))]
         # Of workers that accept from one socket, the first to wake takes a whole burst. Linux spreads
         # connections evenly over sockets that share a port.
         with first:
-            where = first.getsockname()
-        return [_listener(where, family, share=True) for _ in range(count)]
+            target = first.getsockname()
+        return [_listener(target, family, share=True) for _ in range(count)]
     except (socket.gaierror, UnicodeError):
         raise ConfigError(f"cannot listen on {address}: unknown host. Use 127.0.0.1 or 0.0.0.0.") from None
     except OSError as error:
         number = error.errno or 0
-        raise ConfigError(
-            f"cannot listen on {address}: {_ADVICE.get(number, os.strerror(number))}."
-        ) from None
+        reason = _ADVICE.get(number, os.strerror(number))
+        raise ConfigError(f"cannot listen on {address}: {reason}.") from None
 
 
-def _listener(where: tuple[object, ...], family: socket.AddressFamily, *, share: bool) -> socket.socket:
-    both = family == socket.AF_INET6 and where[0] == "::"
-    return socket.create_server(where, family=family, backlog=BACKLOG, reuse_port=share, dualstack_ipv6=both)
+def _listener(target: tuple[object, ...], family: socket.AddressFamily, *, share: bool) -> socket.socket:
+    dual = family == socket.AF_INET6 and target[0] == "::"
+    return socket.create_server(target, family=family, backlog=BACKLOG, reuse_port=share, dualstack_ipv6=dual)

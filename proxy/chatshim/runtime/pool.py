@@ -1,4 +1,4 @@
-"""The supervisor's side of `--workers N`: keep one worker alive on each listening socket."""
+"""Keeps one worker process alive on each listening socket, for `--workers N`."""
 
 import asyncio
 import contextlib
@@ -12,11 +12,11 @@ from typing import Any
 
 from chatshim.config import Config
 from chatshim.errors import ConfigError
-from chatshim.runtime.channel import Channel, Counts, CountsWanted, Leaving, Probed, Reprobe
-from chatshim.runtime.counts import WorkerCounts
+from chatshim.runtime.channel import Channel, Counts, Notice, Probed
+from chatshim.runtime.worker_metrics import WorkerCounts
 
 STEADY_SECONDS = 10
-"""A worker that lived this long is replaced at once. Otherwise the wait doubles, up to this."""
+"""A worker that lived this long is replaced at once. Otherwise the delay doubles each time, up to this."""
 EXIT_SECONDS = 5
 """Time to exit that a worker gets on top of `limits.drain_seconds`."""
 
@@ -39,17 +39,15 @@ class WorkerPool:
 
     def reprobe(self) -> None:
         for channel in self._channels:
-            channel.send(Reprobe())
+            channel.send(Notice.REPROBE)
 
-    async def probed(self) -> None:
+    async def probed(self) -> list[dict[str, Any]]:
+        """Returns the status of each model, once a worker has found it."""
         await self._probed.wait()
-
-    def status(self) -> list[dict[str, Any]]:
-        """As a worker found it on starting."""
         return self._status
 
-    async def staff(self, listener: socket.socket) -> None:
-        """The socket stays open here, so that new connections wait for a dead worker's successor."""
+    async def keep_worker_on(self, listener: socket.socket) -> None:
+        """Runs one worker after another on a socket, which stays open so that no connection is refused."""
         delay = 0.0
         with listener:
             while True:
@@ -70,9 +68,8 @@ class WorkerPool:
             channel.close()
         try:
             if self._exits:
-                await asyncio.wait(
-                    self._exits.values(), timeout=self._config.limits.drain_seconds + EXIT_SECONDS
-                )
+                seconds = self._config.limits.drain_seconds + EXIT_SECONDS
+                await asyncio.wait(self._exits.values(), timeout=seconds)
         finally:
             for process in self._exits:
                 with contextlib.suppress(ProcessLookupError):
@@ -81,15 +78,15 @@ class WorkerPool:
     async def _run_worker(self, listener: socket.socket) -> None:
         """Returns when the worker stops accepting, which may be long before it exits."""
         ours, theirs = socket.socketpair()
-        leaving = asyncio.Event()
+        draining = asyncio.Event()
         with theirs:
-            channel = await Channel.over(ours)
-            self._channels[channel] = asyncio.create_task(self._listen(channel, leaving))
+            channel = Channel(*await asyncio.open_connection(sock=ours))
+            self._channels[channel] = asyncio.create_task(self._listen(channel, draining))
             channel.send(self._config)
             await self._spawn(listener.fileno(), theirs.fileno())
-        await leaving.wait()
+        await draining.wait()
 
-    async def _listen(self, channel: Channel, leaving: asyncio.Event) -> None:
+    async def _listen(self, channel: Channel, draining: asyncio.Event) -> None:
         async def send_total() -> None:
             channel.send(await self.counts.total())
 
@@ -101,11 +98,11 @@ class WorkerPool:
                         self._probed.set()
                     case Counts():
                         self.counts.received(channel, message)
-                    case CountsWanted():
+                    case Notice.COUNTS_WANTED:
                         answers.create_task(send_total())
-                    case Leaving():
-                        leaving.set()
-            leaving.set()
+                    case Notice.DRAINING:
+                        draining.set()
+            draining.set()
             self.counts.ended(channel)
         del self._channels[channel]
         channel.close()
@@ -122,19 +119,19 @@ class WorkerPool:
 
     async def _reap(self, process: asyncio.subprocess.Process) -> None:
         if code := await process.wait():
-            log.error(
-                "Worker %d ended with %s.", process.pid, f"signal {-code}" if code < 0 else f"status {code}"
-            )
+            cause = f"signal {-code}" if code < 0 else f"status {code}"
+            log.error("Worker %d ended with %s.", process.pid, cause)
         del self._exits[process]
 
 
 @contextlib.asynccontextmanager
 async def worker_pool(config: Config, listeners: list[socket.socket]) -> AsyncIterator[WorkerPool]:
-    """Serve from worker processes. Leaving the block closes their channels, on which they drain and exit."""
+    """Serves from worker processes. Leaving the block closes their channels, so they drain and exit."""
     if os.name == "nt":
         raise ConfigError("several workers need Linux or macOS. Set workers to 1.")
     pool = WorkerPool(config)
-    tasks = [asyncio.create_task(job) for job in (*map(pool.staff, listeners), pool.counts.keep_fresh())]
+    jobs = *map(pool.keep_worker_on, listeners), pool.counts.keep_fresh()
+    tasks = [asyncio.create_task(job) for job in jobs]
     try:
         yield pool
     finally:

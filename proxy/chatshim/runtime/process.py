@@ -1,8 +1,9 @@
-"""What every serving process sets up: its event loop, signals, interpreter and limit on open files."""
+"""Sets up a process: its standard streams, event loop, signals, interpreter and limit on open files."""
 
 import asyncio
 import contextlib
 import gc
+import os
 import signal
 import sys
 from collections.abc import Callable, Coroutine
@@ -25,6 +26,16 @@ def run(main: Coroutine[None, None, None]) -> None:
         uvloop.run(main)
 
 
+def fill_standard_descriptors() -> None:
+    """Opens the null device in place of a closed standard stream.
+
+    Otherwise a socket would get that number: the log would be written to it, and libuv aborts on closing it.
+    """
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 def _tune_interpreter() -> None:
     # After each system call, the event loop waits this long for a busy thread to yield the GIL.
     sys.setswitchinterval(0.0005)
@@ -35,7 +46,7 @@ def _tune_interpreter() -> None:
 
 
 def on_signal(number: signal.Signals, action: Callable[[], object]) -> None:
-    """Run `action` in the event loop whenever the signal arrives."""
+    """Runs `action` in the event loop whenever the signal arrives."""
     loop = asyncio.get_running_loop()
 
     def handle(*_: object) -> None:

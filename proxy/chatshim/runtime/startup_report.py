@@ -1,27 +1,25 @@
-"""What start-up tells the operator: where to point clients, and what was found behind."""
+"""Tells the operator at start-up where to point clients, and what was found out about each model."""
 
 import ipaddress
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from chatshim.config import ANY_MODEL, Config
+from chatshim.config import ANY_MODEL, Config, join_address
 
 log = logging.getLogger("chatshim")
 
 
 def announce(config: Config, host: str, port: int) -> None:
-    address = ipaddress.ip_address(host)
     reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    bound, base = (f"[{name}]:{port}" if ":" in name else f"{name}:{port}" for name in (host, reachable))
+    bound, base = join_address(host, port), join_address(reachable, port)
     workers = f" with {config.workers} workers" if config.workers > 1 else ""
     log.info("Listening on %s%s. Base URL for clients: http://%s/v1", bound, workers, base)
-    locked = config.api_keys or all(model.upstream_api_key for model in config.models.values())
-    if not address.is_loopback and not locked:
+    if not ipaddress.ip_address(host).is_loopback and not config.is_locked:
         log.warning("Other machines can connect, and chatshim asks them for no key. Set api_keys.")
 
 
-def summarise(models: list[dict[str, Any]]) -> None:
+def report_models(models: list[dict[str, Any]]) -> None:
     for model in models:
         log.log(logging.INFO if model["ready"] else logging.WARNING, "\n".join(_lines(model)))
         for warning in model["warnings"]:
@@ -40,7 +38,7 @@ def _lines(model: Mapping[str, Any]) -> Iterator[str]:
 
 
 def findings(model: Mapping[str, Any]) -> dict[str, str]:
-    """What was found of a model that is ready."""
+    """Returns what was found out about a ready model, as values by their labels."""
     servers = (
         each["url"] if each["ready"] else f"{each['url']} ({each['fault']})" for each in model["upstreams"]
     )

@@ -1,4 +1,4 @@
-"""`chatshim serve`: listen, say what was found, follow the config, and drain on a signal."""
+"""Runs `chatshim serve`: listens, reports on the models, reloads the config, and drains on a signal."""
 
 import asyncio
 import contextlib
@@ -11,14 +11,14 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
+from chatshim.concurrency.detached import run_detached
 from chatshim.config import Config
-from chatshim.detached import run_detached
 from chatshim.errors import ConfigError
+from chatshim.logs.formats import set_up_logging
 from chatshim.runtime.config_source import ConfigSource
 from chatshim.runtime.listeners import open_listeners
-from chatshim.runtime.logs import set_up_logging
 from chatshim.runtime.process import on_signal, run
-from chatshim.runtime.startup_report import announce, summarise
+from chatshim.runtime.startup_report import announce, report_models
 
 Address = tuple[str, int]
 
@@ -33,18 +33,17 @@ class Service(Protocol):
 
     def reload(self, config: Config) -> None: ...
     def reprobe(self) -> None: ...
-    async def probed(self) -> None: ...
-    def status(self) -> list[dict[str, Any]]: ...
+    async def probed(self) -> list[dict[str, Any]]: ...
 
 
 def serve(source: ConfigSource) -> None:
     if sys.platform != "win32":
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a reload that comes too early must not be fatal
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A reload that comes too early must not be fatal.
     config = source.load()
     set_up_logging(config.log_format)
     listeners = open_listeners(config.listen, config.workers)
     address = listeners[0].getsockname()[:2]
-    _refuse_loop(config, *address)
+    _refuse_own_address(config, *address)
     run(_serve(source, config, listeners, address))
 
 
@@ -57,7 +56,7 @@ async def _serve(
         announce(config, *address)
         tasks = [
             group.create_task(_report(service)),
-            group.create_task(_follow(source, config, address, service, hangup)),
+            group.create_task(_reload_on_change(source, config, address, service, hangup)),
         ]
         await stop.wait()
         log.info("Stopping once open requests have finished. Ctrl-C ends them now.")
@@ -88,11 +87,10 @@ def _handle_signals(stop: asyncio.Event, reload: Callable[[], None]) -> None:
 
 
 async def _report(service: Service) -> None:
-    await service.probed()
-    summarise(service.status())
+    report_models(await service.probed())
 
 
-async def _follow(
+async def _reload_on_change(
     source: ConfigSource, started: Config, address: Address, service: Service, hangup: asyncio.Event
 ) -> None:
     """Reloads when a file changes, and on SIGHUP, which also has the servers probed again.
@@ -109,7 +107,7 @@ async def _follow(
             continue
         try:
             config = _keep_restart_keys(await asyncio.wrap_future(run_detached(source.load)), started)
-            _refuse_loop(config, *address)
+            _refuse_own_address(config, *address)
             service.reload(config)
         except Exception as error:
             log.error(
@@ -128,8 +126,8 @@ def _keep_restart_keys(config: Config, started: Config) -> Config:
     return config.model_copy(update=kept)
 
 
-def _refuse_loop(config: Config, host: str, port: int) -> None:
-    """With its server not yet started, chatshim could take the server's port and call itself."""
+def _refuse_own_address(config: Config, host: str, port: int) -> None:
+    """Refuses an upstream that is chatshim itself, as when it takes the port of a server that is down."""
     own = {host, "localhost", "127.0.0.1"} if host in ("127.0.0.1", "0.0.0.0", "::") else {host}
     for model in config.models.values():
         for url in map(urlsplit, model.upstream):

@@ -1,24 +1,29 @@
-"""A model's faults that the config's schema cannot see, found by the code that will use each setting.
+"""Finds the mistakes in a config that its schema cannot see, with the code that will use each setting.
 
-Left to the first probe or request, they would let a reload replace a config that works. Each import is
-made only for a model that needs it, which keeps a supervisor small.
+Left to the first probe or request, they would let a reload replace a config that works. Each import is made
+only for a model that needs it, which keeps a supervisor small.
 """
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from chatshim.config import ConfigIssue, ModelConfig, suggestion
+from chatshim.config import Config, ConfigIssue, ModelConfig, suggestion
 from chatshim.errors import BadRequest, ConfigError
 
 
-def validate_model(model: ModelConfig, watch: Callable[[Path], None]) -> Iterator[ConfigIssue]:
-    """Keys start at the model. `watch` is told of each file that the result depends on."""
-    yield from _unknown_formats(model)
-    yield from _refused_defaults(model)
-    yield from _read_template(model, watch)
+def validate_config(config: Config, watch: Callable[[Path], None]) -> Iterator[ConfigIssue]:
+    """Yields the config's mistakes. `watch` is called with each file that the result depends on."""
+    yield from _unusable_store(config.store)
+    for name, model in config.models.items():
+        for key, message in (
+            *_unknown_formats(model),
+            *_refused_defaults(model),
+            *_read_template(model, watch),
+        ):
+            yield ConfigIssue(("models", name, *key), message)
 
 
-def validate_store(store: str | None) -> Iterator[ConfigIssue]:
+def _unusable_store(store: str | None) -> Iterator[ConfigIssue]:
     if not store or "://" not in store:
         return
     try:
@@ -26,9 +31,8 @@ def validate_store(store: str | None) -> Iterator[ConfigIssue]:
 
         RedisDatabase(store).close()
     except ImportError:
-        yield ConfigIssue(
-            ("store",), "Redis needs its client. In chatshim's folder, run: pip install '.[redis]'"
-        )
+        message = "Redis needs its client. In chatshim's folder, run: pip install '.[redis]'"
+        yield ConfigIssue(("store",), message)
     except (TypeError, ValueError):
         yield ConfigIssue(("store",), "the URL is malformed. Write it like redis://:PASSWORD@host:6379/0.")
 
@@ -64,7 +68,7 @@ def _read_template(model: ModelConfig, watch: Callable[[Path], None]) -> Iterato
         return
     from chatshim.templates import Template, check_renders, load_template
 
-    watch(Path(model.template))  # first, so that mending a missing or broken file is noticed
+    watch(Path(model.template))  # This comes first, so that a fix to a missing or broken file is noticed.
     try:
         files = load_template(model.template)
         for path in files.paths:

@@ -1,4 +1,4 @@
-"""The HTTP side that clients see."""
+"""HTTP towards clients: routes and their handlers, API keys, CORS, the relay, monitoring and the page."""
 
 from chatshim.server.gateway import Gateway
 from chatshim.server.listening import serving

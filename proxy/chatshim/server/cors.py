@@ -1,4 +1,4 @@
-"""Which web pages may use a model: those that its own server allows."""
+"""Decides which web pages may use a model: those that the model's own server allows."""
 
 import asyncio
 import re
@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from aiohttp import web
+from cachetools import LRUCache
 from multidict import CIMultiDict
 
 from chatshim.backends.http.client import UpstreamClient
@@ -16,8 +17,8 @@ from chatshim.routing.catalog import Catalog
 from chatshim.routing.model import Model
 
 ALLOW_ORIGIN = "Access-Control-Allow-Origin"
-REMEMBERED_ANSWERS = 1024
-REMEMBERED_SECONDS = 30
+CACHED_ANSWERS = 1024
+CACHE_SECONDS = 30
 
 _MIRRORED = (ALLOW_ORIGIN, "Access-Control-Allow-Credentials", "Vary")
 _BY_ADDRESS = re.compile(r"https?://(localhost|[\d.]+|\[[\da-f:]+\])(:\d+)?")
@@ -48,19 +49,17 @@ class _Answer(NamedTuple):
 class Cors:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._answers: dict[tuple[str, str], _Answer] = {}
+        self._answers = LRUCache[tuple[str, str], _Answer](CACHED_ANSWERS)
 
     async def headers_for(self, model: Model, origin: str) -> CorsHeaders:
         """Asks the model's server as a browser would. While that is down, its last answer stands."""
         key = model.replicas[0].upstream.label, origin
         if key not in self._answers or self._answers[key].expires < time.monotonic():
             await model.settle()
-            if up := [one for one in model.replicas if one.backend and not one.fault and not one.slow]:
+            if up := [each for each in model.replicas if each.backend and not each.fault and not each.slow]:
                 with suppress(ApiError):
-                    headers = await _ask(up[0].upstream, origin)
-                    if len(self._answers) >= REMEMBERED_ANSWERS:
-                        self._answers.clear()
-                    self._answers[key] = _Answer(headers, time.monotonic() + REMEMBERED_SECONDS)
+                    headers = await _send_preflight(up[0].upstream, origin)
+                    self._answers[key] = _Answer(headers, time.monotonic() + CACHE_SECONDS)
         return self._answers[key].headers if key in self._answers else {}
 
     async def allowing(self, origin: str) -> dict[Model, CorsHeaders]:
@@ -69,8 +68,8 @@ class Cors:
         answers = await asyncio.gather(*(self.headers_for(model, origin) for model in models))
         return {model: headers for model, headers in zip(models, answers, strict=True) if headers}
 
-    async def shared_headers(self, origin: str, *, needs_all: bool) -> CorsHeaders:
-        """For a reply that belongs to no one model. One that tells of all needs every server's consent."""
+    async def shared_headers(self, origin: str, needs_all: bool) -> CorsHeaders:
+        """Returns the headers for a reply about no one model. With `needs_all`, every server must agree."""
         allowing = await self.allowing(origin)
         if needs_all and len(allowing) < len(self._catalog.configured):
             return {}
@@ -96,7 +95,8 @@ class Cors:
         raise ApiError(403, message, code="origin_not_allowed")
 
 
-async def _ask(upstream: UpstreamClient, origin: str) -> CorsHeaders:
+async def _send_preflight(upstream: UpstreamClient, origin: str) -> CorsHeaders:
+    """Sends a preflight request for the origin, and returns the reply's CORS headers if it is allowed."""
     asked = CIMultiDict({"Origin": origin, "Access-Control-Request-Method": "POST"})
     url, timeout = upstream.url("/v1/chat/completions"), upstream.transport.check_timeout
     async with await upstream.send("OPTIONS", url, asked, None, own_key=False, timeout=timeout) as reply:

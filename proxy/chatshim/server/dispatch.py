@@ -1,4 +1,4 @@
-"""Every request's way in and out: its route, its key, its error and its record."""
+"""Takes every request: finds its handler, checks its key, turns an error into a reply, and records it."""
 
 import asyncio
 import logging
@@ -13,112 +13,106 @@ from chatshim.api.codec import to_json
 from chatshim.errors import ApiError, BadRequest
 from chatshim.server.exchange import Exchange, Handler, Route
 from chatshim.server.gateway import Gateway
-from chatshim.server.relay.handlers import preflight, relay, relay_public
-from chatshim.server.relay.public_paths import is_public
+from chatshim.server.relay.handlers import is_public, preflight, relay, relay_public
 from chatshim.server.routes import ROUTES
 
 CLIENT_LEFT = 499
-LAST_WORD_SECONDS = 1
+LINGER_SECONDS = 1
 """Time for a client to read a refusal, before a reset may discard it."""
 
 _EXACT = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}
 _BY_PREFIX = [(route.path.partition("{")[0], route) for route in ROUTES if "{" in route.path]
 _MONITORING = frozenset({"/chatshim/metrics", "/chatshim/status"})
-_TELL_OF_NO_MODEL = frozenset({400, 401, 408, 413, 415, 429})
+_EARLY_REFUSALS = frozenset({400, 401, 408, 413, 415, 429})
 """The statuses of refusals that come before the model is known."""
 
 log = logging.getLogger("chatshim")
 
 
-class Dispatcher:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self.in_flight = 0
+async def dispatch(gateway: Gateway, http: web.BaseRequest) -> web.StreamResponse:
+    exchange = Exchange(http, gateway)
+    status = CLIENT_LEFT
+    gateway.in_flight += 1
+    try:
+        response = await _respond(exchange)
+        if not response.prepared:
+            if gateway.draining:
+                response.force_close()
+            if exchange.origin and exchange.cors_headers is None:
+                needs_all = response.status not in _EARLY_REFUSALS
+                response.headers.extend(await gateway.cors.shared_headers(exchange.origin, needs_all))
+        status = response.status
+    finally:
+        gateway.in_flight -= 1
+        gateway.metrics.record(exchange, status)
+        gateway.access_log.record(exchange, status, gateway.config.log_format)
+        exchange.error = None  # Its traceback would keep the body alive, in a cycle.
+    if not http.content.is_eof() and "Content-Encoding" in http.headers:
+        await _reply_and_close(http, response)
+    return response
 
-    async def handle(self, http: web.BaseRequest) -> web.StreamResponse:
-        gateway = self._gateway
-        exchange = Exchange(http, gateway)
-        status = CLIENT_LEFT
-        self.in_flight += 1
-        try:
-            response = await self._answer(exchange)
-            if not response.prepared:
-                if gateway.draining:
-                    response.force_close()
-                if exchange.origin and exchange.cors_headers is None:
-                    needs_all = response.status not in _TELL_OF_NO_MODEL
-                    response.headers.extend(
-                        await gateway.cors.shared_headers(exchange.origin, needs_all=needs_all)
-                    )
-            status = response.status
-        finally:
-            self.in_flight -= 1
-            gateway.metrics.record(exchange, status)
-            gateway.access_log.record(exchange, status)
-            exchange.error = None  # Its traceback would keep the body alive, in a cycle.
-        if not http.content.is_eof() and "Content-Encoding" in http.headers:
-            await _hang_up(http, response)
-        return response
 
-    async def _answer(self, exchange: Exchange) -> web.StreamResponse:
-        try:
-            return await self._route(exchange)(exchange)
-        except ApiError as error:
-            exchange.error = error
-        except ConnectionError:
-            return web.Response(status=CLIENT_LEFT)
-        except Exception as error:
-            # An exception's own text may quote the request.
-            frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
-            log.error("Request %s failed with %s, at:\n%s", exchange.id, type(error).__name__, frames)
-            exchange.error = ApiError(
-                500, f"chatshim failed on request {exchange.id}; its log has the cause."
-            )
-        if exchange.response is not None:
-            # The status is sent, and the dialect has no way to say so: only a broken connection can.
-            if exchange.http.transport:
-                exchange.http.transport.close()
-            return exchange.response
-        response = exchange.reply(to_json(exchange.error.envelope()), exchange.error.status)
-        response.headers.update(exchange.error.headers)
-        return response
+async def _respond(exchange: Exchange) -> web.StreamResponse:
+    """Runs the request's handler, and turns any error into a reply."""
+    try:
+        return await _choose_handler(exchange)(exchange)
+    except ApiError as error:
+        exchange.error = error
+    except ConnectionError:
+        return web.Response(status=CLIENT_LEFT)
+    except Exception as error:
+        # An exception's own text may quote the request.
+        frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+        log.error("Request %s failed with %s, at:\n%s", exchange.id, type(error).__name__, frames)
+        exchange.error = ApiError(500, f"chatshim failed on request {exchange.id}; its log has the cause.")
+    if exchange.response is not None:
+        # The status has been sent, so only a broken connection can tell the client of the failure.
+        if exchange.http.transport:
+            exchange.http.transport.close()
+        return exchange.response
+    response = exchange.reply(to_json(exchange.error.envelope()), exchange.error.status)
+    response.headers.update(exchange.error.headers)
+    return response
 
-    def _route(self, exchange: Exchange) -> Handler:
-        http = exchange.http
-        method = "GET" if http.method == "HEAD" else http.method
-        if (route := _EXACT.get((method, exchange.path))) is None:
-            exchange.path = _plain_path(http.rel_url.raw_path)
-            route = _find_route(method, exchange.path)
-        if route:
-            exchange.route = route.path
-            if route.is_open:
-                return route.handler
-        if self.in_flight > exchange.limits.in_flight and exchange.route not in _MONITORING:
-            message = f"More than {exchange.limits.in_flight} requests are open (limits.in_flight)."
-            raise ApiError(429, message, code="too_many_requests", headers={"Retry-After": "1"})
-        if method == "OPTIONS" and "Access-Control-Request-Method" in http.headers:
-            return preflight  # Browsers send no key with it.
-        is_own = route is not None or exchange.path.split("/")[1] == "chatshim"
-        first = self._gateway.catalog.first
-        if not is_own and is_public(http) and not exchange.keys.opens(http.headers, first.config):
-            exchange.route = "relay"
-            return relay_public
-        exchange.keys.admit(http.headers)
-        if route:
+
+def _choose_handler(exchange: Exchange) -> Handler:
+    """Returns the request's handler, after the checks that need no body: its path, the load and its key."""
+    http, gateway = exchange.http, exchange.gateway
+    method = "GET" if http.method == "HEAD" else http.method
+    if (route := _EXACT.get((method, exchange.path))) is None:
+        exchange.path = _normalized_path(http.rel_url.raw_path)
+        route = _find_route(method, exchange.path)
+    if route:
+        exchange.route = route.path
+        if route.key == "none":
             return route.handler
-        if is_own:
-            raise ApiError(404, f"chatshim has no route for {method} on this path.", code="not_found")
+    if gateway.in_flight > exchange.limits.in_flight and exchange.route not in _MONITORING:
+        message = f"More than {exchange.limits.in_flight} requests are open (limits.in_flight)."
+        raise ApiError(429, message, code="too_many_requests", headers={"Retry-After": "1"})
+    if method == "OPTIONS" and "Access-Control-Request-Method" in http.headers:
+        return preflight  # Browsers send no key with it.
+
+    is_relayed = route is None and exchange.path.split("/")[1] != "chatshim"
+    if is_relayed and is_public(http) and not exchange.key.opens(gateway.catalog.first.config):
         exchange.route = "relay"
-        return relay
+        return relay_public
+    if gateway.config.is_locked or (route and route.key == "any"):
+        exchange.key.require_any()
+    if route:
+        return route.handler
+    if not is_relayed:
+        raise ApiError(404, f"chatshim has no route for {method} on this path.", code="not_found")
+    exchange.route = "relay"
+    return relay
 
 
-async def _hang_up(http: web.BaseRequest, response: web.StreamResponse) -> None:
-    """aiohttp would read a refused body to its end, and so inflate all of a compression bomb."""
+async def _reply_and_close(http: web.BaseRequest, response: web.StreamResponse) -> None:
+    """Closes the connection, since aiohttp would read on, and so inflate all of a compression bomb."""
     response.force_close()
     with suppress(ConnectionError):
         await response.prepare(http)
         await response.write_eof()
-        await asyncio.sleep(LAST_WORD_SECONDS)
+        await asyncio.sleep(LINGER_SECONDS)
     http.protocol.force_close()
 
 
@@ -127,8 +121,8 @@ def _find_route(method: str, path: str) -> Route | None:
     return _EXACT.get((method, path)) or next(by_prefix, None)
 
 
-def _plain_path(raw: str) -> str:
-    """The path as the most lenient server would read it, so that no spelling gets round a route's policy."""
+def _normalized_path(raw: str) -> str:
+    """Returns the path as the most lenient server would read it, so that no variant evades a policy."""
     path = unquote(unquote(raw)).replace("\\", "/")
     segments = [segment.partition(";")[0].strip() for segment in path.lower().split("/")]
     if not raw.startswith("/") or ".." in segments or re.search(r"[\x00-\x1f\x7f?#]", path):

@@ -1,67 +1,54 @@
-"""One request from a client: its body, its model, its headers in both directions, and what became of it."""
+"""One client's request and its reply: reading the body, finding the model, and the headers both ways."""
 
 import asyncio
 import random
 import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
 from chatshim.api.body import checked, read_json
+from chatshim.concurrency.scheduler import Work
 from chatshim.errors import ApiError, BadRequest
-from chatshim.events import Usage
-from chatshim.request import Change
 from chatshim.routing.model import Model
-from chatshim.scheduling import Work
 from chatshim.server.cors import ALLOW_ORIGIN, CorsHeaders, foreign_origin, is_own_page_by_address
+from chatshim.server.gateway import Gateway
 from chatshim.server.headers import REWRITTEN_REPLY, REWRITTEN_REQUEST, forwarded
-from chatshim.server.keys import KEY_HEADERS
-
-if TYPE_CHECKING:
-    from chatshim.server.gateway import Gateway
+from chatshim.server.keys import KEY_HEADERS, ClientKey
+from chatshim.server.monitoring.record import RequestRecord
 
 _is_request_id = re.compile(r"[\w.:-]{1,128}", re.ASCII).fullmatch
 
 
-class Exchange:
-    def __init__(self, http: web.BaseRequest, gateway: "Gateway") -> None:
+class Exchange(RequestRecord):
+    def __init__(self, http: web.BaseRequest, gateway: Gateway) -> None:
+        given_id = http.headers.get("X-Request-Id", "")
+        request_id = given_id if _is_request_id(given_id) else f"{random.getrandbits(64):016x}"
+        super().__init__(request_id, http.method, http.path)
         self.http = http
         self.gateway = gateway
         self.limits = gateway.config.limits
-        self.keys = gateway.keys
-        given = http.headers.get("X-Request-Id")
-        self.id = given if given and _is_request_id(given) else f"{random.getrandbits(64):016x}"
-        self.started = time.monotonic()
-        self.path = http.path
-        """As a lenient server might read it."""
-        self.route = "other"
+        self.key = ClientKey(http.headers, gateway.config)
         self.work = Work(gateway.scheduler)
-        self.model: Model | None = None
         self.origin = foreign_origin(http)
         self.cors_headers: CorsHeaders | None = None
-        """Set once it is known whose consent the page at `origin` needs."""
-        self.changes: list[Change] = []
-        self.usage: Usage | None = None
-        self.first_token: float | None = None
-        self.error: ApiError | None = None
+        """Set once it is known which server decides whether the page at `origin` may read the reply."""
         self.response: web.StreamResponse | None = None
-        """Set once its status has been sent."""
-        self._from_upstream: Mapping[str, str] | None = None
-        self._calls = 0
-        self._invited = False
+        """Set once a streamed reply's status has been sent."""
+        self._upstream_reply_headers: Mapping[str, str] = {}
+        self._upstream_calls = 0
+        self._expects_continue = http.headers.get("Expect", "").lower() == "100-continue"
 
     async def read_chunk(self) -> bytes:
-        """The next part of the body, decompressed."""
+        """Returns the next part of the request's body, decompressed."""
         http = self.http
-        if not self._invited:
-            self._invited = True
-            if http.headers.get("Expect", "").lower() == "100-continue" and http.version >= HttpVersion11:
-                await http.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-                http.writer.output_size = 0
+        if self._expects_continue and http.version >= HttpVersion11 and http.transport:
+            self._expects_continue = False
+            http.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         try:
             if http.content.is_eof():
                 return http.content.read_nowait()
@@ -73,7 +60,7 @@ class Exchange:
             raise BadRequest("The request body does not match its Content-Encoding or its length.") from None
 
     async def read_body(self, start: bytes = b"") -> bytes:
-        """All of the body, of which `start` may have been read already."""
+        """Returns the whole body. `start` is the part of it that has been read already."""
         parts, size = [start] if start else [], len(start)
         declared, is_whole = self.http.content_length or 0, False
         while max(size, declared) <= self.limits.body_bytes:
@@ -98,18 +85,16 @@ class Exchange:
         return await self.work(read_json, await self.read_body(), self.limits.nesting)
 
     async def find_model(self, name: object) -> Model:
-        """The model of that name, if the client may use it."""
+        """Returns the model of that name, after checking that the client may use it."""
         try:
-            model = await self.gateway.catalog.find(
-                name if type(name) is str else checked(name or "", str, "model")
-            )
+            model = await self.gateway.catalog.find(checked(name or "", str, "model"))
         except ApiError:
-            self.keys.require_any(self.http.headers)  # The error names the models.
+            self.key.require_any()  # The error names the models.
             raise
         if self.origin:
             self.cors_headers = {}  # A barred page may not read its refusal either.
             self.cors_headers = await self.gateway.cors.admit(self.http, model, self.origin)
-        self.keys.require_for(self.http.headers, model.config)
+        self.key.require_for(model.config)
         self.model = model
         return model
 
@@ -121,34 +106,31 @@ class Exchange:
             raise BadRequest(message, "n", "too_many_choices")
 
     def upstream_headers(self, dropped: frozenset[str] = REWRITTEN_REQUEST) -> CIMultiDict[str]:
+        """Returns the headers for one more call to the model server on this request's behalf."""
         headers = forwarded(self.http.headers, dropped)
-        if not self.keys.may_forward(self.http.headers):
+        if not self.key.may_forward():
             for name in KEY_HEADERS:
                 headers.popall(name, None)
         if "Origin" in headers and is_own_page_by_address(self.http):
-            del headers[
-                "Origin"
-            ]  # The server has another address, and would take the page for a foreign one.
+            # The model server has another address, and would take the page for a foreign one.
+            del headers["Origin"]
         # vLLM takes this for its own id, which must not repeat.
-        headers["X-Request-Id"] = f"{self.id}-{self._calls}" if self._calls else self.id
-        self._calls += 1
+        headers["X-Request-Id"] = f"{self.id}-{self._upstream_calls}" if self._upstream_calls else self.id
+        self._upstream_calls += 1
         return headers
 
     def answered(self, headers: Mapping[str, str]) -> None:
-        self._from_upstream = headers
+        """Notes the headers of the model server's reply, which the client's reply will carry."""
+        self._upstream_reply_headers = headers
 
     def reply_headers(self, dropped: frozenset[str] = REWRITTEN_REPLY) -> CIMultiDict[str]:
-        headers = forwarded(self._from_upstream, dropped) if self._from_upstream else CIMultiDict()
+        headers = forwarded(self._upstream_reply_headers, dropped)
         headers["X-Request-Id"] = self.id
         if self.cors_headers and ALLOW_ORIGIN not in headers:
             headers.extend(self.cors_headers)
         if self.changes:
             headers["x-chatshim-changes"] = ", ".join(self.rules)
         return headers
-
-    @property
-    def rules(self) -> list[str]:
-        return list(dict.fromkeys([change.rule for change in self.changes]))
 
     def headers_for(self, content_type: str) -> CIMultiDict[str]:
         headers = self.reply_headers()
@@ -167,5 +149,5 @@ class Route(NamedTuple):
     path: str
     """In lower case, with no trailing slash. A `{name}` at its end stands for any rest."""
     handler: Handler
-    is_open: bool = False
-    """It needs no key."""
+    key: Literal["none", "any", "model"] = "model"
+    """The key that it needs: none, any that the config holds, or that of the model which is asked for."""

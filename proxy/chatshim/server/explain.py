@@ -1,4 +1,4 @@
-"""`/chatshim/explain`: a request's plan, not sent. With `?spell=true`, each token comes with its text."""
+"""`/chatshim/explain` returns a request's plan without sending it. `?spell=true` adds each token's text."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ async def explain(exchange: Exchange) -> web.StreamResponse:
     model = await exchange.find_model(body.get("model"))
     codec = await read_request(await _decoder(exchange, body), exchange, body, model)
     target, plans = await pipeline.prepare(codec.request, model, exchange.work)
-    explained = [await _explained(plan, target, spell == "true") for plan in plans]
+    explained = [await _describe_plan(plan, target, spell == "true") for plan in plans]
     explanation = {
         "model": codec.request.model,
         "server": target.profile.server.name,
@@ -39,13 +39,13 @@ async def explain(exchange: Exchange) -> web.StreamResponse:
 
 
 async def _decoder(exchange: Exchange, body: dict[str, Any]) -> Decode:
-    """Each API is known by the field that holds its input."""
+    """Returns the decoder of the API that the body belongs to, known by the field that holds its input."""
     if "messages" in body:
         return ChatCodec
     return await responses.decoder(exchange, body) if "input" in body else CompletionsCodec
 
 
-async def _explained(plan: Plan, target: Ready, spell: bool) -> dict[str, Any]:
+async def _describe_plan(plan: Plan, target: Ready, with_token_texts: bool) -> dict[str, Any]:
     backend, profile = target.backend, target.profile
     call = await backend.build_request(plan)
     tokens = await backend.prompt_tokens(plan)
@@ -55,7 +55,7 @@ async def _explained(plan: Plan, target: Ready, spell: bool) -> dict[str, Any]:
     elif isinstance(plan.prompt, TokenPrompt):
         prompt = await backend.detokenize(plan.prompt.ids)
     explained: dict[str, Any] = {
-        "template": _template(plan, profile),
+        "template": _template_source(plan, profile),
         "prompt": prompt,
         "token_count": len(tokens),
         "tokens": tokens.json,
@@ -65,13 +65,13 @@ async def _explained(plan: Plan, target: Ready, spell: bool) -> dict[str, Any]:
         "relaxed": plan.constraints.relaxed if plan.constraints else (),
         "upstream": {"path": call.path, "body": call.body},
     }
-    if spell:
+    if with_token_texts:
         explained["spelled"] = await token_texts(backend, tokens)
     return explained
 
 
-def _template(plan: Plan, profile: Profile) -> str | None:
-    """Where the template came from. A raw prompt has none."""
+def _template_source(plan: Plan, profile: Profile) -> str | None:
+    """Returns where the template came from, or None for a raw prompt."""
     if isinstance(plan.prompt, ServerChat):
         return "applied by the server"
     if plan.request.messages is None or profile.templating is None:

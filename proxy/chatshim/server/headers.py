@@ -1,4 +1,4 @@
-"""Which headers cross the proxy."""
+"""Which headers are forwarded between a client and a model server."""
 
 from collections.abc import Mapping
 
@@ -13,18 +13,13 @@ _MODEL_OVERRIDES = frozenset({"x-amzn-sagemaker-adapter-identifier", "x-amzn-sag
 RELAYED_REQUEST = HOP_BY_HOP | _MODEL_OVERRIDES | {"host", "expect", "content-length", "content-encoding"}
 """Not forwarded with a relayed request, whose body aiohttp has decompressed."""
 REWRITTEN_REQUEST = RELAYED_REQUEST | {"accept", "accept-encoding", "content-type", "content-md5", "digest"}
-REWRITTEN_REPLY = HOP_BY_HOP | {
-    "content-length",
-    "content-encoding",
-    "content-type",
-    "date",
-    "server",
-    "etag",
-}
+FILTERED_REPLY = HOP_BY_HOP | {"content-length", "content-encoding"}
+"""Not forwarded with a relayed reply whose body has been decompressed and edited."""
+REWRITTEN_REPLY = FILTERED_REPLY | {"content-type", "date", "server", "etag"}
 
 
 def forwarded(headers: Mapping[str, str], dropped: frozenset[str]) -> CIMultiDict[str]:
-    """The headers less those named, and less any that `Connection` marks as being for one hop."""
+    """Returns the headers without those in `dropped`, and those that `Connection` marks as hop-by-hop."""
     if (named := headers.get("Connection", "").lower()) not in ("", "keep-alive", "close"):
         dropped = dropped.union(name.strip() for name in named.split(","))
     return CIMultiDict([(name, value) for name, value in headers.items() if name.lower() not in dropped])

@@ -1,4 +1,4 @@
-"""The inspector page: static files, which need no key because they hold nothing of the instance's."""
+"""Serves the inspector page. Its files are static and say nothing about this proxy, so they need no key."""
 
 import hashlib
 from functools import cache, partial
@@ -49,9 +49,9 @@ def _read(name: str) -> tuple[bytes, str]:
 
 
 ROUTES = [
-    Route("GET", "/chatshim", _page, is_open=True),
+    Route("GET", "/chatshim", _page, key="none"),
     *(
-        Route("GET", f"/chatshim/page/{file.name}", partial(_file, file.name), is_open=True)
+        Route("GET", f"/chatshim/page/{file.name}", partial(_file, file.name), key="none")
         for file in _FOLDER.iterdir()
         if file.name != _PAGE and PurePath(file.name).suffix in _TYPES
     ),

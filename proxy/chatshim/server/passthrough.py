@@ -1,4 +1,4 @@
-"""What the native routes and the relay share: a body and a reply that stay in the server's own dialect."""
+"""Failover and sanitizing for the native routes and the relay, which keep the server's own format."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -14,11 +14,11 @@ from chatshim.routing.replica import Replica
 from chatshim.server.exchange import Exchange
 
 UNABLE = frozenset({429, 502, 503, 504})
-"""The statuses that tell of one server's state, and not of the request."""
+"""The statuses that reflect one server's state rather than the request, so another replica may do better."""
 
 
 class Declined(UpstreamError):
-    """A reply with such a status, which the client gets as it stands if no other replica does better."""
+    """A reply with a status in UNABLE. The client gets it unchanged if no other replica does better."""
 
     def __init__(self, response: web.Response) -> None:
         super().__init__(response.status, "The model server declined the request.")
@@ -34,7 +34,7 @@ async def pass_through(
     can_resend: bool = True,
     changes_state: bool = False,
 ) -> web.StreamResponse:
-    """Fails over like a generation, but a request that changes state is never delivered twice."""
+    """Runs `send` with failover. A request that changes state is never delivered twice."""
 
     def is_committed() -> bool:
         return exchange.response is not None or not can_resend
@@ -47,18 +47,18 @@ async def pass_through(
 
 
 async def sanitize_body(exchange: Exchange, backend: Backend, body: dict[str, Any]) -> bool:
-    """Puts a client's own body through the crash screen. Returns whether that mended anything."""
+    """Removes from a client's body what would crash the server. Returns whether that changed it."""
 
-    def screen_a_copy() -> tuple[dict[str, Any], list[Change]]:
-        """The screen edits in place, and a job that compiles may be stopped and started again."""
+    def sanitize_copy() -> tuple[dict[str, Any], list[Change]]:
+        """Works on a copy, since a job that compiles may be interrupted and run again."""
         copy = body | {name: msgspec.to_builtins(body[name]) for name in backend.grammar_fields & body.keys()}
         return copy, backend.sanitize_request(copy)
 
     if backend.grammar_fields.isdisjoint(body):
         changes = await exchange.work(backend.sanitize_request, body)
     else:
-        mended, changes = await exchange.work.scheduler.run_unknown(screen_a_copy)
+        sanitized, changes = await exchange.work.scheduler.run_unknown(sanitize_copy)
         body.clear()
-        body.update(mended)
+        body.update(sanitized)
     exchange.changes += changes
     return bool(changes)

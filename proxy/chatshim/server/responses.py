@@ -1,9 +1,9 @@
-"""`/v1/responses`: a generation that can refer to earlier ones, and the routes of those."""
+"""The handlers of `/v1/responses`, which create, store, retrieve and delete responses."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from aiohttp import web
 
@@ -13,33 +13,32 @@ from chatshim.errors import ApiError, BadRequest
 from chatshim.request import Change
 from chatshim.server.exchange import Exchange, Route
 from chatshim.server.generate import Decode, answer
-from chatshim.server.keys import presented_key
 from chatshim.store import StoreError
 
 
 async def decoder(exchange: Exchange, body: dict[str, Any]) -> Decode:
-    """Brings back the stored turns that the body refers to."""
-    past = StoredHistory()
+    """Loads the stored turns that the body refers to, and returns a decoder that puts them first."""
+    history = StoredHistory()
     if refers_back(body):
         with _store_failure_as_503():
-            past = await exchange.gateway.store.read(
-                _key(exchange), partial(recall, body, limit=exchange.limits.body_bytes)
+            history = await exchange.gateway.store.read(
+                exchange.key.value, partial(recall, body, limit=exchange.limits.body_bytes)
             )
-        exchange.work.size += past.size
-    return partial(ResponsesCodec, past)
+        exchange.work.size += history.size
+    return partial(ResponsesCodec, history)
 
 
 async def _create(exchange: Exchange) -> web.StreamResponse:
     body = await exchange.read_json()
     model = await exchange.find_model(body.get("model"))
-    return await answer(await decoder(exchange, body), exchange, body, model, _keep)
+    return await answer(await decoder(exchange, body), exchange, body, model, _store)
 
 
-async def _keep(exchange: Exchange, codec: Codec, ending: bytes) -> bytes:
+async def _store(exchange: Exchange, codec: Codec, ending: bytes) -> bytes:
     assert isinstance(codec, ResponsesCodec)
     try:
         if record := await exchange.work(codec.record):
-            await exchange.gateway.store.put(_key(exchange), codec.id, record)
+            await exchange.gateway.store.put(exchange.key.value, codec.id, record)
     except StoreError as error:
         exchange.changes.append(Change("not-stored", f"The response was not stored: {error}."))
         return await exchange.work(codec.as_not_stored, ending)
@@ -49,49 +48,37 @@ async def _keep(exchange: Exchange, codec: Codec, ending: bytes) -> bytes:
 async def _retrieve(exchange: Exchange) -> web.StreamResponse:
     if exchange.http.query.get("stream", "false") != "false":
         raise BadRequest("A stored response cannot be streamed again.", "stream", "unsupported_parameter")
-    return exchange.reply(await _stored(exchange))
+    _, body = await _find_stored(exchange)
+    return exchange.reply(body)
 
 
 async def _delete(exchange: Exchange) -> web.StreamResponse:
-    await _stored(exchange)
-    name = _named_id(exchange)
+    response_id, _ = await _find_stored(exchange)
     with _store_failure_as_503():
-        await exchange.gateway.store.delete(_key(exchange), name)
-    return exchange.reply(to_json({"id": name, "object": "response", "deleted": True}))
+        await exchange.gateway.store.delete(exchange.key.value, response_id)
+    return exchange.reply(to_json({"id": response_id, "object": "response", "deleted": True}))
 
 
-async def _refuse(exchange: Exchange) -> web.StreamResponse:
-    """Relayed, these would reach a server that knows neither chatshim's ids nor its prompts."""
-    raise _unsupported(exchange)
-
-
-def _unsupported(exchange: Exchange) -> BadRequest:
+async def _refuse(exchange: Exchange) -> NoReturn:
+    """Refuses any other action. The model server knows neither chatshim's ids nor its prompts."""
     action = exchange.path.rpartition("/")[2]
     message = f"'{action:.80}' is not supported: a response can be created, retrieved and deleted."
-    return BadRequest(message, code="unsupported_route")
+    raise BadRequest(message, code="unsupported_route")
 
 
-def _named_id(exchange: Exchange) -> str:
-    name = exchange.path.partition("/responses/")[2]
-    if "/" in name:
-        raise _unsupported(exchange)
-    return name
-
-
-async def _stored(exchange: Exchange) -> bytes:
+async def _find_stored(exchange: Exchange) -> tuple[str, bytes]:
+    """Returns the id and the body of the stored response that the path names."""
+    response_id = exchange.path.partition("/responses/")[2]
+    if "/" in response_id:
+        await _refuse(exchange)
     with _store_failure_as_503():
-        return await exchange.gateway.store.read(
-            _key(exchange), partial(stored_response, response_id=_named_id(exchange))
-        )
-
-
-def _key(exchange: Exchange) -> str:
-    return presented_key(exchange.http.headers)
+        read = partial(stored_response, response_id=response_id)
+        return response_id, await exchange.gateway.store.read(exchange.key.value, read)
 
 
 @contextmanager
 def _store_failure_as_503() -> Iterator[None]:
-    """A client that was told "not found" would give up a conversation that is only out of reach."""
+    """Reports a failing store as a 503. On a 404, a client would give up its conversation."""
     try:
         yield
     except StoreError as error:

@@ -1,11 +1,11 @@
-"""The routes that chatshim answers itself. Any other is relayed."""
+"""The table of the routes that chatshim answers itself. Any other path is relayed."""
 
 from functools import partial
 
 from chatshim.api.chat import ChatCodec
 from chatshim.api.completions import CompletionsCodec
-from chatshim.routing.replica import BACKENDS
-from chatshim.server import inspector, own_routes, responses
+from chatshim.backends.registry import BACKENDS
+from chatshim.server import info, inspector, responses
 from chatshim.server.exchange import Route
 from chatshim.server.explain import explain
 from chatshim.server.generate import generate
@@ -17,12 +17,12 @@ ROUTES = [
     Route("POST", "/v1/completions", partial(generate, CompletionsCodec)),
     *responses.ROUTES,
     *(Route("POST", path, native) for kind in BACKENDS.values() for path in kind.native_paths),
-    Route("GET", "/v1/models", own_routes.models),
-    Route("GET", "/v1/models/{id}", own_routes.model),
+    Route("GET", "/v1/models", info.models, key="any"),
+    Route("GET", "/v1/models/{id}", info.model, key="any"),
     Route("POST", "/chatshim/explain", explain),
-    Route("GET", "/chatshim/status", own_routes.status),
-    Route("GET", "/chatshim/metrics", own_routes.metrics),
-    Route("GET", "/chatshim/health", own_routes.health, is_open=True),
-    Route("GET", "/chatshim/ready", own_routes.ready, is_open=True),
+    Route("GET", "/chatshim/status", info.status, key="any"),
+    Route("GET", "/chatshim/metrics", info.metrics, key="any"),
+    Route("GET", "/chatshim/health", info.health, key="none"),
+    Route("GET", "/chatshim/ready", info.ready, key="none"),
     *inspector.ROUTES,
 ]

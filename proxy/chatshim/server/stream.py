@@ -1,7 +1,7 @@
-"""A reply that is written in parts, with pings while it is silent, so that no load balancer drops it."""
+"""Writes a reply in parts, with pings while it is silent, so that no load balancer drops it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 from time import monotonic
@@ -16,7 +16,7 @@ PING = b": ping\n\n"
 
 
 class Stream:
-    """The status goes with the first write, so that a failure before it can get its own."""
+    """Sends its status with the first write, so that a failure before that can have a status of its own."""
 
     def __init__(
         self, exchange: Exchange, headers: Callable[[], CIMultiDict[str]], status: int = 200
@@ -24,12 +24,11 @@ class Stream:
         self._exchange = exchange
         self._headers = headers
         self._status = status
-        self._write: Callable[[bytes], Awaitable[None]] | None = None
         self._written_at = -inf
         self._timer: asyncio.TimerHandle | None = None
         self._ping: asyncio.Task[None] | None = None
         self.takes_ping = True
-        """False inside an event."""
+        """False while an event is only partly written."""
 
     def __enter__(self) -> Self:
         return self
@@ -39,10 +38,12 @@ class Stream:
         if self._timer:
             self._timer.cancel()
 
-    def write(self, data: bytes) -> Awaitable[None]:
-        """This waits for a slow reader, and so slows the server down."""
+    async def write(self, data: bytes) -> None:
+        """Writes a part. This waits for a slow client, and so slows the model server down."""
         self._written_at = monotonic()
-        return (self._write or self._begin)(data)
+        if (response := self._exchange.response) is None:
+            response = await self._prepare()
+        await response.write(data)
 
     async def end(self, last: bytes = b"") -> web.StreamResponse:
         self.takes_ping = False
@@ -55,9 +56,9 @@ class Stream:
         if self._timer:
             self._timer.cancel()
         wait = wait or self._exchange.limits.ping_seconds
-        self._timer = asyncio.get_running_loop().call_later(wait, self._check)
+        self._timer = asyncio.get_running_loop().call_later(wait, self._ping_if_silent)
 
-    def _check(self) -> None:
+    def _ping_if_silent(self) -> None:
         left = self._written_at + self._exchange.limits.ping_seconds - monotonic()
         if left <= 0 and (self._ping is None or self._ping.done()):
             self._ping = asyncio.create_task(self._send_ping())
@@ -68,10 +69,6 @@ class Stream:
             with suppress(ConnectionError):
                 await self.write(PING)
 
-    async def _begin(self, data: bytes) -> None:
-        await self._prepare()
-        await self.write(data)
-
     async def _prepare(self) -> web.StreamResponse:
         exchange, headers = self._exchange, self._headers()
         if "event-stream" in headers.get("Content-Type", ""):
@@ -79,5 +76,4 @@ class Stream:
             headers["X-Accel-Buffering"] = "no"
         response = exchange.response = web.StreamResponse(status=self._status, headers=headers)
         await response.prepare(exchange.http)
-        self._write = exchange.http.writer.write
         return response

@@ -1,5 +1,6 @@
-"""Passes every other path on to a server, and streams its reply. Only the names of models are changed."""
+"""Sends a request on to a model server and streams its reply back. Only the names of models are changed."""
 
+import re
 from contextlib import closing
 from typing import Any
 
@@ -13,14 +14,15 @@ from chatshim.errors import ApiError
 from chatshim.routing.model import Model
 from chatshim.routing.replica import Reachable
 from chatshim.server.exchange import Exchange
-from chatshim.server.headers import HOP_BY_HOP, RELAYED_REQUEST
+from chatshim.server.headers import FILTERED_REPLY, HOP_BY_HOP, RELAYED_REQUEST
 from chatshim.server.passthrough import UNABLE, Declined, pass_through
 from chatshim.server.relay.reply_body import ReplyFilter, reply_filter
 from chatshim.server.relay.request_body import named_model, read_relayed_body, with_model
 from chatshim.server.stream import Stream
 
-_AS_SENT: dict[str, Any] = {"skip_auto_headers": ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")}
-_FILTERED_REPLY = HOP_BY_HOP | {"content-length", "content-encoding"}
+_NO_ADDED_HEADERS: dict[str, Any] = {
+    "skip_auto_headers": ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
+}
 
 _STATELESS_POSTS = (
     *("/embedding", "/embeddings", "/embed", "/pooling", "/classify", "/score", "/rerank", "/reranking"),
@@ -28,6 +30,21 @@ _STATELESS_POSTS = (
     *("/infill", "/invocations", "/v1/messages", "/audio/transcriptions", "/audio/translations"),
 )
 """The ends of the paths on which servers only compute an answer."""
+_PUBLIC_PATH = re.compile(
+    r"/|(/v1)?/health|/(build|_app/version)\.json"
+    r"|(/[\w-][\w.-]*)+\.(html|js|css|svg|png|ico|webmanifest|woff2?|ttf|wasm)",
+    re.ASCII,
+)
+
+
+def is_public(http: web.BaseRequest) -> bool:
+    """Whether a request is for a server's health or web page, which a locked server serves without a key.
+
+    vLLM and TGI leave more open, even a route that generates, so the server cannot be left to decide.
+    The raw path must match, since servers differ in how they read an escaped one.
+    """
+    is_read = http.method in ("GET", "HEAD") and not http.body_exists
+    return is_read and bool(_PUBLIC_PATH.fullmatch(http.rel_url.raw_path))
 
 
 def _may_change_state(exchange: Exchange) -> bool:
@@ -43,24 +60,24 @@ async def relay(exchange: Exchange) -> web.StreamResponse:
     model = await exchange.find_model(asked_for)
     changes_state = _may_change_state(exchange)
     # What cannot be sent again must not risk a stale connection.
-    options = {**_AS_SENT, "once": True, "reuse": not changes_state}
+    options = {**_NO_ADDED_HEADERS, "once": True, "reuse": not changes_state}
 
     async def send(target: Reachable) -> web.StreamResponse:
         upstream, backend = target.replica.upstream, target.backend
-        # The query is encoded afresh, since a server may find `model` in spellings such as `%u006dodel`.
+        # The query is encoded afresh, since a server may find `model` in escapes such as `%u006dodel`.
         url = upstream.url(http.rel_url.with_query(with_model(query, backend.model)).raw_path_qs)
         headers = exchange.upstream_headers(RELAYED_REQUEST)
         data = await body.for_server(backend, headers)
-        if names := reply_filter(exchange, target, asked_for):
+        if name_filter := reply_filter(exchange, target, asked_for):
             headers.popall("Accept-Encoding", None)
         try:
             reply = await upstream.send(
-                http.method, url, headers, data, auto_decompress=bool(names), **options
+                http.method, url, headers, data, auto_decompress=bool(name_filter), **options
             )
-        except UpstreamError as fault:
-            raise body.fault or fault from None
+        except UpstreamError as error:
+            raise body.error or error from None
         with closing(reply):
-            return await _pass_on(exchange, upstream, reply, names)
+            return await _stream_reply(exchange, upstream, reply, name_filter)
 
     first = await model.reachable()
     return await pass_through(
@@ -73,13 +90,13 @@ async def relay_public(exchange: Exchange) -> web.StreamResponse:
     upstream, reply = await _send_without_key(exchange, exchange.gateway.catalog.first)
     with closing(reply):
         try:
-            return await _pass_on(exchange, upstream, reply)
+            return await _stream_reply(exchange, upstream, reply)
         except Declined as declined:
             return declined.response
 
 
 async def preflight(exchange: Exchange) -> web.StreamResponse:
-    """A browser does not say which model it will call, so any server that allows its page may answer."""
+    """Answers a CORS preflight. It names no model, so any server that allows the page may answer."""
     exchange.route, gateway = "preflight", exchange.gateway
     has_choice = len(gateway.catalog.configured) > 1
     allowing = await gateway.cors.allowing(exchange.origin) if exchange.origin and has_choice else {}
@@ -103,26 +120,26 @@ async def _send_without_key(
     url, headers = upstream.url(http.rel_url.raw_path), exchange.upstream_headers(RELAYED_REQUEST)
     exchange.cors_headers = {}  # The server's own headers are the whole answer.
     reply = await upstream.send(
-        http.method, url, headers, None, own_key=False, auto_decompress=False, **_AS_SENT
+        http.method, url, headers, None, own_key=False, auto_decompress=False, **_NO_ADDED_HEADERS
     )
     return upstream, reply
 
 
-async def _pass_on(
+async def _stream_reply(
     exchange: Exchange,
     upstream: UpstreamClient,
     reply: aiohttp.ClientResponse,
-    names: ReplyFilter | None = None,
+    name_filter: ReplyFilter | None = None,
 ) -> web.StreamResponse:
-    """Streams the reply to the client. If there is a filter for `names`, the reply has been decompressed."""
+    """Streams the reply to the client. If there is a `name_filter`, the reply has been decompressed."""
     exchange.answered(reply.headers)
-    headers = exchange.reply_headers(_FILTERED_REPLY if names else HOP_BY_HOP)
+    headers = exchange.reply_headers(FILTERED_REPLY if name_filter else HOP_BY_HOP)
     if "Location" in headers:
         headers["Location"] = upstream.as_path(headers["Location"])
     if reply.status in UNABLE:
         raise Declined(web.Response(body=await upstream.read(reply), status=reply.status, headers=headers))
-    if names and not (reply.status == 200 and names.applies_to(reply.content_type)):
-        names = None
+    if name_filter and not (reply.status == 200 and name_filter.applies_to(reply.content_type)):
+        name_filter = None
 
     with Body(reply, exchange.limits) as body, Stream(exchange, lambda: headers, reply.status) as stream:
         part = await body.part()
@@ -132,8 +149,8 @@ async def _pass_on(
             stream.keep_alive()
         while True:
             is_last = reply.content.at_eof()
-            if names:
-                part = names.feed(part, is_last=is_last)
+            if name_filter:
+                part = name_filter.feed(part, is_last=is_last)
             if is_last and exchange.response is None and exchange.http.method != "HEAD":
                 return web.Response(body=part, status=reply.status, headers=headers)
             if is_last:

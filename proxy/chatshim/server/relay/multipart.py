@@ -43,7 +43,7 @@ class MultipartScanner:
         self._parts = 0
 
     def model_part(self) -> list[bytes | ModelField]:
-        """An empty `model` field, to put before a form that has none."""
+        """Returns an empty `model` field, to put before a form that has none."""
         headers = b'\r\nContent-Disposition: form-data; name="model"\r\n\r\n'
         return [self._boundary + headers, ModelField(b""), b"\r\n"]
 

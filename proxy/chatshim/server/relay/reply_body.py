@@ -10,7 +10,8 @@ import msgspec
 from chatshim.api.codec import to_json
 from chatshim.backends.http.client import parse
 from chatshim.backends.http.errors import malformed_reply
-from chatshim.backends.http.lines import Lines
+from chatshim.backends.http.sse import EventSplitter
+from chatshim.backends.model_list import names_of
 from chatshim.config import ANY_MODEL
 from chatshim.routing.replica import Reachable
 from chatshim.server.exchange import Exchange
@@ -36,26 +37,21 @@ class ReplyFilter(ABC):
 def reply_filter(exchange: Exchange, target: Reachable, asked_for: object) -> ReplyFilter | None:
     """Returns the filter that a successful reply needs, if any. `asked_for` is the request's `model`."""
     if exchange.path in MODEL_LISTS or exchange.path == MODEL_EVENTS:
-        exchange.keys.require_any(exchange.http.headers)
+        exchange.key.require_any()
         if (names := _public_names(exchange, target)) is None:
             return None
         kind = _ModelEvents if exchange.path == MODEL_EVENTS else _ModelList
         return kind(names, exchange.limits.event_bytes)
     if exchange.model is None or not (asked_for or exchange.http.body_exists):
         return None
-    # vLLM answers under the first of a model's names, whichever was asked for.
-    root = target.backend.model_entry.get("root")
-    own = {target.backend.model} | {
-        model_entry["id"]
-        for model_entry in target.replica.model_entries
-        if model_entry.get("root", 0) == root
-    }
+    # A server may answer under any of a model's names, whichever was asked for.
+    server_names = names_of(target.backend.model_entry, target.replica.model_entries)
     name = str(asked_for or exchange.model.public_name)
-    return None if own == {name} else _Renamer(own, name)
+    return None if server_names == {name} else _Renamer(server_names, name)
 
 
 def _public_names(exchange: Exchange, target: Reachable) -> dict[str, str] | None:
-    """Maps a server's names for the models that are served to chatshim's. None means that all are served."""
+    """Maps the server's name of each configured model to its public name. None means that all are public."""
     names: dict[str, str] = {}
     for model in exchange.gateway.catalog.configured:
         for replica in model.replicas:
@@ -118,10 +114,10 @@ class _ModelEvents(ReplyFilter):
 
     def __init__(self, names: Mapping[str, str], max_bytes: int) -> None:
         self._names = {**names, "*": "*"}
-        self._lines = Lines(max_bytes)
+        self._splitter = EventSplitter(max_bytes)
 
     def feed(self, part: bytes, *, is_last: bool) -> bytes:
-        events = [parse(line[5:]) for line in self._lines.feed(part) if line.startswith(b"data:")]
+        events = [parse(value) for field, value in self._splitter.feed(part) if field == b"data"]
         shown = filter(None, [_public_entry(event, self._names) for event in events])
         return b"".join(b"data: %b\n\n" % to_json(event) for event in shown)
 

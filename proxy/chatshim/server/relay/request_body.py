@@ -1,10 +1,12 @@
-"""The body of a relayed request: JSON or a form, which may name a model, or anything else, which is streamed.
+"""Finds and replaces the model's name in a relayed request's body, which may be JSON or a form.
 
 A server must never read a model's name that chatshim has not. So every name that is found is replaced, and a
-body that cannot be read is refused if it may hold one.
+body that cannot be read is refused if it may hold one. Any other body is streamed unchanged. A request for a
+LoRA adapter always gets the name, since the base model would answer without it.
 """
 
 import codecs
+import re
 from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode
@@ -14,6 +16,7 @@ from multidict import CIMultiDict
 from chatshim.api.body import read_json
 from chatshim.api.codec import to_json
 from chatshim.backends.base import Backend
+from chatshim.backends.model_list import is_lora_adapter
 from chatshim.errors import ApiError, BadRequest
 from chatshim.server.exchange import Exchange
 from chatshim.server.passthrough import sanitize_body
@@ -23,7 +26,7 @@ JSON_ONLY = frozenset(
     {"/infill", "/apply-template", "/invocations", "/vertex", "/api/chat", "/api/generate"}
     | {"/v1/messages", "/v1/messages/count_tokens"}
 )
-"""Their bodies must be JSON, so that none gets past the crash screen in another form."""
+"""Their bodies must be JSON, so that none evades `sanitize_body` in another format."""
 MAX_URLENCODED_BYTES = 1024 * 1024
 
 _DECOMPRESSED = frozenset({"gzip", "deflate", "br", "zstd"})
@@ -43,9 +46,9 @@ class RelayedBody:
         self.model: object = None
         """The name that the client gave."""
         self.is_whole = exchange.http.content.at_eof()
-        """Otherwise the rest is still to come from the client, and can be sent only once."""
-        self.fault: ApiError | None = None
-        """Why that rest was not passed on."""
+        """If not, the rest is still to come from the client, and the request can be sent only once."""
+        self.error: ApiError | None = None
+        """Why the rest of the body could not be passed on."""
 
     async def for_server(
         self, backend: Backend, headers: CIMultiDict[str]
@@ -71,7 +74,7 @@ class RelayedBody:
             async for part in self._rest(backend):
                 yield part
         except ApiError as error:
-            self.fault = error
+            self.error = error
             raise
 
 
@@ -83,10 +86,10 @@ class _Json(RelayedBody):
         self.model = next(filter(None, map(fields.get, self._model_keys)), None)
 
     async def _renamed(self, backend: Backend, headers: CIMultiDict[str]) -> bytes:
-        if _is_form(_content_type(self._exchange)):
+        if re.search("multipart/|urlencoded", _content_type(self._exchange)):
             headers["Content-Type"] = "application/json"  # llama.cpp would look in it for form fields too.
         body = self._fields | {key: backend.model for key in self._model_keys if self._fields[key]}
-        if _needs_name(backend):
+        if is_lora_adapter(backend.model_entry):
             body["model"] = backend.model
         # Encoding it again also removes a repeated key, of which a server might read the other.
         if await sanitize_body(self._exchange, backend, body) or self._model_keys or "model" in body:
@@ -95,14 +98,14 @@ class _Json(RelayedBody):
 
 
 class _UnreadableJson(RelayedBody):
-    """It names no model, but a more lenient server may read it."""
+    """JSON that chatshim cannot parse, though a more lenient server might. It names no model."""
 
     def __init__(self, exchange: Exchange, data: bytes, error: ApiError) -> None:
         super().__init__(exchange, data)
         self._reason = error.message
 
     async def _renamed(self, backend: Backend, headers: CIMultiDict[str]) -> bytes:
-        if _needs_name(backend):
+        if is_lora_adapter(backend.model_entry):
             raise BadRequest(self._reason, code="invalid_json")
         return self._data
 
@@ -122,7 +125,7 @@ class _UrlEncoded(RelayedBody):
         data = self._data
         if self._fields:
             data = (await self._exchange.work(urlencode, with_model(self._fields, backend.model))).encode()
-        if _needs_name(backend) and not self.model:
+        if is_lora_adapter(backend.model_entry) and not self.model:
             data += b"&" + urlencode({"model": backend.model}).encode()
         return data
 
@@ -147,12 +150,12 @@ class _Multipart(RelayedBody):
         self.model = next(filter(None, names), b"").decode(errors="replace")
 
     async def _renamed(self, backend: Backend, headers: CIMultiDict[str]) -> bytes:
-        added = self._scanner.model_part() if _needs_name(backend) and not self.model else []
+        added = self._scanner.model_part() if is_lora_adapter(backend.model_entry) and not self.model else []
         name = backend.model.encode()
         return b"".join(name if isinstance(piece, ModelField) else piece for piece in added + self._pieces)
 
     async def _rest(self, backend: Backend) -> AsyncIterator[bytes]:
-        """The body's length has been sent by now, so a name can no longer be replaced."""
+        """Streams the rest. The body's length has been sent by now, so a name can no longer be replaced."""
         is_last = False
         while not is_last:
             chunk = await self._exchange.read_chunk()
@@ -204,7 +207,7 @@ async def read_relayed_body(exchange: Exchange) -> RelayedBody:
 
 
 def is_model_key(key: str) -> bool:
-    """Servers written in Go match keys without regard to case."""
+    """Whether a key names the model. Servers written in Go match keys without regard to case."""
     return key.lower() == "model"
 
 
@@ -223,15 +226,6 @@ def _may_name_model(data: bytes) -> bool:
     return any(sign in text for sign in _MODEL_OR_ESCAPED_LETTER)
 
 
-def _needs_name(backend: Backend) -> bool:
-    """Whether the model is a LoRA adapter, whose base would answer a request that names no model."""
-    return bool(backend.model_entry.get("parent"))
-
-
 def _content_type(exchange: Exchange) -> str:
-    """llama.cpp percent-decodes the values of headers."""
+    """Returns the Content-Type percent-decoded, as llama.cpp reads it."""
     return unquote(", ".join(exchange.http.headers.getall("Content-Type", ()))).lower()
-
-
-def _is_form(content_type: str) -> bool:
-    return "multipart/" in content_type or "urlencoded" in content_type

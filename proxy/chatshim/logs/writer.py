@@ -9,15 +9,16 @@ from collections.abc import Iterable
 
 MAX_QUEUED_BYTES = 1024 * 1024
 ATOMIC_BYTES = 4096
-"""Linux never mixes a write of this size to a pipe with another worker's."""
+"""Linux never interleaves a pipe write of up to this size with another worker's."""
 EXIT_SECONDS = 1
 """How long an exit waits for the lines that are left."""
-STANDARD_ERROR = 2
 
 log = logging.getLogger("chatshim")
 
 
 class LogWriter:
+    """A bounded queue of lines, and the thread that writes them to a file descriptor."""
+
     def __init__(self, descriptor: int) -> None:
         self.dropped = 0
         """How many lines did not fit in the queue, or could not be written."""
@@ -45,7 +46,7 @@ class LogWriter:
             self._changed.notify_all()
 
     def flush(self) -> None:
-        """Waits, though not for long, until the queue has been written."""
+        """Waits up to EXIT_SECONDS for the queue to be written."""
         with self._changed:
             self._changed.wait_for(lambda: not self._unwritten_bytes, EXIT_SECONDS)
 
@@ -81,4 +82,4 @@ class LogWriter:
         return True
 
 
-LOG_WRITER = LogWriter(STANDARD_ERROR)
+LOG_WRITER = LogWriter(descriptor=2)

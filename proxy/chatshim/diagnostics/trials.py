@@ -1,4 +1,4 @@
-"""What `check` tries. Each trial sends the same tiny, ordinary requests to a server alone and to chatshim."""
+"""The trials of `chatshim check`. Each sends the same tiny requests to a server alone and to chatshim."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -25,7 +25,7 @@ _CONSTRAINED = {
     "response_format": {"type": "json_schema", "json_schema": {"name": "trial", "schema": _SCHEMA}},
     "max_tokens": 16,
 }
-_CHOSEN_REFUSALS = ("empty_prompt", "control_token", "no_chat_template")
+_POLICY_REFUSALS = ("empty_prompt", "control_token", "no_chat_template")
 
 
 class Outcome(NamedTuple):
@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     error: ApiError | None = None
 
 
-class Side:
+class Endpoint:
     """One way to a model: straight to its server, or through chatshim."""
 
     def __init__(self, post: Post, name: str, target: Ready) -> None:
@@ -43,7 +43,7 @@ class Side:
         self.target = target
 
     @classmethod
-    def alone(cls, target: Ready) -> "Side":
+    def alone(cls, target: Ready) -> "Endpoint":
         backend = target.backend
 
         async def post(path: str, body: Json) -> Json:
@@ -57,11 +57,11 @@ class Side:
         body = {"model": self._name, "max_tokens": 1, "temperature": 0, **fields}
         return await self._post(CHAT if "messages" in body else COMPLETIONS, body)
 
-    async def tokens_seen(self, **fields: Any) -> int:
+    async def prompt_tokens(self, **fields: Any) -> int:
         return int((await self.generate(**fields))["usage"]["prompt_tokens"])
 
 
-Trial = Callable[[Side], Awaitable[Outcome]]
+Trial = Callable[[Endpoint], Awaitable[Outcome]]
 
 
 def trials_for(target: Ready) -> Iterator[tuple[str, Trial]]:
@@ -76,12 +76,12 @@ def trials_for(target: Ready) -> Iterator[tuple[str, Trial]]:
     yield "JSON schema in a completion", _schema_in_completion
 
 
-async def attempt(trial: Trial, side: Side) -> Outcome:
+async def attempt(trial: Trial, endpoint: Endpoint) -> Outcome:
     try:
         async with asyncio.timeout(TRIAL_SECONDS):
-            return await trial(side)
+            return await trial(endpoint)
     except ApiError as error:
-        if error.code in _CHOSEN_REFUSALS:
+        if error.code in _POLICY_REFUSALS:
             return Outcome("neither", f"refused ({error.code})", error)
         return Outcome("wrong", "refused" if error.status < 500 else "failed", error)
     except TimeoutError:
@@ -90,17 +90,17 @@ async def attempt(trial: Trial, side: Side) -> Outcome:
         return Outcome("wrong", "an answer that is not in OpenAI's form")
 
 
-async def plain_prompt(side: Side) -> Outcome:
-    """An embedding model refuses even this."""
-    await side.tokens_seen(prompt="Hi")
+async def plain_prompt(endpoint: Endpoint) -> Outcome:
+    """Tries whether the model generates text at all, which an embedding model does not."""
+    await endpoint.prompt_tokens(prompt="Hi")
     return Outcome("right", "answered")
 
 
-async def _leading_bos(side: Side) -> Outcome:
-    profile = side.target.profile
+async def _leading_bos(endpoint: Endpoint) -> Outcome:
+    profile = endpoint.target.profile
     prompt = f"{profile.bos}Hi"
-    others = len(await side.target.backend.tokenize(prompt)) - 1
-    extra = await side.tokens_seen(prompt=prompt) - others
+    others = len(await endpoint.target.backend.tokenize(prompt)) - 1
+    extra = await endpoint.prompt_tokens(prompt=prompt) - others
     # What the tokenizer appends is no BOS, and chatshim may have kept it from doing so.
     wanted = int(profile.config.bos != "never")
     count = max(extra - len(profile.model_info.added_after), min(extra, wanted))
@@ -108,35 +108,37 @@ async def _leading_bos(side: Side) -> Outcome:
     return Outcome("right" if count == wanted else "wrong", text)
 
 
-async def _empty_prompt(side: Side) -> Outcome:
-    if await side.tokens_seen(prompt=""):
+async def _empty_prompt(endpoint: Endpoint) -> Outcome:
+    if await endpoint.prompt_tokens(prompt=""):
         return Outcome("right", "starts a document")
     return Outcome("wrong", "an empty 200")
 
 
-async def _system_message(side: Side) -> Outcome:
+async def _system_message(endpoint: Endpoint) -> Outcome:
     short, long = [
-        await side.tokens_seen(messages=[{"role": "system", "content": text}, *_said("Hi")])
+        await endpoint.prompt_tokens(messages=[{"role": "system", "content": text}, *_user_says("Hi")])
         for text in ("Be brief.", "Be brief, and be kind.")
     ]
     return Outcome("right", "reaches the model") if long > short else Outcome("wrong", "dropped")
 
 
-async def _control_token(side: Side) -> Outcome:
-    profile = side.target.profile
-    once, twice = [await side.tokens_seen(messages=_said(f"a{str(profile.eos) * n}b")) for n in (1, 2)]
+async def _control_token(endpoint: Endpoint) -> Outcome:
+    profile = endpoint.target.profile
+    once, twice = [
+        await endpoint.prompt_tokens(messages=_user_says(f"a{str(profile.eos) * n}b")) for n in (1, 2)
+    ]
     if twice - once > 1:
         return Outcome("right", "stays text")
     return Outcome("neither" if profile.config.control_tokens == "parse" else "wrong", "obeyed as a token")
 
 
-async def _schema_in_chat(side: Side) -> Outcome:
-    [choice] = (await side.generate(messages=_said("Hi"), **_CONSTRAINED))["choices"]
+async def _schema_in_chat(endpoint: Endpoint) -> Outcome:
+    [choice] = (await endpoint.generate(messages=_user_says("Hi"), **_CONSTRAINED))["choices"]
     return _judge_document(choice["message"].get("content") or "", choice["finish_reason"])
 
 
-async def _schema_in_completion(side: Side) -> Outcome:
-    [choice] = (await side.generate(prompt="Hi", **_CONSTRAINED))["choices"]
+async def _schema_in_completion(endpoint: Endpoint) -> Outcome:
+    [choice] = (await endpoint.generate(prompt="Hi", **_CONSTRAINED))["choices"]
     return _judge_document(choice["text"], choice["finish_reason"])
 
 
@@ -146,8 +148,9 @@ def _judge_document(text: str, reason: str) -> Outcome:
         return Outcome("wrong", "ignored")
     if written.startswith('{"z'):
         return Outcome("right", "enforced")
-    return Outcome("neither", f"no answer within {_CONSTRAINED['max_tokens']} tokens")  # as when it thinks
+    # The model may have spent its tokens on reasoning.
+    return Outcome("neither", f"no answer within {_CONSTRAINED['max_tokens']} tokens")
 
 
-def _said(text: str) -> list[Json]:
+def _user_says(text: str) -> list[Json]:
     return [{"role": "user", "content": text}]

@@ -1,4 +1,4 @@
-"""The routes that chatshim answers from what it knows."""
+"""The handlers that report on the proxy itself: its health, status, metrics and list of models."""
 
 import re
 
@@ -16,7 +16,7 @@ async def health(exchange: Exchange) -> web.StreamResponse:
 
 
 async def ready(exchange: Exchange) -> web.StreamResponse:
-    """It needs no key, so it does not say which models there are."""
+    """Says whether any model is ready. The route needs no key, so it does not name the models."""
     gateway = exchange.gateway
     if gateway.draining:
         raise ApiError(503, "chatshim is shutting down.", code="draining")
@@ -28,19 +28,15 @@ async def ready(exchange: Exchange) -> web.StreamResponse:
 
 
 async def status(exchange: Exchange) -> web.StreamResponse:
-    exchange.keys.require_any(exchange.http.headers)
     return exchange.reply(to_json({"models": exchange.gateway.status()}))
 
 
 async def metrics(exchange: Exchange) -> web.StreamResponse:
-    exchange.keys.require_any(exchange.http.headers)
-    return exchange.reply(
-        await exchange.gateway.metrics.exposition(), content_type="text/plain; version=0.0.4; charset=utf-8"
-    )
+    body = await exchange.gateway.metrics.exposition()
+    return exchange.reply(body, content_type="text/plain; version=0.0.4; charset=utf-8")
 
 
 async def models(exchange: Exchange) -> web.StreamResponse:
-    exchange.keys.require_any(exchange.http.headers)
     gateway = exchange.gateway
     # A web page is shown the models that it may use. If there are none, it cannot read the reply.
     allowing = await gateway.cors.allowing(exchange.origin) if exchange.origin else {}
@@ -49,14 +45,12 @@ async def models(exchange: Exchange) -> web.StreamResponse:
 
 
 async def model(exchange: Exchange) -> web.StreamResponse:
-    exchange.keys.require_any(exchange.http.headers)
     catalog = exchange.gateway.catalog
     # The routed path is in lower case, and a name may hold slashes or begin with one.
     name = _BEFORE_NAME.sub("", exchange.http.path, count=1)
     found = await catalog.find(name)
     if exchange.origin:
         exchange.cors_headers = await exchange.gateway.cors.headers_for(found, exchange.origin)
-    model_entries = {model_entry["id"]: model_entry for model_entry in await catalog.model_entries()}
-    return exchange.reply(
-        to_json((model_entries.get(name) or model_entries.get(found.public_name, {})) | {"id": name})
-    )
+    entries = {entry["id"]: entry for entry in await catalog.model_entries()}
+    entry = entries.get(name) or entries.get(found.public_name, {})
+    return exchange.reply(to_json(entry | {"id": name}))

@@ -1,4 +1,4 @@
-"""The proxy, run for the length of one command, so that the command sees just what a client would."""
+"""Runs the proxy for the length of one command, so that the command sees just what a client would."""
 
 import json
 import logging
@@ -12,10 +12,8 @@ import aiohttp
 
 from chatshim.config import MEMORY, Config
 from chatshim.errors import ApiError
-from chatshim.runtime.logs import set_up_logging
+from chatshim.logs.formats import set_up_logging
 from chatshim.server import Gateway, serving
-from chatshim.server.access_log import AccessLog
-from chatshim.server.exchange import Exchange
 
 
 class LocalProxy:
@@ -24,7 +22,7 @@ class LocalProxy:
         self._session = session
 
     async def post(self, path: str, body: dict[str, Any]) -> dict[str, Any]:
-        """Raises the `ApiError` that a client would get."""
+        """Returns the reply's JSON, or raises the `ApiError` that a client would get."""
         async with self._session.post(path, data=json.dumps(body)) as response:
             answer: dict[str, Any] = await response.json()
         if response.status != 200:
@@ -33,16 +31,11 @@ class LocalProxy:
         return answer
 
 
-class _NoAccessLog(AccessLog):
-    def record(self, exchange: Exchange, status: int) -> None:
-        pass
-
-
 @asynccontextmanager
 async def local_proxy(config: Config) -> AsyncIterator[LocalProxy]:
-    """It listens on a free loopback port, under a key that only this process knows."""
+    """Serves on a free loopback port, under a key that only this process knows."""
     set_up_logging("text")
-    logging.getLogger("chatshim").setLevel(logging.ERROR)  # the command reports the rest itself
+    logging.getLogger("chatshim").setLevel(logging.ERROR)  # The command reports the rest itself.
     key = secrets.token_hex()
     private = config.model_copy(update={"api_keys": [key], "workers": 1, "store": MEMORY})
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -54,5 +47,5 @@ async def local_proxy(config: Config) -> AsyncIterator[LocalProxy]:
                 timeout=aiohttp.ClientTimeout(),
             ) as session,
         ):
-            gateway.access_log = _NoAccessLog()
+            gateway.access_log.is_enabled = False
             yield LocalProxy(gateway, session)

@@ -1,17 +1,16 @@
-"""YAML files merged into one tree of settings, each of which remembers where it was set."""
+"""Merges YAML files into one tree of settings, and remembers where each was set."""
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
 from chatshim.errors import ConfigError
 
 Key = tuple[str | int, ...]
-"""The way from the top of the tree to a setting."""
+"""The path from the top of the tree to a setting."""
 Entries = dict[str, tuple[yaml.Node, yaml.Node]]
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
@@ -29,8 +28,7 @@ _SYNTAX_ADVICE = (
 )
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     file: Path
     line: int
 
@@ -42,10 +40,10 @@ def dotted(key: Key) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in key).removeprefix(".")
 
 
-class Settings:
-    """Scalars stay text until the schema gives them a type, so a model `3.10` or a key `0123` is as typed.
+class YamlTree:
+    """Keeps scalars as text until the schema types them, so a model `3.10` or a key `0123` stays intact.
 
-    Only a model's free-form mappings, which have no schema, take their types from their spelling.
+    Only in a model's free-form mappings, which have no schema, does a value's text decide its type.
     """
 
     def __init__(self) -> None:
@@ -58,10 +56,10 @@ class Settings:
             if isinstance(document, yaml.MappingNode):
                 self._merge(self.tree, document, (), file)
             elif not _is_null(document):
-                raise _fault(file, document, (), "expected `key: value` lines, such as `models:`.")
+                raise _error_at(file, document, (), "expected `key: value` lines, such as `models:`.")
 
     def place(self, key: Key) -> Place | None:
-        """Where `key` was set, or else its nearest parent."""
+        """Returns where `key` was set, or else where its nearest parent was."""
         while key and key not in self._places:
             key = key[:-1]
         return self._places.get(key)
@@ -75,12 +73,12 @@ class Settings:
                 self._places[key] = Place(file, name_node.start_mark.line + 1)
                 into[name] = self._value(node, key, file)
             elif not _is_null(node):
-                raise _fault(file, name_node, key, f"already set at {self._places[key]}. Remove one.")
+                raise _error_at(file, name_node, key, f"already set at {self._places[key]}. Remove one.")
 
     def _entries(self, mapping: yaml.Node, parent: Key, file: Path, depth: int = 0) -> Entries:
-        """A mapping's own entries, then those that `<<` brings and that it does not set itself."""
+        """Returns a mapping's own entries, then those that `<<` merges in and that it does not set itself."""
         if not isinstance(mapping, yaml.MappingNode):
-            raise _fault(file, mapping, parent, "`<<` must refer to a mapping.")
+            raise _error_at(file, mapping, parent, "`<<` must refer to a mapping.")
         self._visit(mapping, parent, file, depth)
         entries: Entries = {}
         bases: list[yaml.Node] = []
@@ -92,10 +90,10 @@ class Settings:
             # YAML reads {top_p:0.9} as one key with no value, and {top_p: 0,9} as two keys.
             if mapping.flow_style and node.value == "" and _is_null(node) and not _WORD.fullmatch(name):
                 advice = "Put a space after each colon, and quotes round a value that holds a comma."
-                raise _fault(file, name_node, parent, f"an entry inside {{ }} has no value. {advice}")
+                raise _error_at(file, name_node, parent, f"an entry inside {{ }} has no value. {advice}")
             if name in entries:
                 first = Place(file, entries[name][0].start_mark.line + 1)
-                raise _fault(file, name_node, (*parent, name), f"already set at {first}. Remove one.")
+                raise _error_at(file, name_node, (*parent, name), f"already set at {first}. Remove one.")
             entries[name] = name_node, node
         for base in bases:
             for name, entry in self._entries(base, parent, file, depth + 1).items():
@@ -103,10 +101,10 @@ class Settings:
         return entries
 
     def _visit(self, node: yaml.Node, key: Key, file: Path, depth: int) -> None:
-        """Anchors let a short file describe an endless or enormous tree."""
+        """Enforces the limits on depth and size, since anchors let a short file describe an endless tree."""
         self._visits += 1
         if depth > MAX_DEPTH or self._visits > MAX_SETTINGS:
-            raise _fault(file, node, key[:3], "too deep or too large. Does an anchor refer to itself?")
+            raise _error_at(file, node, key[:3], "too deep or too large. Does an anchor refer to itself?")
 
     def _value(self, node: yaml.Node, key: Key, file: Path) -> Any:
         self._visit(node, key, file, len(key))
@@ -148,31 +146,33 @@ def _documents(file: Path) -> list[yaml.Node]:
 
 
 def _text(node: yaml.Node, key: Key, file: Path) -> str:
-    """A scalar with its variables read. That follows parsing, so a variable's value is never YAML."""
+    """Returns a scalar with its variables expanded. That follows parsing, so their values are never YAML."""
 
     def read(match: re.Match[str]) -> str:
         name, default = match["name"], match["default"]
         if match[0] == "$${":
             return "${"
         if name is None:
-            raise _fault(file, node, key, "write ${NAME} or ${NAME:-default}, or $${ for a literal ${.")
+            raise _error_at(file, node, key, "write ${NAME} or ${NAME:-default}, or $${ for a literal ${.")
         if default is not None:
             return os.environ.get(name) or default
         if name not in os.environ:
-            raise _fault(file, node, key, f"the environment variable {name} is not set. Export it first.")
+            raise _error_at(file, node, key, f"the environment variable {name} is not set. Export it first.")
         return os.environ[name]
 
     if not isinstance(node, yaml.ScalarNode):
-        raise _fault(file, node, key, "a value that starts with { or [ needs quotes round it.")
+        raise _error_at(file, node, key, "a value that starts with { or [ needs quotes round it.")
     if node.tag.startswith("!"):
-        raise _fault(file, node, key, "YAML tags are not read. Put quotes round a value that starts with !.")
+        raise _error_at(
+            file, node, key, "YAML tags are not read. Put quotes round a value that starts with !."
+        )
     if not node.style and node.value.startswith(("“", "”", "‘", "’", "„")):
-        raise _fault(file, node, key, "these quotes are typographic. Use straight ones.")
+        raise _error_at(file, node, key, "these quotes are typographic. Use straight ones.")
     return _VARIABLE.sub(read, node.value)
 
 
 def _typed(text: str) -> object:
-    """JSON's types only: a date, `12:30` or `007` stays text, and `1e-3` is a number."""
+    """Converts text to JSON's types only: a date, `12:30` or `007` stays text, and `1e-3` is a number."""
     if _INTEGER.fullmatch(text):
         return int(text)
     if _FLOAT.fullmatch(text):
@@ -180,6 +180,6 @@ def _typed(text: str) -> object:
     return _BOOLEANS.get(text.lower(), text)
 
 
-def _fault(file: Path, node: yaml.Node, key: Key, message: str) -> ConfigError:
+def _error_at(file: Path, node: yaml.Node, key: Key, message: str) -> ConfigError:
     place = Place(file, node.start_mark.line + 1)
     return ConfigError(f"{place}: {dotted(key)}: {message}" if key else f"{place}: {message}")

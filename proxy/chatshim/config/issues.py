@@ -1,4 +1,4 @@
-"""Validation failures, put in the operator's words."""
+"""Turns pydantic's validation errors into messages that tell the operator what to change."""
 
 import difflib
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 from pydantic_core import ErrorDetails
 
 from chatshim.config.schema import Config, JsonPolicy, Limits, ModelConfig, Section
-from chatshim.config.settings import Key
+from chatshim.config.yaml_tree import Key
 
 SECTIONS: dict[str, type[Section]] = {
     "the top level": Config,
@@ -37,6 +37,7 @@ class ConfigIssue(NamedTuple):
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """Returns a sentence that proposes the closest known word, or else lists them all."""
     choices = list(known)
     close = difflib.get_close_matches(word.lower(), choices, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(choices)}."

@@ -1,3 +1,0 @@
-from chatshim.concurrency.interrupts import checkpoint
-
-__all__ = ["checkpoint"]

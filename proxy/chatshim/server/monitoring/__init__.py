@@ -1,0 +1,1 @@
+"""What the operator sees of a running proxy: the access log, the metrics and each model's status."""
