@@ -1,4 +1,4 @@
-"""Remembers compilations, and refusals too, since those can cost the most."""
+"""The cache of compilations. It keeps refusals too, since those can cost the most."""
 
 import copy
 import threading
@@ -16,7 +16,7 @@ from chatshim.grammar.limits import MAX_BYTES, MEMORY_PER_WEIGHT, SchemaError
 
 MAX_ENTRIES = 512
 MAX_WEIGHT = 80_000_000 // MEMORY_PER_WEIGHT
-"""Bytes of source and of grammar, in the whole cache and among the parts of one compilation."""
+"""The most bytes of source and of grammar, in the whole cache and among the parts of one compilation."""
 _SMALL_WEIGHT = 2000
 _LEAST_SECONDS_PER_BYTE = 2e-7
 """No source compiles faster than this."""
@@ -25,7 +25,7 @@ _LEAST_SECONDS_PER_BYTE = 2e-7
 class Weighed(Protocol):
     @property
     def weight(self) -> int:
-        """Bytes of grammar."""
+        """The size of the result, in bytes of grammar."""
 
 
 Result = TypeVar("Result", bound=Weighed)
@@ -51,7 +51,7 @@ _parts: ContextVar[_Parts | None] = ContextVar("parts", default=None)
 
 
 class Cache:
-    """Keyed by the source as JSON, so that the order of keys counts and later edits of it do not."""
+    """An LRU cache. Its key is the source as JSON, so that key order counts and later edits do not."""
 
     def __init__(self, entries: int = MAX_ENTRIES, weight: int = MAX_WEIGHT) -> None:
         self._most_entries = entries
@@ -59,7 +59,7 @@ class Cache:
         self._lock = threading.Lock()
 
     def get(self, build: Callable[..., Result], source: Any, *options: Hashable) -> Result:
-        """What `build` makes of the source, as plain JSON values, and the options."""
+        """Returns `build(source, *options)`, where the source is first turned into plain JSON values."""
         key, parts = (build, _encoded(source), options), _parts.get()
         result: Result | Exception = (self._part(key, parts) if parts else self.entry(key)).result
         if isinstance(result, Exception):
