@@ -1,4 +1,4 @@
-"""What a generation says, in no client's or server's dialect. A whole reply is these, folded."""
+"""The events that make up a reply, independent of any client's or server's API."""
 
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 class Logprob(Struct):
     token: str
     logprob: float | None
-    """None for the first token of a scored prompt, which nothing predicts."""
+    """None for the first token of a prompt, which nothing predicts."""
     bytes: list[int] | None = None
     top: "list[Logprob] | None" = None
 
@@ -41,7 +41,7 @@ class Text(Struct):
 
 
 class Echo(Struct):
-    """The prompt, given back. It is not the model's output, so no stop string or parser sees it."""
+    """The prompt, repeated for the client. No stop string or parser applies to it."""
 
     text: str
 
@@ -74,7 +74,7 @@ class Extra(Struct):
     choice: dict[str, Any]
 
     def absorb(self, later: "Extra") -> None:
-        """A choice's lists grow chunk by chunk, as vLLM's `token_ids` do; anything else is replaced."""
+        """Merges later fields in. A choice's lists grow, as vLLM's `token_ids` do; the rest is replaced."""
         self.reply.update(later.reply)
         for key, value in later.choice.items():
             if isinstance(value, list) and isinstance(self.choice.get(key), list):
@@ -92,23 +92,17 @@ class Finish(Struct):
 Event = Text | Echo | Reasoning | CallStart | CallArguments | Logprobs | Extra | Finish
 
 
-class Reply:
-    """One choice's events, folded."""
+class Chunk(Struct):
+    """One message of a server's reply, decoded, with the usage and finish reason that are known so far."""
 
-    __slots__ = (
-        "_arguments",
-        "_calls",
-        "_reasoning",
-        "_text",
-        "echo",
-        "extra",
-        "has_answer",
-        "logprobs",
-        "met_stop",
-        "over_budget",
-        "reason",
-        "unreadable",
-    )
+    events: list[tuple[Event, int]]
+    """Each event, with how many tokens had been generated up to it."""
+    usage: Usage
+    reason: FinishReason | None
+
+
+class Reply:
+    """The whole reply of one choice, collected from its events."""
 
     def __init__(self) -> None:
         self._text: list[str] = []
@@ -151,7 +145,7 @@ class Reply:
 
     @property
     def text(self) -> str:
-        """The model's own, after any echo."""
+        """The generated answer, without the echo."""
         return "".join(self._text)
 
     @property

@@ -1,4 +1,4 @@
-"""One generation, decided in full but not yet in any server's dialect."""
+"""The policy's decisions about one generation, independent of any server's API."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from msgspec import Struct
 from chatshim.errors import ApiError
 from chatshim.grammar import Compiled
 from chatshim.parsers import ReasoningState, ReplyFormat
+from chatshim.parsers.stream import StreamConfig
 from chatshim.request import Change, Message, Request, Tool, ToolCall
 
 
@@ -18,7 +19,7 @@ class TextPrompt(Struct):
 
     pieces: list[str]
     added_bos: bool = False
-    """The BOS is the policy's and not the text's, so the tokenizer may as well add it."""
+    """The policy added the BOS, so a server's tokenizer may be left to add it instead."""
 
     @property
     def text(self) -> str:
@@ -66,13 +67,13 @@ class OutputConstraints(Struct):
     """The tools whose failed calls are never delivered."""
     call_required: bool
     relaxed: tuple[str, ...]
-    """What only validation enforces."""
+    """The parts of the schemas that the grammar lacks, and that only validation enforces."""
     is_answer_relaxed: bool
-    """Whether some of that is in the answer, and not only in calls."""
+    """Whether some of `relaxed` is in the answer's schema, and not only in those of calls."""
     grammars: dict[ReasoningState, str]
-    """In the server's dialect, for each state that a prompt can leave the thoughts in. There may be none."""
+    """The server's grammar for each state of reasoning that a prompt can end in. It may be empty."""
     bare_grammar: str | None
-    """For the answer alone, where the reply is not read in the model's format."""
+    """The grammar of the answer alone, for a reply that is not parsed in the model's format."""
 
     @property
     def weight(self) -> int:
@@ -86,12 +87,12 @@ class OutputConstraints(Struct):
 
     @property
     def binds_all(self) -> bool:
-        """Whether the reply has no free text, thoughts aside."""
+        """Whether the reply has no free text, apart from its reasoning."""
         return self.call_required or self.answer is not None
 
 
 class ValidationFailure(Struct):
-    """How a reply broke its contract."""
+    """How a reply broke its constraints."""
 
     problem: str
     text: str
@@ -117,22 +118,46 @@ class ReasoningBudget(Struct):
 
 
 class Plan(Struct):
+    """Everything that is needed to send one generation and to parse its reply."""
+
     request: Request
-    """For a single prompt, and holding only the fields that the server is to get."""
+    """The request for a single prompt, with only the fields that the server is to get."""
     prompt: Prompt | ServerChat
     changes: list[Change]
     stops: tuple[str, ...] = ()
     answer_stops: tuple[str, ...] = ()
     """Stop strings that count only after the reasoning, and so are never given to the server."""
     strip_suffixes: tuple[str, ...] = ()
-    """Instead of stops: markers that are no part of the reply if it ends with them."""
+    """Markers that are removed from the end of the reply. They take the place of `stops`."""
     preserved_tokens: frozenset[str] = frozenset()
-    """The control tokens that the server must not hide from the output."""
+    """The special tokens that the server must not hide from the output."""
     parser_config: ParserConfig | None = None
     constraints: OutputConstraints | None = None
     grammar: str | None = None
     echo: str | list[int] | None = None
     budget: ReasoningBudget | None = None
+
+    def stream_config(self) -> StreamConfig:
+        """Returns the settings for parsing one generation of this plan."""
+        parser = None
+        if config := self.parser_config:
+            constrained = bool(self.constraints and self.constraints.answer)
+            parser = config.format.parser(
+                config.thinking, config.tools, constrained=constrained, continued=config.continued
+            )
+        return StreamConfig(
+            request=self.request,
+            parser=parser,
+            parses_calls=bool(config and config.tools),
+            is_validated=self.constraints is not None,
+            stops=self.stops,
+            answer_stops=self.answer_stops,
+            strip_suffixes=self.strip_suffixes,
+            may_reason=self.may_reason,
+            budget=self.budget.tokens if self.budget else None,
+            budget_message=self.budget.message if self.budget else "",
+            wants_prompt_logprobs=self.wants_prompt_logprobs,
+        )
 
     @property
     def may_reason(self) -> bool:

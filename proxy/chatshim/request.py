@@ -1,4 +1,4 @@
-"""What a client asked for, in no client's dialect."""
+"""A client's request, independent of the API in which it came."""
 
 from typing import Any, Literal
 
@@ -67,7 +67,7 @@ class Tool(Struct, omit_defaults=True):
 
 
 class Constraint(Struct):
-    """A form that the answer must have."""
+    """A format that the answer must have."""
 
     kind: Literal["json", "regex", "choice", "gbnf", "lark"]
     value: Any
@@ -75,11 +75,11 @@ class Constraint(Struct):
     param: str
     """The field that it came from, for errors."""
     description: str = ""
-    """What the form is for, in the client's words."""
+    """What the format is for, in the client's words."""
 
     @property
     def can_be_checked(self) -> bool:
-        """A client's own grammar has no validator, so only a server that enforces it will do."""
+        """Whether chatshim can validate it. A client's own grammar needs a server that enforces it."""
         return self.kind not in ("gbnf", "lark")
 
 
@@ -121,7 +121,7 @@ class Request(Struct):
     stop: list[str] = []
     include_stop: bool = False
     logprobs: int | None = None
-    """How many alternatives to list beside each token's score; None for no scores."""
+    """How many alternatives to list beside each token's logprob, or None for no logprobs."""
     sampling: dict[str, Any] = {}
     """Checked sampling fields under OpenAI's and vLLM's names; those not set are absent."""
     stream: bool = False

@@ -82,13 +82,12 @@ async def test_ids_that_its_tokenizer_would_not_give_are_refused(proxy, fake):
 
 
 def test_a_recorded_tool_stream_finishes_as_a_call():
-    events = []
-    reader = TgiChatDecoder(Plan(Request(), TokenPrompt([]), []), events.append)
+    reader = TgiChatDecoder(Plan(Request(), TokenPrompt([]), []))
     for chunk in json.loads(shared_file("backends/tgi-data/chat-tools-stream.json").read_text()):
         reader.read(chunk)
     reader.close()
     reply = Reply()
-    reply.add(events)
+    reply.add([event for event, _ in reader.take().events])
     (call,) = reply.calls
     assert (reader.reason, call.name) == ("tool_calls", "get_current_weather")
     assert call.id.startswith("call_")

@@ -12,12 +12,12 @@ import pytest
 
 from bench import costly
 from bench.upstream import canned
-from chatshim import pipeline
 from chatshim.api import complexity
 from chatshim.concurrency.interrupts import checkpoint
 from chatshim.errors import BadRequest
 from chatshim.grammar import compile as schemas
 from chatshim.grammar.cache import Cache
+from chatshim.pipeline import retries
 from chatshim.plan import Plan
 from tests.server.wire import CHAT, CHATS, connection, peak_memory, posted, until
 from tests.servers.script import Answer
@@ -105,12 +105,12 @@ async def test_a_compilation_ends_with_its_last_client_and_is_not_remembered_as_
 async def test_a_slow_validation_leaves_the_event_loop_free(fake, proxy, monkeypatch):
     finished_in = []
 
-    def find_fault(plan, reply, usual=pipeline.validate_reply):
+    def find_fault(plan, reply, usual=retries.validate_reply):
         fault = usual(plan, reply)
         finished_in.append(threading.current_thread())
         return fault
 
-    monkeypatch.setattr(pipeline, "find_fault", find_fault)
+    monkeypatch.setattr(retries, "validate_reply", find_fault)
     upstream = fake("vllm")
     client = await proxy(upstream, json={"retries": 0})
     text = json.dumps("a" * 5000 + "b")

@@ -1,1 +1,1 @@
-"""The servers, each behind one small interface, and the replicas that run them."""
+"""One adapter for each kind of server, behind the interface in `base`, and the code that they share."""

@@ -3,47 +3,49 @@
 import asyncio
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import aiohttp
 from msgspec import Struct
 
+from chatshim import samples
 from chatshim.backends.decoder import ResponseDecoder
-from chatshim.backends.http.client import Json, UpstreamClient, parse
+from chatshim.backends.http.client import KEY_HINT, Json, UpstreamClient, parse
 from chatshim.backends.http.errors import UpstreamError
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.token_ids import TokenIds
 from chatshim.errors import ApiError, BadRequest
-from chatshim.events import Event
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt, TokenPrompt
 from chatshim.profile import BackendCapabilities, ModelInfo
 from chatshim.request import Change
 
 _PAD = "0\n"
-"""Nothing merges with the newline, and the digit keeps it from a token that swallows white space."""
+"""Follows a separator. Nothing merges with the newline, and the digit shields it from a token that strips."""
 
 
 class UpstreamRequest(Struct):
-    """A plan in a server's dialect."""
+    """A plan as a request in a server's own API, with the decoder for its reply."""
 
     path: str
     body: Json
-    reader: Callable[[Plan, Callable[[Event], None]], ResponseDecoder]
+    decoder: ResponseDecoder
     changes: list[Change] = []
 
 
 class Backend(ABC):
-    """One model on one server."""
+    """The adapter for one model on one server."""
 
     capabilities: ClassVar[BackendCapabilities]
     keep_alive: ClassVar[bool] = True
     checks_model_name: ClassVar[bool] = False
     native_paths: ClassVar[frozenset[str]] = frozenset()
+    withheld_headers: ClassVar[tuple[str, ...]] = ()
+    """The client's headers that must not go with a planned generation."""
     grammar_fields: ClassVar[frozenset[str]] = frozenset()
-    """The fields for which `screen` may have a grammar to compile."""
+    """The fields for which `sanitize_request` may have a grammar to compile."""
     overflow: ClassVar[re.Pattern[str]]
-    """Matches its messages about a prompt that is too long."""
+    """Matches the server's messages about a prompt that is too long."""
 
     model_info: ModelInfo
 
@@ -52,34 +54,34 @@ class Backend(ABC):
         self.model_entry = model_entry
         """The model's entry in the server's own list."""
         self.model: str = model_entry["id"]
-        self._joint: tuple[str, list[int]] | None = None
+        self._separator: tuple[str, list[int]] | None = None
 
     @staticmethod
     @abstractmethod
     def recognises(model_entry: Json) -> bool:
-        """Whether an entry of `/v1/models` comes from this kind of server."""
+        """Returns whether an entry of `/v1/models` comes from this kind of server."""
 
     @abstractmethod
     async def identity(self) -> object:
-        """A health check. The value changes when the model may have; None means that it is not loaded."""
+        """Checks health. Returns a value that changes with the model, or None if that is not loaded."""
 
     @abstractmethod
     async def discover(self) -> ModelInfo: ...
 
     @abstractmethod
     async def text_ids(self, text: str) -> TokenIds:
-        """With control tokens parsed, and no token added."""
+        """Tokenizes a text with its special tokens parsed, and no token added."""
 
     @abstractmethod
     async def tokenize_with_text(self, text: str) -> list[tuple[int, str]]:
-        """The same tokens, each with its text."""
+        """Returns the same tokens as `text_ids`, each with its text."""
 
     @abstractmethod
     async def detokenize(self, ids: list[int]) -> str: ...
 
     @abstractmethod
     async def chat_tokens(self, body: Json) -> list[int]:
-        """What the model would get from the server's chat route."""
+        """Returns the tokens that the model would get from the server's chat route."""
 
     @abstractmethod
     async def build_request(self, plan: Plan) -> UpstreamRequest: ...
@@ -88,49 +90,49 @@ class Backend(ABC):
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json: ...
 
     async def chat_defaults(self) -> Json:
-        """Returns request fields that stand for the server's flags, where only its chat route heeds those."""
+        """Returns the request fields that stand for server flags which only its chat route obeys."""
         return {}
 
     def sanitize_request(self, body: Json) -> list[Change]:
-        """Mend or refuse whatever in a client's own body would kill the server."""
+        """Repairs in place, or refuses, whatever in a client's own body would crash the server."""
         return []
 
     def native(self, path: str, body: Json) -> NativeExchange:
+        """Reads a request for one of `native_paths`."""
         raise NotImplementedError
 
     async def tokenize(self, text: str) -> list[int]:
         return [*await self.text_ids(text)]
 
     async def sample_chat_tokens(self) -> list[int]:
-        return await self.chat_tokens({"messages": [{"role": "user", "content": "a"}]})
+        return await self.chat_tokens(samples.request_body(samples.chat("u")))
 
     async def single_tokens(self, words: Iterable[str]) -> dict[str, int]:
-        """Those of the words that are one token each."""
+        """Returns the id of each of the words that is a single token."""
         wanted = set(words)
         tokens = await self.tokenize_with_text("\n".join(sorted(wanted))) if wanted else []
         return {word: token for token, piece in tokens if (word := piece.strip().lstrip("▁")) in wanted}
 
     async def ids(self, prompt: Prompt) -> TokenIds:
-        """A prompt's tokens, in one call however many pieces it has."""
+        """Tokenizes a prompt, in one call to the server however many pieces it has."""
         if isinstance(prompt, TokenPrompt):
             return TokenIds.of(prompt.ids)
         if len(prompt.pieces) == 1:
             return await self.text_ids(prompt.pieces[0])
-        # No token spans a control token, so one is put between the pieces and then taken out again.
+        # No token spans a special token, so one is put between the pieces and then taken out again.
         # What follows it takes the space that SentencePiece would put before the next piece.
-        if self._joint is None:
-            marker = min(
-                self.model_info.special_tokens,
-                key=lambda text: (text == self.model_info.bos, len(text), text),
-            )
+        if self._separator is None:
+            special = self.model_info.special_tokens
+            marker = min(special, key=lambda text: (text == self.model_info.bos, len(text), text))
             tokens = await self.tokenize(marker + _PAD)
-            self._joint = marker, tokens[tokens.index(self.model_info.special_tokens[marker]) :]
-        marker, joint = self._joint
+            self._separator = marker, tokens[tokens.index(special[marker]) :]
+        marker, separator = self._separator
         ids = await self.text_ids((marker + _PAD).join(prompt.pieces))
-        return await asyncio.to_thread(ids.without, joint, (one.count(marker) for one in prompt.pieces[:-1]))
+        own_markers = (piece.count(marker) for piece in prompt.pieces[:-1])
+        return await asyncio.to_thread(ids.without, separator, own_markers)
 
     async def prompt_tokens(self, plan: Plan) -> TokenIds:
-        """What the model gets for a plan."""
+        """Returns the tokens that the model gets for a plan."""
         prompt = plan.prompt
         if isinstance(prompt, ServerChat):
             return TokenIds.of(await self.chat_tokens(self.chat_body(plan, prompt)))
@@ -142,30 +144,27 @@ class Backend(ABC):
         return TextPrompt([prompt.pieces[0].removeprefix(self.model_info.bos or ""), *prompt.pieces[1:]])
 
     async def room(self, plan: Plan) -> int | None:
-        """How many tokens fit after the prompt, for servers that do not work that out."""
-        if self.model_info.context is None:
+        """Returns how many tokens fit after the prompt, for servers that do not work that out."""
+        if (context := self.model_info.context) is None:
             return None
-        used = len(await self.prompt_tokens(plan))
-        if used >= self.model_info.context:
-            message = (
-                f"The prompt has {used} tokens, but the model's context holds {self.model_info.context}."
-            )
+        if (used := len(await self.prompt_tokens(plan))) >= context:
+            message = f"The prompt has {used} tokens, but the model's context holds {context}."
             raise BadRequest(message, code="context_length_exceeded")
-        return self.model_info.context - used
+        return context - used
 
     async def ask(
-        self, path: str, body: Json | None = None, form: Any = Any, *, patient: bool = False
+        self, path: str, body: Json | None = None, expected: Any = Any, *, patient: bool = False
     ) -> Any:
-        """One of chatshim's own calls, which carries nothing of a client's but the body."""
+        """Sends a GET, or a POST of `body`, without any client's headers, and returns the reply's JSON."""
         response = await (
             self.upstream.get(path, patient=patient) if body is None else self.upstream.post(path, body)
         )
         if response.status != 200:
-            raise await self.refusal(response)
+            raise await self.read_error(response)
         data = await self.upstream.read(response)
-        return parse(data, form) if data else None
+        return parse(data, expected) if data else None
 
-    async def refusal(self, response: aiohttp.ClientResponse) -> ApiError:
+    async def read_error(self, response: aiohttp.ClientResponse) -> ApiError:
         data = await self.upstream.read(response)
         try:
             payload = parse(data)
@@ -176,7 +175,7 @@ class Backend(ABC):
         return self.error(payload, response.status, response.headers)
 
     def error(self, payload: Json, status: int | None = None, headers: Mapping[str, str] = {}) -> ApiError:
-        """A server's error, from a reply with that status or from a stream, as the client should get it."""
+        """Translates a server's error for the client. An error inside a stream has no `status`."""
         inner = payload.get("error") or payload.get("detail") or payload
         details = inner if isinstance(inner, dict) else {**payload, "message": inner}
         message = str(details.get("message") or inner)
@@ -190,7 +189,7 @@ class Backend(ABC):
             param = details.get("param")
             return BadRequest(message, param if isinstance(param, str) else None, details=kept)
         if status in (401, 403) and self.upstream.key:
-            return ApiError(502, self.upstream.key_advice, code="upstream_unauthorized")
+            return ApiError(502, self.upstream.key_advice, code="upstream_unauthorized", hint=KEY_HINT)
         if status in (401, 403, 404):
             return ApiError(status, f"The model server says: {message}")
         status = status if status in _RETRYABLE else 502
@@ -199,11 +198,11 @@ class Backend(ABC):
         return UpstreamError(status, f"The model server says: {message}", code=code, headers=retry)
 
     def status_of(self, details: Json, message: str, status: int | None) -> int:
-        """The status that an error deserves, which is not always the one it came with."""
+        """Returns the status that an error deserves, which is not always the one it came with."""
         code = details.get("code")
         return status or (code if isinstance(code, int) else 502)
 
 
 _OWN_ERROR_KEYS = frozenset({"message", "code", "param", "error", "detail", "object"})
-"""Clients match on what else a server says of a bad request, such as llama.cpp's `type` and `n_ctx`."""
+"""An error's other keys are passed on, since clients match on them."""
 _RETRYABLE = {429: "upstream_overloaded", 503: "upstream_loading", 504: "upstream_timeout"}

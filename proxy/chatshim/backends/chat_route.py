@@ -1,25 +1,10 @@
-"""The OpenAI-style chat route, which all three servers have."""
+"""Requests to a server's OpenAI-style chat route, and the decoder of its replies."""
 
-import math
-import sys
 import uuid
-from collections.abc import Callable
-from typing import Any
 
 from chatshim.backends.decoder import ResponseDecoder
 from chatshim.backends.http.client import Json
-from chatshim.backends.http.errors import malformed_reply
-from chatshim.events import (
-    CallArguments,
-    CallStart,
-    Event,
-    FinishReason,
-    Logprob,
-    Logprobs,
-    Reasoning,
-    Text,
-    Usage,
-)
+from chatshim.events import CallArguments, CallStart, Logprob, Logprobs, Reasoning, Text, Usage
 from chatshim.plan import Plan, ServerChat
 from chatshim.request import Message
 
@@ -27,19 +12,11 @@ OWNED = frozenset(
     {"id", "object", "created", "model", "choices", "usage"}
     | {"index", "text", "delta", "message", "logprobs", "finish_reason"}
 )
-_REASONS: dict[str, FinishReason] = {
-    "stop": "stop",
-    "eos_token": "stop",
-    "stop_sequence": "stop",
-    "length": "length",
-    "repetition": "length",
-    "tool_calls": "tool_calls",
-    "content_filter": "content_filter",
-}
+"""The fields of a reply that chatshim writes itself. The rest are forwarded."""
 
 
 def chat_body(plan: Plan, chat: ServerChat) -> Json:
-    """The part of the body that is the same on every server."""
+    """Returns the part of the body that is the same on every server."""
     request = plan.request
     body: Json = {"messages": [_message(message) for message in chat.messages], "stream": True}
     body["stream_options"] = {"include_usage": True}
@@ -81,12 +58,6 @@ def _message(message: Message) -> Json:
     return {**message.extra, **fields} if message.extra else fields
 
 
-def finish_reason(name: str) -> FinishReason:
-    if name not in _REASONS:
-        raise malformed_reply(f"ended with the finish reason {name!r}")
-    return _REASONS[name]
-
-
 def read_usage(usage: Json) -> Usage:
     details = usage.get("prompt_tokens_details")
     cached = details.get("cached_tokens") if details else 0
@@ -95,27 +66,22 @@ def read_usage(usage: Json) -> Usage:
     return Usage(int(usage["prompt_tokens"]), int(usage["completion_tokens"]), cached or 0, reasoning or 0)
 
 
-def read_logprob(entry: Json) -> Logprob:
-    """Under `post_sampling_probs`, llama.cpp gives probabilities in place of their logarithms."""
-    top = [read_logprob(other) for other in entry.get("top_logprobs") or entry.get("top_probs") or ()]
-    logprob = math.log(max(entry["prob"], sys.float_info.min)) if "prob" in entry else entry["logprob"]
-    return Logprob(entry["token"], logprob, entry.get("bytes"), top)
-
-
 class ChatDecoder(ResponseDecoder):
-    def __init__(self, plan: Plan, emit: Callable[[Event], None]) -> None:
-        super().__init__(plan, emit)
+    """Decodes OpenAI's chat chunks. A server with quirks overrides the public methods."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
         self.calls: dict[int, int] = {}
-        """Our index of each of the server's."""
+        """Maps the server's index of each call to ours."""
 
     def read(self, payload: Json) -> None:
         choice = payload["choices"][0] if payload["choices"] else {}
         self.forward(payload, choice, OWNED)
         delta = choice.get("delta") or choice.get("message") or {}
         if reason := choice.get("finish_reason"):
-            self.reason = finish_reason(reason)
+            self.finish(reason)
         if choice.get("logprobs") and (entries := choice["logprobs"].get("content")):
-            self._score([read_logprob(entry) for entry in entries], delta)
+            self._emit_logprobs([self.read_logprob(entry) for entry in entries], delta)
         reasoning, content = delta.get("reasoning_content") or delta.get("reasoning"), delta.get("content")
         self.count(payload, has_token=bool(reasoning or content or delta.get("tool_calls")))
         if reasoning:
@@ -123,7 +89,7 @@ class ChatDecoder(ResponseDecoder):
         if content:
             self.content(content)
         for place, call in enumerate(delta.get("tool_calls") or ()):
-            self._call(call.get("index", place), call)
+            self._emit_call(call.get("index", place), call)
 
     def count(self, payload: Json, *, has_token: bool) -> None:
         """Updates the usage from a chunk, before its text is emitted."""
@@ -135,21 +101,26 @@ class ChatDecoder(ResponseDecoder):
     def content(self, text: str) -> None:
         self.emit(Text(text))
 
-    def _score(self, scores: list[Logprob], delta: Json) -> None:
-        """The token that ends a reply is no part of it, though the servers list it."""
-        last = scores[-1].token
-        if (not (delta.get("content") or "").endswith(last) and self.reason == "stop") or not (
-            last or scores[-1].bytes
-        ):
-            scores.pop()
-        if scores:
-            self.emit(Logprobs(scores))
+    @classmethod
+    def read_logprob(cls, entry: Json) -> Logprob:
+        top = [cls.read_logprob(other) for other in entry.get("top_logprobs") or ()]
+        return Logprob(entry["token"], entry["logprob"], entry.get("bytes"), top)
 
-    def _call(self, key: int, call: dict[str, Any]) -> None:
+    def _emit_logprobs(self, logprobs: list[Logprob], delta: Json) -> None:
+        """Emits logprobs without the end token's, which servers list although it is no part of the text."""
+        last = logprobs[-1]
+        is_end = self.reason == "stop" and not (delta.get("content") or "").endswith(last.token)
+        if is_end or not (last.token or last.bytes):
+            logprobs.pop()
+        if logprobs:
+            self.emit(Logprobs(logprobs))
+
+    def _emit_call(self, key: int, call: Json) -> None:
         function = call.get("function") or {}
         if key not in self.calls:
             self.calls[key] = len(self.calls)
             given = call.get("id") or ""
+            # An id that is only a counter would repeat in the next turn.
             call_id = given if len(given) > 4 else f"call_{uuid.uuid4().hex[:24]}"
             self.emit(CallStart(self.calls[key], call_id, function["name"]))
         if arguments := function.get("arguments"):

@@ -1,34 +1,57 @@
-"""What every reader of a server's replies has."""
+"""The base class of the decoders, which turn a server's JSON payloads into events."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Mapping
+from typing import ClassVar, get_args
+
+from msgspec.structs import replace
 
 from chatshim.backends.http.client import Json
-from chatshim.events import Event, Extra, FinishReason, Usage
+from chatshim.backends.http.errors import malformed_reply
+from chatshim.events import Chunk, Event, Extra, FinishReason, Usage
 from chatshim.plan import Plan
 
 
 class ResponseDecoder(ABC):
-    """Turns one generation's payloads, streamed or whole, into events."""
+    """Decodes the payloads of one generation, streamed or whole."""
 
-    def __init__(self, plan: Plan, emit: Callable[[Event], None]) -> None:
+    finish_reasons: ClassVar[Mapping[str, FinishReason]] = {}
+    """The finish reasons that the server has beside OpenAI's, and what each means."""
+
+    def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.emit = emit
         self.usage = Usage()
         self.reason: FinishReason | None = None
-        """Set once the server has said that the generation is over."""
-        self.overran = False
-        """Set if the server goes on past the token limit."""
+        """Why the generation ended, once it has."""
+        self.has_overrun = False
+        """The server is generating past the end, so the rest of its reply must not be read."""
+        self._events: list[tuple[Event, int]] = []
         self._forwarded: Json = {}
 
     @abstractmethod
-    def read(self, payload: Json) -> None: ...
+    def read(self, payload: Json) -> None:
+        """Emits a payload's events, and updates `usage` and `reason` from it."""
 
     def close(self) -> None:  # noqa: B027
-        """The server has sent `[DONE]`."""
+        """Is called when the server has marked the end of its reply."""
+
+    def emit(self, event: Event) -> None:
+        self._events.append((event, self.usage.completion))
+
+    def take(self) -> Chunk:
+        """Returns the events that were emitted since the last call."""
+        events, self._events = self._events, []
+        return Chunk(events, replace(self.usage), self.reason)
+
+    def finish(self, name: str) -> None:
+        """Sets `reason` from the server's name for it."""
+        reason = _OPENAI_REASONS.get(name) or self.finish_reasons.get(name)
+        if reason is None:
+            raise malformed_reply(f"ended with the finish reason {name!r}")
+        self.reason = reason
 
     def forward(self, reply: Json, choice: Json, owned: frozenset[str]) -> None:
-        """Pass on the fields that are not `owned`."""
+        """Emits the fields that are not `owned` for the client. Those of `reply` go only when they change."""
         of_reply, of_choice = {}, {}
         for key in choice:
             if key not in owned and choice[key] is not None:
@@ -39,3 +62,6 @@ class ResponseDecoder(ABC):
                     of_reply[key] = self._forwarded[key] = value
         if of_reply or of_choice:
             self.emit(Extra(of_reply, of_choice))
+
+
+_OPENAI_REASONS: dict[str, FinishReason] = {name: name for name in get_args(FinishReason)}

@@ -1,9 +1,7 @@
-"""Running one call on a server, and reading its reply as it comes."""
+"""Sends one request to a server, and yields its reply as it comes."""
 
-import asyncio
-import weakref
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Protocol
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import closing
 
 from multidict import CIMultiDict
 
@@ -11,108 +9,73 @@ from chatshim.backends.base import Backend, UpstreamRequest
 from chatshim.backends.decoder import ResponseDecoder
 from chatshim.backends.http.body import Body
 from chatshim.backends.http.client import parse
-from chatshim.backends.http.errors import NETWORK_ERRORS, UpstreamError, malformed_reply
-from chatshim.backends.http.lines import Lines
+from chatshim.backends.http.errors import NETWORK_ERRORS, malformed_reply
+from chatshim.backends.http.sse import EventSplitter
 from chatshim.errors import ApiError
-from chatshim.events import Echo, Event, FinishReason, Usage
+from chatshim.events import Chunk, Echo, Usage
 from chatshim.plan import Plan
 
 
-class Sink(Protocol):
-    """Where a generation's events go."""
-
-    cut: bool
-    """Set when it wants no more of them."""
-    generated: Callable[[], int]
-    """Set for it to ask how many tokens the server has generated, up to the event that it is given."""
-
-    def add(self, event: Event) -> None: ...
-
-
-class Caller(Protocol):
-    """The client for whom a call is made."""
-
-    def upstream_headers(self) -> CIMultiDict[str]: ...
-
-    def answered(self, headers: Mapping[str, str]) -> None:
-        """The server has begun its reply."""
-
-
-Flush = Callable[[], Awaitable[None]]
-
-
 async def generate(
-    backend: Backend, plan: Plan, call: UpstreamRequest, caller: Caller, sink: Sink, flush: Flush
-) -> tuple[FinishReason, Usage]:
-    """Leaving this in any way closes the connection, which is what stops the server."""
+    backend: Backend,
+    plan: Plan,
+    request: UpstreamRequest,
+    headers: CIMultiDict[str],
+    on_response: Callable[[Mapping[str, str]], None],
+) -> AsyncGenerator[list[Chunk], None]:
+    """Yields each batch of chunks that arrived together.
+
+    Closing the generator closes the connection, which is what stops the server.
+    """
+    upstream, decoder = backend.upstream, request.decoder
     if plan.echo is not None:
-        sink.add(Echo(plan.echo if isinstance(plan.echo, str) else await backend.detokenize(plan.echo)))
+        decoder.emit(Echo(plan.echo if isinstance(plan.echo, str) else await backend.detokenize(plan.echo)))
     if plan.request.max_tokens == 0 and not plan.wants_prompt_logprobs:
-        return "length", Usage(len(await backend.prompt_tokens(plan)))
+        yield [Chunk(decoder.take().events, Usage(), "length")]
+        return
 
-    reader = call.reader(plan, sink.add)
-    # The reader refers to the sink, and a cycle would keep the prompt alive until the next collection.
-    weak_reader = weakref.proxy(reader)
-    sink.generated = lambda: weak_reader.usage.completion
-    response = await backend.upstream.post(call.path, call.body, caller.upstream_headers(), once=True)
-    try:
+    for name in backend.withheld_headers:
+        headers.popall(name, None)
+    with closing(await upstream.post(request.path, request.body, headers, once=True)) as response:
         if response.status != 200:
-            raise await backend.refusal(response)
-        caller.answered(response.headers)
-        if "event-stream" in response.headers.get("Content-Type", ""):
-            with Body(response, backend.upstream.transport.limits) as body:
-                reading = _read_stream(backend, body, reader, sink, flush)
-                # In a task of its own, a token resumes one coroutine and not all of the callers.
-                await (reading if response.content.is_eof() else asyncio.create_task(reading))
+            raise await backend.read_error(response)
+        on_response(response.headers)
+        if "event-stream" not in response.headers.get("Content-Type", ""):
+            _decode(backend, decoder, b"data", await upstream.read(response))
+            decoder.close()
+            yield [decoder.take()]
         else:
-            _read_payload(backend, reader, await backend.upstream.read(response))
-            reader.close()
-    except UpstreamError as fault:
-        # A connection that breaks after the last event has lost nothing.
-        if reader.reason is None or not isinstance(fault.__cause__, NETWORK_ERRORS):
-            raise
-    finally:
-        response.close()
-
-    if reader.reason is None and not sink.cut:
+            splitter = EventSplitter(upstream.transport.limits.event_bytes)
+            batch: list[Chunk] = []
+            try:
+                with Body(response, upstream.transport.limits) as body:
+                    while not decoder.has_overrun and (data := await body.part()):
+                        for field, value in splitter.feed(data):
+                            if not decoder.has_overrun:
+                                _decode(backend, decoder, field, value)
+                                batch.append(decoder.take())
+                        if batch:
+                            yield batch
+                            batch = []
+            except ApiError as error:
+                if batch:
+                    yield batch
+                # A connection that breaks after the last event has lost nothing.
+                if decoder.reason is None or not isinstance(error.__cause__, NETWORK_ERRORS):
+                    raise
+    if decoder.reason is None:
         raise malformed_reply("ended before the generation did")
-    if not reader.usage.prompt:
-        reader.usage.prompt = len(await backend.prompt_tokens(plan))
-    return reader.reason or "stop", reader.usage
 
 
-async def _read_stream(
-    backend: Backend, body: Body, reader: ResponseDecoder, sink: Sink, flush: Flush
-) -> None:
-    lines = Lines(backend.upstream.transport.limits.event_bytes)
-    while part := await body.part():
-        heard = False
-        try:
-            for line in filter(None, lines.feed(part)):
-                if line.startswith(b"data:"):
-                    if len(line) < 16 and b"[DONE]" in line:
-                        reader.close()
-                        continue
-                    _read_payload(backend, reader, line[5:])
-                    heard = True
-                    # Once the server has finished, its usage may still follow, so the rest is read.
-                    if reader.overran or (sink.cut and reader.reason is None):
-                        return
-                elif line.startswith(b"error:"):
-                    raise backend.error({"error": parse(line[6:])})
-        except ApiError:
-            if heard:
-                await flush()
-            raise
-        if heard and reader.reason is None:
-            await flush()
-
-
-def _read_payload(backend: Backend, reader: ResponseDecoder, data: bytes) -> None:
-    payload = parse(data)
+def _decode(backend: Backend, decoder: ResponseDecoder, field: bytes, value: bytes) -> None:
+    """Gives the decoder one message from the server, or raises the error that the message reports."""
+    if len(value) < 11 and b"[DONE]" in value:
+        decoder.close()
+        return
+    payload = parse(value)
     try:
-        if payload.get("error"):
-            raise backend.error(payload)
-        reader.read(payload)
+        if field == b"error" or payload.get("error"):
+            raise backend.error({"error": payload} if field == b"error" else payload)
+        decoder.read(payload)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise malformed_reply(f"is not in {backend.capabilities.name}'s form") from error

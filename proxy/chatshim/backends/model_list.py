@@ -2,8 +2,8 @@
 
 from typing import TypedDict
 
-from chatshim.backends.http.client import Json, UpstreamClient, parse
-from chatshim.errors import ConfigError
+from chatshim.backends.http.client import KEY_HINT, Json, UpstreamClient, parse
+from chatshim.errors import UPSTREAM_HINT, ConfigError
 
 
 class _Entry(TypedDict):
@@ -21,11 +21,12 @@ async def list_models(upstream: UpstreamClient) -> list[Json]:
     response = await upstream.get("/v1/models")
     data = await upstream.read(response)
     if response.status in (401, 403):
-        raise ConfigError(upstream.key_advice)
+        raise ConfigError(upstream.key_advice, hint=KEY_HINT)
     if response.status == 503:
         raise ConfigError("The model server is still loading.")
     if response.status != 200:
-        raise ConfigError(f"The server answers {response.status} for /v1/models. Is the URL right?")
+        message = f"The server answers {response.status} for /v1/models. Is the URL right?"
+        raise ConfigError(message, hint=UPSTREAM_HINT)
     if not parse(data, _Listing)["data"]:
         raise ConfigError("The server lists no model.")
     entries: list[Json] = parse(data)["data"]

@@ -12,21 +12,22 @@ class NativeExchange(ABC):
     """A request on a server's own generation route, whose prompts are to follow the policy."""
 
     prompts: list[str | list[int]]
+    choices_per_prompt = 1
     echo_key: ClassVar[bytes]
-    """Only a payload that holds this can echo a prompt."""
+    """A payload that lacks these bytes cannot echo a prompt."""
 
     @abstractmethod
     async def build_request(self, plans: list[Plan]) -> Json:
-        """The client's body with the planned prompts in place of its own."""
+        """Returns the client's body with the planned prompts in place of its own."""
 
     @abstractmethod
-    def restore(self, payload: Json) -> None:
-        """Put the client's prompt wherever the reply echoes the planned one."""
+    def restore_prompt(self, payload: Json) -> None:
+        """Puts the client's prompt wherever the reply echoes the planned one."""
 
     @abstractmethod
-    def goes_on(self, event: Json) -> bool:
-        """Whether a whole stream has more events after this one."""
+    def expects_more(self, event: Json) -> bool:
+        """Returns whether a complete stream has more events after this one."""
 
     @abstractmethod
-    def failure(self, error: ApiError) -> Json:
-        """The event with which the server would end a stream that failed."""
+    def error_event(self, error: ApiError) -> Json:
+        """Returns the event with which the server would end a stream that failed."""

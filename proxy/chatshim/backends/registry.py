@@ -15,4 +15,5 @@ def detect_backend(model_entry: Json) -> type[Backend]:
     for kind in BACKENDS.values():
         if kind.recognises(model_entry):
             return kind
-    raise ConfigError(f"The server is none of {', '.join(BACKENDS)}. If it is one of them, set backend.")
+    message = f"The server is none of {', '.join(BACKENDS)}. If it is one of them, set backend."
+    raise ConfigError(message, hint="backend: llama.cpp  # or vllm, or tgi")

@@ -36,11 +36,14 @@ class TokenIds:
     def __add__(self, other: "TokenIds") -> "TokenIds":
         return TokenIds(self._text + other._text)
 
-    def without(self, joint: list[int], passed: Iterable[int]) -> "TokenIds":
-        """Less runs of `joint`. For each, `passed` counts the uses of its first id that come before it."""
-        text, first, length = self._text, b",%d," % joint[0], len(TokenIds.of(joint)._text)
+    def without(self, separator: list[int], skips: Iterable[int]) -> "TokenIds":
+        """Returns the ids with the separator's tokens removed.
+
+        For each separator, `skips` says how often its first id occurs before it as part of the text.
+        """
+        text, first, length = self._text, b",%d," % separator[0], len(TokenIds.of(separator)._text)
         kept, start = [], 0
-        for count in passed:
+        for count in skips:
             end = text.index(first, start)
             for _ in range(count):
                 end = text.index(first, end + 1)
@@ -50,6 +53,6 @@ class TokenIds:
 
 
 class Tokenized(Struct):
-    """What llama.cpp and vLLM answer on `/tokenize`."""
+    """The reply of llama.cpp and vLLM on `/tokenize`."""
 
     tokens: Raw

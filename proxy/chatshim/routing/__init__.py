@@ -1,0 +1,1 @@
+"""Decides where a request goes: the catalog of models, their replicas, affinity and failover."""

@@ -1,22 +1,22 @@
-"""Which replica a conversation belongs to. Every worker and pod works it out alike, with no shared state."""
+"""Assigns each conversation to a replica, by a hash that every worker computes without shared state."""
 
 import hashlib
 import re
-from itertools import takewhile
+from os.path import commonprefix
 
+from chatshim import samples
 from chatshim.errors import ApiError
 from chatshim.profile import Templating
 from chatshim.request import Message, Request
 
 PROMPT_HEAD = 2048
-"""How much stands for a raw prompt in which no turns can be seen."""
+"""How much of a raw prompt identifies its conversation, if no turns can be seen in it."""
 
 _FINAL_LABEL = re.compile(r"(\n[^\n:]{1,32}:)\s*\Z")
-_ASKED, _ANSWERED = "zqaskedqz", "zqansweredqz"
 
 
 def conversation(request: Request, cue: str | None) -> bytes:
-    """A digest of all before the first reply, which later turns repeat and other conversations do not."""
+    """Returns a digest of the text before the first reply, which every later turn repeats."""
     if key := request.extra.get("prompt_cache_key"):
         opening = str(key)
     elif request.messages is not None:
@@ -27,24 +27,21 @@ def conversation(request: Request, cue: str | None) -> bytes:
 
 
 def rank(conversation: bytes, url: str) -> bytes:
-    """The lowest wins, so a replica that comes or goes moves only its own share of the conversations."""
+    """Returns a rendezvous hash. The lowest wins, so a replica that comes or goes moves only its share."""
     return hashlib.blake2b(conversation + url.encode(), digest_size=8).digest()
 
 
 def find_reply_cue(templating: Templating | None) -> str | None:
-    """What the template writes between a user's text and the reply, be that past or to come."""
+    """Returns what the template writes between a user's text and the reply, whether past or to come."""
     if templating is None:
         return None
     chat, notation = templating.chat, templating.reply.notation
-    turns = [Message("user", _ASKED), Message("assistant", _ANSWERED), Message("user", "?")]
     try:
-        coming, past = (
-            chat.render(chat.fit(turns[:count], [], notation)).partition(_ASKED)[2] for count in (1, 3)
-        )
+        prompts = [chat.render(chat.fit(samples.chat(roles), [], notation)) for roles in ("u", "uau")]
     except ApiError:
         return None
-    alike = takewhile(lambda pair: pair[0] == pair[1], zip(coming, past, strict=False))
-    return "".join(letter for letter, _ in alike).strip() or None
+    endings = [prompt.partition(samples.text(0))[2] for prompt in prompts]
+    return commonprefix(endings).strip() or None  # noqa: RUF071
 
 
 def _chat_opening(messages: list[Message]) -> str:

@@ -1,4 +1,4 @@
-"""The served models, by name and alias."""
+"""Finds the served models by name or alias, and lists them."""
 
 import asyncio
 from collections.abc import Collection
@@ -6,35 +6,36 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from chatshim.backends.http.client import Json, Transport
+from chatshim.backends.model_list import count_models
 from chatshim.config import ANY_MODEL, ModelConfig
 from chatshim.errors import ApiError
 from chatshim.routing.model import Model
-from chatshim.routing.replica import distinct_models
 
 LONGEST_NAME = 1024
 
 
 class Catalog:
-    """The model `ANY_MODEL` stands for every model that its server lists, each under its own name."""
+    """All served models. `ANY_MODEL` stands for every model that its server lists, under its own name."""
 
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._configured: dict[str, Model] = {}
         self._discovered: dict[str, Model] = {}
-        self._stamps: dict[str, object] = {}
+        self._template_versions: dict[str, object] = {}
 
     def load(self, configs: dict[str, ModelConfig]) -> None:
-        """A model whose settings and template files are unchanged keeps what was probed."""
-        before, stamps = self.models, {name: _stamp(config.template) for name, config in configs.items()}
+        """Applies a config. A model whose settings and template files are unchanged keeps its profile."""
+        before = self.models
+        versions = {name: _template_version(config.template) for name, config in configs.items()}
         kept = {
             name: model
             for name, model in self._configured.items()
-            if model.config == configs.get(name) and self._stamps[name] == stamps[name]
+            if model.config == configs.get(name) and self._template_versions[name] == versions[name]
         }
         self._configured = {
             name: kept.get(name) or Model(name, config, self._transport) for name, config in configs.items()
         }
-        self._stamps = stamps
+        self._template_versions = versions
         if ANY_MODEL not in kept:
             self._discovered = {}
         for model in set(before) - set(self.models):
@@ -63,10 +64,8 @@ class Catalog:
         if name in configured:
             return configured[name]
         alone = len(configured) == 1
-        if (model := configured.get(ANY_MODEL)) and distinct_models(
-            model_entries := await _listed(model)
-        ) > 1:
-            if any(model_entry["id"] == name for model_entry in model_entries):
+        if (model := configured.get(ANY_MODEL)) and count_models(entries := await _listed(model)) > 1:
+            if any(entry["id"] == name for entry in entries):
                 return self._discover(model, name)
             alone = False
         if alone:
@@ -80,33 +79,28 @@ class Catalog:
         ]
         if matches:
             return min(matches, key=lambda match: match[0])[1]
-        known = ", ".join(model_entry["id"] for model_entry in await self.model_entries())
+        known = ", ".join(entry["id"] for entry in await self.model_entries())
         message = f"The model {short!r} does not exist. The models here are: {known}."
         raise ApiError(404, message, code="model_not_found", param="model")
 
     async def model_entries(self, models: Collection[Model] = ()) -> list[Json]:
         """Returns the entries of `/v1/models`, for the given configured models or else for all."""
-        model_entries, models = [], models or self.configured
+        entries, models = [], models or self.configured
         await asyncio.gather(*(model.settle() for model in models))
         for model in models:
             if model.name == ANY_MODEL:
-                model_entries += await _listed(model)
+                entries += await _listed(model)
                 continue
             own = next((replica.backend.model_entry for replica in model.replicas if replica.backend), {})
             aliases = [alias for alias in model.config.aliases if not set(alias) & set("*?[")]
-            model_entries += [own | {"id": each} for each in (model.name, *aliases)]
-        return [
-            {"object": "model", "created": 0, "owned_by": "chatshim", **model_entry}
-            for model_entry in model_entries
-        ]
+            entries += [own | {"id": each} for each in (model.name, *aliases)]
+        return [{"object": "model", "created": 0, "owned_by": "chatshim", **entry} for entry in entries]
 
     def _discover(self, parent: Model, name: str) -> Model:
         if name == parent.public_name:
             return parent
         if name not in self._discovered:
-            listed = {
-                model_entry["id"] for replica in parent.replicas for model_entry in replica.model_entries
-            }
+            listed = {entry["id"] for replica in parent.replicas for entry in replica.model_entries}
             for gone in self._discovered.keys() - listed:
                 self._discovered.pop(gone).retire()
             config = parent.config.model_copy(update={"upstream_model": name})
@@ -123,8 +117,8 @@ async def _listed(model: Model) -> list[Json]:
     raise model.unavailable()
 
 
-def _stamp(template: str) -> object:
-    """Changes when a template file does, or any file beside a model's own."""
+def _template_version(template: str) -> object:
+    """Returns a value that changes when a template file does, or any file beside a model's own."""
     path = Path(template)
     try:
         files = [*path.iterdir(), *path.glob("*/*.jinja")] if path.is_dir() else [path]

@@ -1,4 +1,4 @@
-"""Until the client has had a part of the reply, a replica that fails gives way to another."""
+"""Moves a request from a replica that fails to pick_another, as long as the client has been sent nothing."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -19,14 +19,14 @@ Target = TypeVar("Target", Ready, Reachable)
 async def on_some_replica(
     target: Target,
     job: Callable[[Target], Awaitable[T]],
-    another: Callable[[list[Replica]], Awaitable[Target]],
+    pick_another: Callable[[list[Replica]], Awaitable[Target]],
     is_committed: Callable[[], bool],
     changes: list[Change],
     deliveries: int = MAX_DELIVERIES,
 ) -> T:
-    """Runs `job` on `target`, and after a fault on a replica that `another` picks from those not yet tried.
+    """Runs `job` on `target`, and after a failure on another replica, given those already tried.
 
-    The last fault is raised once no replica is left, or servers have had the request `deliveries` times.
+    The last error is raised once no replica is left, or servers have had the request `deliveries` times.
     A failure to connect is not a delivery.
     """
     tried: list[Replica] = []
@@ -38,16 +38,16 @@ async def on_some_replica(
                 return await job(target)
             finally:
                 replica.in_flight -= 1
-        except UpstreamError as fault:
-            replica.failed(fault)
+        except UpstreamError as error:
+            replica.failed(error)
             tried.append(replica)
-            deliveries -= fault.code not in ("upstream_unavailable", "out_of_sockets")
+            deliveries -= error.code not in ("upstream_unavailable", "out_of_sockets")
             if not deliveries or is_committed():
                 raise
             try:
-                target = await another(tried)
+                target = await pick_another(tried)
             except ApiError:
-                if not isinstance(fault, StaleConnection):
-                    raise fault from None
+                if not isinstance(error, StaleConnection):
+                    raise error from None
             else:
-                changes.append(Change("failover", "A replica failed, and another took the request."))
+                changes.append(Change("failover", "A replica failed, and pick_another took the request."))

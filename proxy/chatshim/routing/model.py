@@ -7,14 +7,17 @@ from fnmatch import fnmatchcase
 
 from chatshim.backends.http.client import Transport
 from chatshim.config import ANY_MODEL, ModelConfig
-from chatshim.errors import ApiError
+from chatshim.errors import ApiError, Problem
 from chatshim.request import Request
 from chatshim.routing.affinity import conversation, rank
 from chatshim.routing.replica import Reachable, Ready, Replica, log
 
 QUORUM_SECONDS = 2
 """How long the first requests wait for slow replicas, which may outvote a quick one with another model."""
-DISAGREES = "It serves another model, template or tokenizer than the other replicas, so it gets no requests."
+DISAGREES = Problem(
+    "It serves another model, template or tokenizer than the other replicas, so it gets no requests.",
+    "upstream: [URL, URL]  # only servers of one and the same model",
+)
 
 
 class Model:
@@ -28,7 +31,7 @@ class Model:
         self._watches = [asyncio.create_task(self._watch(replica)) for replica in self.replicas]
 
     def retire(self) -> None:
-        """Requests that still hold it carry on."""
+        """Stops the health checks. Requests that still use the model carry on."""
         for watch in self._watches:
             watch.cancel()
 
@@ -41,23 +44,26 @@ class Model:
         reported = False
         while True:
             await asyncio.wait([replica.check()])
-            disagrees = self.fault_of(replica) == DISAGREES
+            disagrees = self.problem_of(replica) == DISAGREES
             if disagrees and not reported:
-                log.warning("Model %s at %s: %s", self.name, replica.upstream.label, DISAGREES)
+                log.warning("Model %s at %s: %s", self.name, replica.upstream.label, DISAGREES.message)
             reported = disagrees
             await asyncio.sleep(self._transport.limits.health_seconds)
 
     def fault_of(self, replica: Replica) -> str | None:
+        return problem.message if (problem := self.problem_of(replica)) else None
+
+    def problem_of(self, replica: Replica) -> Problem | None:
+        """Returns why a replica gets no requests, if it gets none."""
         return replica.fault or (DISAGREES if replica.ready and replica.ready not in self.usable() else None)
 
     def usable(self) -> list[Ready]:
-        """The ready replicas that have the model which most have, or had when they went down."""
+        """Returns the ready replicas that run the same model as most, counting those that are down."""
         ready = [replica.ready for replica in self.replicas if replica.ready]
         if len(self.replicas) == 1 or not ready:
             return ready
-        [(usual, _)] = Counter(
-            replica.signature for replica in self.replicas if replica.signature
-        ).most_common(1)
+        votes = Counter(replica.signature for replica in self.replicas if replica.signature)
+        [(usual, _)] = votes.most_common(1)
         return [one for one in ready if one.replica.signature == usual]
 
     async def settle(self) -> None:
@@ -67,7 +73,7 @@ class Model:
             self._settled = True
 
     async def pick(self, request: Request, tried: Collection[Replica] = ()) -> Ready:
-        """A probed replica: the conversation's own, unless that one is down or overloaded."""
+        """Returns a ready replica: the conversation's own, unless that one is down or overloaded."""
         if len(self.replicas) > 1:
             await self.settle()
             for replica in self.replicas:
@@ -97,7 +103,7 @@ class Model:
         raise self.unavailable()
 
     async def reachable(self, tried: Collection[Replica] = ()) -> Reachable:
-        """A replica to relay to, for which the model need be neither loaded nor fit for the policy."""
+        """Returns a replica to relay to, on which the model need be neither loaded nor probed."""
         if len(self.replicas) > 1:
             await self.settle()
         others = [replica for replica in self.replicas if replica not in tried]
@@ -112,10 +118,9 @@ class Model:
         return min(found, key=lambda one: (one.replica.slow, one.replica.in_flight))
 
     def upstream_name(self, requested: str) -> str | None:
-        """The config's name on the server; else the client's, unless that is only a name in the config."""
-        is_ours = requested == self.public_name or any(
-            fnmatchcase(requested, one) for one in self.config.aliases
-        )
+        """Returns `upstream_model`, or else the client's name unless only chatshim knows that name."""
+        is_alias = any(fnmatchcase(requested, alias) for alias in self.config.aliases)
+        is_ours = is_alias or requested == self.public_name
         return self.config.upstream_model or (None if is_ours else requested)
 
     @property
@@ -138,6 +143,6 @@ class Model:
 
 
 def _overloaded(one: Ready, least: int) -> bool:
-    """A lost cache costs less than a wait only once the replica is full, and another is clearly less so."""
+    """Returns whether the replica is full and another clearly less so, which outweighs a lost cache."""
     load = one.replica.in_flight
     return load >= one.profile.model_info.slots and load > 1.5 * least + 1

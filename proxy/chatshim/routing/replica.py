@@ -1,23 +1,21 @@
-"""One server of one model: watched, and probed again whenever it may have changed."""
+"""One server of one model: its health checks, and a new probe whenever the model may have changed."""
 
 import asyncio
 import logging
 import time
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple
 
 from chatshim.backends.base import Backend
-from chatshim.backends.http.client import Json, Transport, UpstreamClient, parse
+from chatshim.backends.http.client import KEY_HINT, Json, Transport, UpstreamClient
 from chatshim.backends.http.errors import OutOfSockets
-from chatshim.backends.llamacpp import LlamaCpp
-from chatshim.backends.tgi import Tgi
-from chatshim.backends.vllm import Vllm
+from chatshim.backends.model_list import count_models, is_lora_adapter, list_models
+from chatshim.backends.registry import BACKENDS, detect_backend
 from chatshim.config import ANY_MODEL, ModelConfig
 from chatshim.discovery.probe import probe
-from chatshim.errors import ApiError, ConfigError
+from chatshim.errors import ApiError, ConfigError, Problem
 from chatshim.profile import Profile
 from chatshim.routing.affinity import find_reply_cue
 
-BACKENDS: dict[str, type[Backend]] = {kind.capabilities.name: kind for kind in (LlamaCpp, Vllm, Tgi)}
 RECHECK_SECONDS = 0.2
 """Requests for a server that is down have it checked no more often than this."""
 PROBE_SECONDS = 600
@@ -28,23 +26,8 @@ REPROBE_SECONDS = 15
 log = logging.getLogger("chatshim")
 
 
-def distinct_models(model_entries: list[Json]) -> int:
-    """vLLM lists a model once for each of its names."""
-    return len({model_entry.get("root") or model_entry["id"] for model_entry in model_entries})
-
-
-class _ModelEntry(TypedDict):
-    id: str
-
-
-class _ModelList(TypedDict):
-    """The least that a server's `/v1/models` must hold."""
-
-    data: list[_ModelEntry]
-
-
 class Ready(NamedTuple):
-    """A replica as it was probed. A request keeps to this even if the replica changes under it."""
+    """A replica as it was probed. A request keeps this view even if the replica changes meanwhile."""
 
     replica: "Replica"
     backend: Backend
@@ -70,9 +53,9 @@ class Replica:
         self.backend: Backend | None = None
         self.ready: Ready | None = None
         """Set while it can take requests."""
-        self.fault: str | None = "It has not been probed yet."
+        self.fault: Problem | None = Problem("It has not been probed yet.")
         self.signature: object = None
-        """What its model was when last probed."""
+        """The model as last probed, for comparison with the other replicas."""
         self.slow = False
         """It does not answer health checks in time, as a very busy server may not."""
         self.in_flight = 0
@@ -80,7 +63,7 @@ class Replica:
         self._wants_probe = False
         self._check: asyncio.Task[None] | None = None
         self._checked_at = 0.0
-        self._refusal: tuple[object, float, str] | None = None
+        self._refusal: tuple[object, float, Problem] | None = None
 
     @property
     def is_unloaded(self) -> bool:
@@ -88,7 +71,7 @@ class Replica:
         return self.fault is None and self.ready is None
 
     def check(self, *, load: bool = False) -> asyncio.Task[None]:
-        """The running check, or a new one. Only with `load` may it make the server load the model."""
+        """Returns the running check, or a new one. Only with `load` may it make the server load the model."""
         current = self._check
         is_urgent = self._wants_probe or (load and self.is_unloaded)
         if current is None or (
@@ -106,9 +89,9 @@ class Replica:
         )
 
     def failed(self, error: ApiError) -> None:
-        """A request has found it faulty."""
+        """Takes note that a request failed on this replica."""
         if error.code == "upstream_unavailable":
-            self._set_fault(error.message)
+            self._set_fault(Problem(error.message, error.hint))
         elif error.status == 503:  # It may be loading, or only busy.
             self.check()
 
@@ -119,20 +102,24 @@ class Replica:
     async def _run_check(self, load: bool) -> None:
         wants_probe, self._wants_probe = self._wants_probe, False
         try:
-            await self._look(load, wants_probe)
+            await self._refresh(load, wants_probe)
             self._set_fault(None)
         except OutOfSockets as error:
             if self.ready is None:
-                self._set_fault(error.message)
+                self._set_fault(Problem(error.message, error.hint))
         except ApiError as error:
             self._refusal = None
             self.slow = error.status == 504 and self.ready is not None
             if not self.slow:
-                self._set_fault(self.upstream.key_advice if error.status in (401, 403) else error.message)
+                key_problem = Problem(self.upstream.key_advice, KEY_HINT)
+                self._set_fault(
+                    key_problem if error.status in (401, 403) else Problem(error.message, error.hint)
+                )
         except ConfigError as error:
-            self._set_fault(str(error))
+            self._set_fault(Problem(error.message, error.hint))
         except Exception as error:
-            fault = f"chatshim's own probe failed with {type(error).__name__}; its log has the traceback."
+            kind = type(error).__name__
+            fault = Problem(f"chatshim's own probe failed with {kind}; its log has the traceback.")
             if fault != self.fault:
                 log.exception("The probe of model %s at %s failed.", self._name, self.upstream.label)
             self._refuse(self._identity, fault)
@@ -140,18 +127,16 @@ class Replica:
         finally:
             self._checked_at = time.monotonic()
 
-    async def _look(self, load: bool, wants_probe: bool) -> None:
-        self.model_entries = await self._list_models()
-        kind = self._detect(self.model_entries[0])
-        model_entry = self._choose(kind)
-        backend = kind(self.upstream, model_entry)
+    async def _refresh(self, load: bool, wants_probe: bool) -> None:
+        """Checks the server's health, and probes the model if it is new or has changed."""
+        self.model_entries = await list_models(self.upstream)
+        named = self._config.backend
+        kind = detect_backend(self.model_entries[0]) if named == "auto" else BACKENDS[named]
+        backend = kind(self.upstream, self._choose_entry(kind))
         self.upstream.keep_alive = kind.keep_alive
         identity = await backend.identity()
         self.slow = False
-        same_model = self.backend is not None and (type(self.backend), self.backend.model) == (
-            kind,
-            backend.model,
-        )
+        same_model = type(self.backend) is kind and self.backend.model == backend.model
         if same_model and self.ready and (identity == self._identity or None in (identity, self._identity)):
             self._identity = identity or self._identity
             if not wants_probe or identity is None:
@@ -162,74 +147,45 @@ class Replica:
             profile = await self._probe(backend, identity)
             self.backend = backend
             self.ready = Ready(self, backend, profile, find_reply_cue(profile.templating))
-            model_info = profile.model_info
-            self.signature = (
-                kind,
-                model_info.fingerprint,
-                model_info.template,
-                model_info.bos,
-                profile.adds_bos,
-            )
+            info = profile.model_info
+            self.signature = (kind, info.fingerprint, info.template, info.bos, profile.adds_bos)
 
     async def _probe(self, backend: Backend, identity: object) -> Profile:
         if self._refusal:
             refused, until, reason = self._refusal
             if refused == identity and time.monotonic() < until:
-                raise ConfigError(reason)
+                raise ConfigError(reason.message, hint=reason.hint)
         try:
             async with asyncio.timeout(PROBE_SECONDS):
                 return await probe(backend, self._config)
         except TimeoutError:
             raise ConfigError(f"The probe of the model has not ended after {PROBE_SECONDS} s.") from None
         except ConfigError as error:
-            self._refuse(identity, str(error))
+            self._refuse(identity, Problem(error.message, error.hint))
             raise
 
-    def _refuse(self, identity: object, reason: str) -> None:
+    def _refuse(self, identity: object, reason: Problem) -> None:
         self._refusal = identity, time.monotonic() + REPROBE_SECONDS, reason
 
-    async def _list_models(self) -> list[Json]:
-        response = await self.upstream.get("/v1/models")
-        data = await self.upstream.read(response)
-        if response.status in (401, 403):
-            raise ConfigError(self.upstream.key_advice)
-        if response.status == 503:
-            raise ConfigError("The model server is still loading.")
-        if response.status != 200:
-            raise ConfigError(f"The server answers {response.status} for /v1/models. Is the URL right?")
-        parse(data, _ModelList)
-        model_entries: list[Json] = parse(data)["data"]
-        if not model_entries:
-            raise ConfigError("The server lists no model.")
-        return model_entries
-
-    def _detect(self, model_entry: Json) -> type[Backend]:
-        if self._config.backend != "auto":
-            return BACKENDS[self._config.backend]
-        for kind in BACKENDS.values():
-            if kind.recognises(model_entry):
-                return kind
-        raise ConfigError(f"The server is none of {', '.join(BACKENDS)}. If it is one of them, set backend.")
-
-    def _choose(self, kind: type[Backend]) -> Json:
+    def _choose_entry(self, kind: type[Backend]) -> Json:
+        """Returns the entry of `/v1/models` that the config means."""
         wanted = self._config.upstream_model
-        for model_entry in self.model_entries:
-            if model_entry["id"] == (wanted or self._name):
-                return model_entry
-        bases = [
-            model_entry for model_entry in self.model_entries if not model_entry.get("parent")
-        ]  # The others are LoRA adapters.
-        alone = distinct_models(bases) == 1 and not (wanted and kind.checks_model_name)
+        for entry in self.model_entries:
+            if entry["id"] == (wanted or self._name):
+                return entry
+        bases = [entry for entry in self.model_entries if not is_lora_adapter(entry)]
+        alone = count_models(bases) == 1 and not (wanted and kind.checks_model_name)
         if alone or (self._name == ANY_MODEL and not wanted):
             return bases[0]
-        names = ", ".join(model_entry["id"] for model_entry in self.model_entries)
-        raise ConfigError(f"Set upstream_model to one of the server's models: {names}.")
+        names = [entry["id"] for entry in self.model_entries]
+        message = f"Set upstream_model to one of the server's models: {', '.join(names)}."
+        raise ConfigError(message, hint=f"upstream_model: {names[0]}")
 
-    def _set_fault(self, fault: str | None) -> None:
+    def _set_fault(self, fault: Problem | None) -> None:
         if fault != self.fault and self._checked_at:
             where = f"Model {self._name} at {self.upstream.label}"
             if fault:
-                log.warning("%s is not ready: %s", where, fault)
+                log.warning("%s is not ready: %s", where, fault.message)
             else:
                 log.info("%s is ready", where)
         self.fault = fault

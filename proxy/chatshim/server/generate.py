@@ -1,17 +1,17 @@
-"""The routes with the full policy: decode, run the pipeline, encode."""
+"""The routes that get the full policy. Each decodes a request, runs the pipeline and encodes the reply."""
 
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
 from aiohttp import web
-from multidict import CIMultiDict
 
 from chatshim import pipeline
 from chatshim.api.codec import Codec
 from chatshim.errors import ApiError, BadRequest
 from chatshim.events import Event, Reply
+from chatshim.pipeline import RequestContext, Send
 from chatshim.routing.catalog import LONGEST_NAME
 from chatshim.routing.model import Model
 from chatshim.server.exchange import Exchange
@@ -29,6 +29,7 @@ async def generate(decode: Decode, exchange: Exchange) -> web.StreamResponse:
 
 
 async def read_request(decode: Decode, exchange: Exchange, body: dict[str, Any], model: Model) -> Codec:
+    """Decodes a body, checks it against the limits, and returns the codec that holds the request."""
     if not body.get("model"):
         await model.reachable()  # A model found behind a bare URL has no name until then.
         body["model"] = model.public_name
@@ -49,66 +50,43 @@ async def answer(
     decode: Decode, exchange: Exchange, body: dict[str, Any], model: Model, keep: Keep | None = None
 ) -> web.StreamResponse:
     codec = await read_request(decode, exchange, body, model)
-    client = _Streamed(exchange, codec) if codec.request.stream else _Whole(exchange, codec)
-    return await client.serve(model, keep)
+    return await (_streamed if codec.request.stream else _whole)(exchange, codec, model, keep)
 
 
-class _Client:
-    def __init__(self, exchange: Exchange, codec: Codec) -> None:
-        self._exchange = exchange
-        self._codec = codec
-        self.work = exchange.work
-        self.changes = exchange.changes
+async def _whole(exchange: Exchange, codec: Codec, model: Model, keep: Keep | None) -> web.StreamResponse:
+    replies = [Reply() for _ in range(codec.request.choices)]
 
-    def upstream_headers(self) -> CIMultiDict[str]:
-        headers = self._exchange.upstream_headers()
-        # With this, llama.cpp would generate on after we hang up, and replay its raw output on request.
-        headers.popall("X-Conversation-Id", None)
-        return headers
+    async def collect(choice: int, events: list[Event]) -> None:
+        replies[choice].add(events)
 
-    def answered(self, headers: Mapping[str, str]) -> None:
-        self._exchange.answered(headers)
+    exchange.usage = await pipeline.run(codec.request, model, _context(exchange, collect))
+    whole = codec.whole(replies, exchange.usage)
+    return exchange.reply(await keep(exchange, codec, whole) if keep else whole)
 
 
-class _Whole(_Client):
-    """A whole reply is the stream, folded."""
-
-    async def serve(self, model: Model, keep: Keep | None) -> web.StreamResponse:
-        exchange, request = self._exchange, self._codec.request
-        self._replies = [Reply() for _ in range(request.choices)]
-        exchange.usage = await pipeline.run(request, model, self)
-        whole = self._codec.whole(self._replies, exchange.usage)
-        if keep:
-            whole = await keep(exchange, self._codec, whole)
-        return exchange.reply(whole)
-
-    async def send(self, choice: int, events: list[Event]) -> None:
-        self._replies[choice].add(events)
-
-
-class _Streamed(_Client):
-    async def serve(self, model: Model, keep: Keep | None) -> web.StreamResponse:
-        exchange, codec = self._exchange, self._codec
-        self._heard = False
-        with Stream(exchange, partial(exchange.headers_for, "text/event-stream")) as self._stream:
-            if wait := exchange.limits.first_ping_seconds:
-                self._stream.keep_alive(wait)
-            try:
-                exchange.usage = await pipeline.run(codec.request, model, self)
-                last = codec.end(exchange.usage)
-                if keep:
-                    last = await keep(exchange, codec, last)
-            except ApiError as error:
-                if exchange.response is None:
-                    raise
-                exchange.error = error
-                last = codec.fail(error)
-            return await self._stream.end(last)
-
-    async def send(self, choice: int, events: list[Event]) -> None:
-        if not self._heard:
-            self._heard = True
-            self._exchange.first_token = time.monotonic()
-            self._stream.keep_alive()
+async def _streamed(exchange: Exchange, codec: Codec, model: Model, keep: Keep | None) -> web.StreamResponse:
+    async def write(choice: int, events: list[Event]) -> None:
+        if not exchange.first_token:
+            exchange.first_token = time.monotonic()
+            stream.keep_alive()
         if events:
-            await self._stream.write(self._codec.chunks(choice, events))
+            await stream.write(codec.chunks(choice, events))
+
+    with Stream(exchange, partial(exchange.headers_for, "text/event-stream")) as stream:
+        if wait := exchange.limits.first_ping_seconds:
+            stream.keep_alive(wait)
+        try:
+            exchange.usage = await pipeline.run(codec.request, model, _context(exchange, write))
+            last = codec.end(exchange.usage)
+            if keep:
+                last = await keep(exchange, codec, last)
+        except ApiError as error:
+            if exchange.response is None:
+                raise
+            exchange.error = error
+            last = codec.fail(error)
+        return await stream.end(last)
+
+
+def _context(exchange: Exchange, send: Send) -> RequestContext:
+    return RequestContext(exchange.work, exchange.changes, exchange.upstream_headers, exchange.answered, send)

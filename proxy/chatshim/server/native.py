@@ -1,5 +1,6 @@
-"""The servers' own generation routes. The prompt policy applies; the dialect stays the server's."""
+"""Serves the servers' own generation routes. The prompt policy applies, but the API stays the server's."""
 
+from contextlib import closing
 from functools import partial
 
 from aiohttp import web
@@ -10,17 +11,16 @@ from chatshim.api.completions import CompletionsCodec
 from chatshim.backends.http.body import Body
 from chatshim.backends.http.client import parse
 from chatshim.backends.http.errors import UpstreamError, malformed_reply
-from chatshim.backends.http.lines import Lines
+from chatshim.backends.http.sse import EventSplitter
 from chatshim.backends.native import NativeExchange
+from chatshim.backends.registry import BACKENDS
 from chatshim.errors import ApiError
 from chatshim.request import Request
-from chatshim.routing.replica import BACKENDS, Ready
+from chatshim.routing.replica import Ready
 from chatshim.server.exchange import Exchange
 from chatshim.server.generate import answer
 from chatshim.server.passthrough import UNABLE, Declined, pass_through, sanitize_body
 from chatshim.server.stream import Stream
-
-_COPIES = ("n", "n_cmpl")
 
 
 async def native(exchange: Exchange) -> web.StreamResponse:
@@ -28,7 +28,7 @@ async def native(exchange: Exchange) -> web.StreamResponse:
     model = await exchange.find_model(body.get("model"))
     backend = (await model.pick(Request())).backend
     if exchange.path not in backend.native_paths:
-        if exchange.path == "/completions":
+        if exchange.path == "/completions":  # OpenAI's route, from a client whose base URL lacks /v1.
             return await answer(CompletionsCodec, exchange, body, model)
         owner = next(name for name, kind in BACKENDS.items() if exchange.path in kind.native_paths)
         message = (
@@ -37,30 +37,25 @@ async def native(exchange: Exchange) -> web.StreamResponse:
         raise ApiError(404, f"{message} Use /v1/completions.", code="not_found")
 
     await sanitize_body(exchange, backend, body)
-    prompts = backend.native(exchange.path, body).prompts
-    request = Request(prompts=prompts, upstream_model=model.config.upstream_model)
-    copies = [count for field in _COPIES if isinstance(count := body.get(field), int | float)]
-    exchange.check_choices(len(request.prompts) * int(max([1, *copies])))
+    given = backend.native(exchange.path, body)
+    request = Request(prompts=given.prompts, upstream_model=model.config.upstream_model)
+    exchange.check_choices(len(given.prompts) * given.choices_per_prompt)
     first, plans = await pipeline.prepare(request, model, exchange.work, must_render=True)
     exchange.changes += [change for plan in plans for change in plan.changes]
 
     async def send(target: Ready) -> web.StreamResponse:
-        upstream, own = target.replica.upstream, target.backend.native(exchange.path, body)
-        reply = await upstream.post(
-            exchange.path, await own.build_request(plans), exchange.upstream_headers(), once=True
-        )
-        try:
+        upstream, route = target.replica.upstream, target.backend.native(exchange.path, body)
+        planned, headers = await route.build_request(plans), exchange.upstream_headers()
+        with closing(await upstream.post(exchange.path, planned, headers, once=True)) as reply:
             exchange.answered(reply.headers)
             content_type = reply.headers.get("Content-Type", "application/json")
             if reply.status == 200 and "event-stream" in content_type:
-                headers = partial(exchange.headers_for, content_type)
-                with Body(reply, exchange.limits) as events, Stream(exchange, headers) as stream:
-                    return await _pass_stream(exchange, own, events, stream)
+                stream = Stream(exchange, partial(exchange.headers_for, content_type))
+                with Body(reply, exchange.limits) as events, stream:
+                    return await _pass_stream(exchange, route, events, stream)
             data = await upstream.read(reply)
-        finally:
-            reply.close()
         whole = exchange.reply(
-            _restored(own, data) if reply.status == 200 else data, reply.status, content_type
+            _restored(route, parse(data)) if reply.status == 200 else data, reply.status, content_type
         )
         if reply.status in UNABLE:
             raise Declined(whole)
@@ -70,35 +65,33 @@ async def native(exchange: Exchange) -> web.StreamResponse:
 
 
 async def _pass_stream(
-    exchange: Exchange, own: NativeExchange, events: Body, stream: Stream
+    exchange: Exchange, route: NativeExchange, events: Body, stream: Stream
 ) -> web.StreamResponse:
-    """Both servers write each event on one line."""
-    lines, goes_on = Lines(exchange.limits.event_bytes), True
+    """Passes a stream on event by event, and ends it with an error event if it breaks off."""
+    splitter, is_finished = EventSplitter(exchange.limits.event_bytes), False
     try:
         while part := await events.part():
-            for line in lines.feed(part):
-                field, _, data = line.partition(b":")
-                if field not in (b"data", b"error"):
-                    continue
+            for field, data in splitter.feed(part):
                 payload = parse(data)
-                goes_on = isinstance(payload, dict) and own.goes_on(payload)
-                event = b"%b: %b" % (field, _restored(own, data)) if own.echo_key in data else line
+                is_finished = not (isinstance(payload, dict) and route.expects_more(payload))
+                if route.echo_key in data:
+                    data = b" " + _restored(route, payload)
                 if exchange.response is None:
                     stream.keep_alive()
-                await stream.write(event + b"\n\n")
-        if goes_on:
+                await stream.write(b"%b:%b\n\n" % (field, data))
+        if not is_finished:
             raise malformed_reply("ended before the generation did")
-    except UpstreamError as fault:
+    except UpstreamError as error:
         if exchange.response is None:
             raise
-        exchange.error = fault
-        return await stream.end(b"data: %b\n\n" % to_json(own.failure(fault)))
+        exchange.error = error
+        return await stream.end(b"data: %b\n\n" % to_json(route.error_event(error)))
     return await stream.end()
 
 
-def _restored(own: NativeExchange, data: bytes) -> bytes:
-    payload = parse(data)
+def _restored(route: NativeExchange, payload: object) -> bytes:
+    """Returns a payload as JSON, with the client's own prompts wherever it echoes the planned ones."""
     for item in payload if isinstance(payload, list) else [payload]:
         if isinstance(item, dict):
-            own.restore(item)
+            route.restore_prompt(item)
     return to_json(payload)

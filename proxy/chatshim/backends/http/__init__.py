@@ -1,0 +1,1 @@
+"""HTTP towards the model servers: connections, reply bodies, server-sent events and network errors."""

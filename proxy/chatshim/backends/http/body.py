@@ -1,4 +1,4 @@
-"""A server's reply, as it arrives."""
+"""Reads the body of a server's reply, within the limits on silence and size."""
 
 import asyncio
 from time import monotonic
@@ -11,7 +11,7 @@ from chatshim.config import Limits
 
 
 class Body:
-    """As a context, it watches for the server's silence in place of aiohttp, which sets a timer per part."""
+    """A reply's body. As a context manager, it replaces aiohttp's timer for each read with a single one."""
 
     def __init__(self, response: aiohttp.ClientResponse, limits: Limits) -> None:
         self._response = response
@@ -38,7 +38,7 @@ class Body:
             self._content.set_exception(TimeoutError())
 
     async def part(self) -> bytes:
-        """As much as has arrived; nothing at the end."""
+        """Returns as many bytes as have arrived, and none at the end."""
         self._waiting_since = monotonic()
         try:
             return await self._content.readany()

@@ -1,4 +1,4 @@
-"""HTTP to the servers. Every network failure becomes an ApiError here."""
+"""Sends requests to the model servers. Every network failure becomes an ApiError here."""
 
 import time
 from collections.abc import Awaitable
@@ -16,13 +16,12 @@ from chatshim.config import Limits
 KEEP_ALIVE_SECONDS = 3
 """Under the 5 s after which vLLM closes an idle connection."""
 CHECK_SECONDS = 10
+KEY_HINT = 'upstream_api_key: "${UPSTREAM_KEY}"'
 
 Json = dict[str, Any]
 
 # A stream that is compressed on the way arrives in bursts.
 _OWN_HEADERS = CIMultiDict({"Content-Type": "application/json", "Accept-Encoding": "identity"})
-_encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder().decode
 
 
 class StaleConnection(UpstreamError):
@@ -71,14 +70,13 @@ class _Dropped(aiohttp.ClientError):
 
 
 class UpstreamClient:
-    """The way to one server, with its key."""
+    """Sends requests to one server, with its API key."""
 
     def __init__(self, transport: Transport, url: str, key: str | None) -> None:
         self.transport = transport
         self.key = key
         self.keep_alive = False
         self.label = url
-        self._urls: dict[str, URL] = {}
         self._pool_is_stale_until = 0.0
 
     @property
@@ -91,7 +89,7 @@ class UpstreamClient:
         return URL(self.label + raw_path, encoded=True)
 
     def as_path(self, location: str) -> str:
-        """A redirect to this server's own pages, as a path on chatshim. Any other stays as it is."""
+        """Turns a redirect to this server's own pages into a path on chatshim, and leaves any other alone."""
         for prefix in (self.label, URL(self.label).raw_path.rstrip("/")):
             if prefix and location.startswith(prefix + "/"):
                 return "/" + location[len(prefix) :].lstrip("/\\")
@@ -126,8 +124,8 @@ class UpstreamClient:
                     # The pool's other connections are likely to be stale too, until they expire.
                     self._pool_is_stale_until = time.monotonic() + KEEP_ALIVE_SECONDS
                     if once:
-                        fault = network_error(error)
-                        raise StaleConnection(fault.status, fault.message, code=fault.code) from error
+                        cause = network_error(error)
+                        raise StaleConnection(cause.status, cause.message, code=cause.code) from error
             return await transport.single_use.request(method, url, headers=headers, data=data, **options)
         except NETWORK_ERRORS as error:
             raise network_error(error) from error
@@ -139,10 +137,9 @@ class UpstreamClient:
     def post(
         self, path: str, body: Any, headers: CIMultiDict[str] | None = None, *, once: bool = False
     ) -> Awaitable[aiohttp.ClientResponse]:
-        url = self._urls.get(path) or self._urls.setdefault(path, self.url(path))
         headers = CIMultiDict() if headers is None else headers
         headers.update(_OWN_HEADERS)
-        return self.send("POST", url, headers, _encode(body), once=once)
+        return self.send("POST", self.url(path), headers, msgspec.json.encode(body), once=once)
 
     async def get(self, raw_path: str, *, patient: bool = False) -> aiohttp.ClientResponse:
         timeout = self.transport.timeout if patient else self.transport.check_timeout
@@ -152,9 +149,10 @@ class UpstreamClient:
         return Body(response, self.transport.limits).whole()
 
 
-def parse(data: bytes, form: Any = Any) -> Any:
+def parse(data: bytes, expected: Any = Any) -> Any:
+    """Decodes a server's JSON as the expected type."""
     try:
-        return _decode(data) if form is Any else msgspec.json.decode(data, type=form)
+        return msgspec.json.decode(data, type=expected)
     except msgspec.ValidationError as error:
         raise malformed_reply("is not in the expected form") from error
     except (ValueError, RecursionError) as error:

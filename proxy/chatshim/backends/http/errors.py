@@ -1,4 +1,4 @@
-"""The ways in which a server fails, as the client is told of them."""
+"""The errors that a client gets when a server or the network fails."""
 
 import errno
 import os
@@ -6,7 +6,7 @@ import socket
 
 import aiohttp
 
-from chatshim.errors import ApiError
+from chatshim.errors import UPSTREAM_HINT, ApiError
 
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -25,7 +25,7 @@ class OutOfSockets(UpstreamError):
 
 
 def malformed_reply(what: str) -> UpstreamError:
-    return UpstreamError(502, f"The model server's reply {what}.", code="upstream_error")
+    return UpstreamError(502, f"The model server's reply {what}.", code="upstream_error", hint=UPSTREAM_HINT)
 
 
 def network_error(error: Exception) -> UpstreamError:
@@ -34,9 +34,8 @@ def network_error(error: Exception) -> UpstreamError:
     if isinstance(error, (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)):
         reason = getattr(error, "strerror", None) or "timed out"
         reason = "connection refused" if "Connect call failed" in reason else reason
-        return UpstreamError(
-            503, f"The model server cannot be reached ({reason}).", code="upstream_unavailable"
-        )
+        message = f"The model server cannot be reached ({reason})."
+        return UpstreamError(503, message, code="upstream_unavailable", hint=UPSTREAM_HINT)
     if isinstance(error, TimeoutError):
         return UpstreamError(504, "The model server has been silent for too long.", code="upstream_timeout")
     return malformed_reply("broke off, or is not valid HTTP")

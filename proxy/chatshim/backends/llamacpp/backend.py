@@ -1,17 +1,15 @@
-"""Discovery on llama.cpp, and plans in its dialect."""
+"""Discovers a model on llama.cpp, and writes plans as its requests."""
 
 import re
-from functools import cached_property, partial
+from functools import cached_property
 from urllib.parse import quote
-
-from msgspec import Raw
 
 from chatshim.backends.base import Backend, UpstreamRequest
 from chatshim.backends.chat_route import chat_body
 from chatshim.backends.http.client import Json
 from chatshim.backends.llamacpp import budget, flags
-from chatshim.backends.llamacpp.decoders import CompletionDecoder, PrefillDecoder
-from chatshim.backends.llamacpp.native import Completion
+from chatshim.backends.llamacpp.decoders import CompletionDecoder, LlamaChatDecoder
+from chatshim.backends.llamacpp.native import Completion, wire_prompt
 from chatshim.backends.llamacpp.sanitize import bias_pairs, defuse, sanitize_request
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.token_ids import TokenIds, Tokenized
@@ -23,7 +21,7 @@ from chatshim.request import Change
 
 RANDOM_SEED = 2**32 - 1
 MAX_PRESERVED = 300
-"""The server searches each of `preserved_tokens` for every control token. Past this, we restore by id."""
+"""The server's work grows with `preserved_tokens`. Beyond this many, we restore their text by id."""
 VOCABULARY_PAGE = 16_384
 
 _FIELDS = frozenset(
@@ -40,7 +38,7 @@ _FALLBACK_TEMPLATE = (
     "{%formessageinmessages%}{{<|im_start|>+message.role++message.content+<|im_end|>}}{%endfor%}"
     "{%ifadd_generation_prompt%}{{<|im_start|>assistant}}{%endif%}"
 )
-_CLIENT_FAULTS = re.compile(
+_CLIENT_ERRORS = re.compile(
     r"Jinja Exception|not supported|requires --jinja|Unsupported|Cannot |Failed to parse (mess|tool)"
 )
 
@@ -50,6 +48,8 @@ class LlamaCpp(Backend):
     # It closes the socket after a stream while still offering keep-alive, and idle sockets hold its threads.
     keep_alive = False
     native_paths = frozenset({"/completion", "/completions"})
+    # With this header, it would generate on after we hang up, and replay its raw output on request.
+    withheld_headers = ("X-Conversation-Id",)
     grammar_fields = frozenset({"grammar", "json_schema"})
     overflow = re.compile(r"exceeds? the available context|context size")
     _chat_defaults: Json | None = None
@@ -59,21 +59,21 @@ class LlamaCpp(Backend):
         return model_entry.get("owned_by") == "llamacpp"
 
     @property
-    def _routed(self) -> bool:
+    def _is_behind_router(self) -> bool:
         return "status" in self.model_entry
 
     @cached_property
-    def _control_texts(self) -> dict[int, str]:
+    def _special_texts(self) -> dict[int, str]:
         return {token: text for text, token in self.model_info.special_tokens.items()}
 
     def _props_path(self, *, load: bool) -> str:
-        if not self._routed:
+        if not self._is_behind_router:
             return "/props"
         # `autoload=true` would override an operator's --no-models-autoload.
         return f"/props?model={quote(self.model, safe='')}" + ("" if load else "&autoload=false")
 
     async def identity(self) -> object:
-        if self._routed and self.model_entry["status"].get("value") != "loaded":
+        if self._is_behind_router and self.model_entry["status"].get("value") != "loaded":
             return None
         props = await self.ask(self._props_path(load=False))
         if props.get("is_sleeping"):
@@ -83,23 +83,17 @@ class LlamaCpp(Backend):
 
     async def discover(self) -> ModelInfo:
         props = await self.ask(self._props_path(load=True), patient=True)
-        model_entries = (await self.ask("/v1/models"))["data"]
-        meta = (
-            next(
-                (model_entry.get("meta") for model_entry in model_entries if model_entry["id"] == self.model),
-                None,
-            )
-            or {}
-        )
-        self._size: int = meta.get("n_vocab") or await self._count_vocabulary()
+        entries = (await self.ask("/v1/models"))["data"]
+        meta = next((entry.get("meta") for entry in entries if entry["id"] == self.model), None) or {}
+        self._n_vocab: int = meta.get("n_vocab") or await self._count_vocabulary()
         self._has_budget_flag: bool | None = None
-        self._guards_context = "n_ctx" in meta or self._routed
+        self._guards_context = "n_ctx" in meta or self._is_behind_router
         model_info = ModelInfo(
-            fingerprint=(self._size, meta.get("n_params"), meta.get("size")),
+            fingerprint=(self._n_vocab, meta.get("n_params"), meta.get("size")),
             context=props["default_generation_settings"]["n_ctx"],
             slots=props.get("total_slots") or 1,
             eos=props.get("eos_token") or None,
-            special_tokens=await self._control_tokens(),
+            special_tokens=await self._find_special_tokens(),
         )
         # The builds that show this setting are those that have a reasoning budget and these flags.
         if "generation_prompt" in props["default_generation_settings"].get("params", ()):
@@ -121,7 +115,7 @@ class LlamaCpp(Backend):
         return model_info
 
     async def _count_vocabulary(self) -> int:
-        """Routers built before May 2026 do not say. An id past the end is an error, which shows the end."""
+        """Finds the vocabulary's size, which routers before May 2026 do not report, from which ids fail."""
         low, high = 0, 2**20
         while high - low > 1:
             middle = (low + high) // 2
@@ -130,11 +124,13 @@ class LlamaCpp(Backend):
             low, high = (middle, high) if response.status == 200 else (low, middle)
         return high
 
-    async def _control_tokens(self) -> dict[str, int]:
-        """Those that stop being one token when special tokens are not parsed."""
+    async def _find_special_tokens(self) -> dict[str, int]:
+        """Finds the special tokens: those that stop being one token when `parse_special` is off."""
         pieces: dict[int, str] = {}
-        for start in range(0, self._size, VOCABULARY_PAGE):
-            page = await self.tokenize_with_text(list(range(start, min(start + VOCABULARY_PAGE, self._size))))
+        for start in range(0, self._n_vocab, VOCABULARY_PAGE):
+            page = await self.tokenize_with_text(
+                list(range(start, min(start + VOCABULARY_PAGE, self._n_vocab)))
+            )
             pieces |= {token: piece for token, piece in page if re.fullmatch(r"(?=.*\W)\S{2,}", piece)}
         text = "\n".join(pieces.values())
         parsed = set(await self.text_ids(text)) - set(await self.text_ids(text, parse_special=False))
@@ -157,8 +153,8 @@ class LlamaCpp(Backend):
         return text
 
     def _check_ids(self, ids: list[int], param: str) -> None:
-        if max(ids, default=0) >= self._size:
-            raise BadRequest(f"'{param}' holds a token id past the vocabulary's {self._size}.", param)
+        if max(ids, default=0) >= self._n_vocab:
+            raise BadRequest(f"'{param}' holds a token id past the vocabulary's {self._n_vocab}.", param)
 
     async def chat_tokens(self, body: Json) -> list[int]:
         body = {**body, "model": self.model}
@@ -167,34 +163,31 @@ class LlamaCpp(Backend):
         return [*await self.text_ids(rendered["prompt"], add_special=True)]
 
     async def chat_defaults(self) -> Json:
-        """Asked at the first chat and not at the probe, since the question waits for a free slot."""
+        """Finds the flags at the first chat and not at the probe, since that waits for a free slot."""
         if self._chat_defaults is None and self.model_info.budget_fields:
             try:
                 self._chat_defaults = await flags.find_chat_defaults(self)
             except BadRequest:
                 self._chat_defaults = {}
             except ApiError:
-                return {}  # The chat itself then meets the fault, and can go to another replica.
+                return {}  # The chat itself then meets the error, and can go to another replica.
         return self._chat_defaults or {}
 
     async def build_request(self, plan: Plan) -> UpstreamRequest:
         request, prompt, forced = plan.request, plan.prompt, 0
         if isinstance(prompt, ServerChat):
-            prefill = prompt.messages[-1].content if prompt.continue_final else ""
             call = UpstreamRequest(
-                "/v1/chat/completions", self.chat_body(plan, prompt), partial(PrefillDecoder, prefill)
+                "/v1/chat/completions", self.chat_body(plan, prompt), LlamaChatDecoder(plan)
             )
         else:
             body = self._shared_fields(plan)
             prompt, forced = await self._follow_budget_flag(plan, prompt, body)
-            body |= {"prompt": await self.wire_prompt(prompt), "stream": True}
+            body |= {"prompt": await wire_prompt(self, prompt), "stream": True}
             if not body.get("verbose"):
                 body["response_fields"] = _REPLY_FIELDS
             if request.logprobs is not None:
                 body["n_probs"] = max(request.logprobs, 1)
-            call = UpstreamRequest(
-                "/completion", body, partial(CompletionDecoder, forced, self._control_texts)
-            )
+            call = UpstreamRequest("/completion", body, CompletionDecoder(plan, forced, self._special_texts))
 
         limit = request.max_tokens
         if not self._guards_context and (room := await self.room(plan)):
@@ -214,19 +207,17 @@ class LlamaCpp(Backend):
 
         Returns the prompt to send, and how many of its last tokens the model is made to generate instead.
         """
-        reading, model_info = plan.parser_config, self.model_info
-        if plan.budget or not (model_info.budget_fields and reading and reading.thinking != "closed"):
+        parsing, info = plan.parser_config, self.model_info
+        if plan.budget or not (info.budget_fields and parsing and parsing.thinking != "closed"):
             return prompt, 0
-        syntax = reading.format.output_syntax.reasoning
+        syntax = parsing.format.output_syntax.reasoning
         # The server matches the end by its tokens, so it could miss one that has several.
-        if not (
-            syntax and syntax.closers[-1] in model_info.special_tokens and isinstance(prompt, TextPrompt)
-        ):
+        if not (syntax and syntax.closers[-1] in info.special_tokens and isinstance(prompt, TextPrompt)):
             return prompt, 0
         body |= {name: value for name, value in budget.budget_tags(syntax).items() if name not in body}
         if message := plan.request.reasoning_budget_message:
             body["reasoning_budget_message"] = message
-        if reading.thinking != "open" or not (split := budget.split_opener(prompt, syntax)):
+        if parsing.thinking != "open" or not (split := budget.split_opener(prompt, syntax)):
             return prompt, 0
         if self._has_budget_flag is None:
             probe = budget.probe_body(syntax) | {"model": self.model}
@@ -237,20 +228,9 @@ class LlamaCpp(Backend):
         body["grammar"] = budget.starting_with(opener, plan.grammar)
         return split[0], len(opener)
 
-    async def wire_prompt(self, prompt: Prompt) -> str | Raw | list[int | str]:
-        """The server adds tokens to a string, but none to a list that starts with an id."""
-        if isinstance(prompt, TextPrompt) and len(prompt.pieces) == 1:
-            text, model_info = prompt.pieces[0], self.model_info
-            if model_info.bos in model_info.special_tokens and text.startswith(model_info.bos):
-                rest = text[len(model_info.bos) :]
-                mixed: list[int | str] = [model_info.special_tokens[model_info.bos]]
-                return [*mixed, rest] if rest else mixed
-            if not model_info.added_before and not model_info.added_after:
-                return text
-        return (await self.ids(prompt)).json
-
     def _shared_fields(self, plan: Plan) -> Json:
-        """Stops are left out: while streaming, the server loses text that might have begun one."""
+        """Returns the fields that the chat route and the raw route share."""
+        # Stops are left out: while streaming, the server loses text that might have begun one.
         body = {**plan.request.extra, **plan.request.sampling, "model": self.model}
         if body.get("seed", -1) != -1:
             body["seed"] %= RANDOM_SEED
@@ -258,14 +238,11 @@ class LlamaCpp(Backend):
             body["repeat_penalty"] = body.pop("repetition_penalty")
         if "logit_bias" in body:
             body["logit_bias"] = bias_pairs(body["logit_bias"])
-            self._check_ids(
-                [token for token, _ in body["logit_bias"] if isinstance(token, int)], "logit_bias"
-            )
+            self._check_ids([key for key, _ in body["logit_bias"] if isinstance(key, int)], "logit_bias")
         if plan.grammar:
             body["grammar"] = plan.grammar
-        if kept := plan.preserved_tokens.union(
-            stop for stop in plan.stops if stop in self.model_info.special_tokens
-        ):
+        special_stops = self.model_info.special_tokens.keys() & plan.stops
+        if kept := plan.preserved_tokens | special_stops:
             if len(kept) > MAX_PRESERVED and not isinstance(plan.prompt, ServerChat):
                 markers = plan.parser_config.format.markers if plan.parser_config else ()
                 kept = kept.intersection((*plan.stops, *plan.strip_suffixes, *markers))
@@ -285,10 +262,8 @@ class LlamaCpp(Backend):
             body.pop("preserved_tokens", None)
         else:
             body["reasoning_format"] = "none"
-        if chat.tools and plan.request.forced_tool:  # It takes `tool_choice` only as a string.
-            body["tools"] = [
-                tool for tool in body["tools"] if tool["function"]["name"] == plan.request.forced_tool
-            ]
+        if chat.tools and (forced := plan.request.forced_tool):  # It takes `tool_choice` only as a string.
+            body["tools"] = [tool for tool in body["tools"] if tool["function"]["name"] == forced]
             body["tool_choice"] = "required"
         return body
 
@@ -300,4 +275,4 @@ class LlamaCpp(Backend):
 
     def status_of(self, details: Json, message: str, status: int | None) -> int:
         status = super().status_of(details, message, status)
-        return 400 if status == 500 and _CLIENT_FAULTS.search(message) else status
+        return 400 if status == 500 and _CLIENT_ERRORS.search(message) else status

@@ -1,12 +1,13 @@
-"""llama.cpp's replies."""
+"""Decodes llama.cpp's replies."""
 
-from collections.abc import Callable
+import math
+import sys
 
-from chatshim.backends.chat_route import ChatDecoder, read_logprob
+from chatshim.backends.chat_route import ChatDecoder
 from chatshim.backends.decoder import ResponseDecoder
 from chatshim.backends.http.client import Json
-from chatshim.events import Event, Extra, Logprobs, Text, Usage
-from chatshim.plan import Plan
+from chatshim.events import Extra, Logprob, Logprobs, Text, Usage
+from chatshim.plan import Plan, ServerChat
 
 _OWNED = frozenset(
     {"index", "content", "tokens", "stop", "id_slot", "tokens_predicted", "tokens_evaluated", "tokens_cached"}
@@ -17,9 +18,16 @@ _OWNED_BEFORE_END = _OWNED | {"timings"}
 
 
 def _cached(timings: Json, prompt: int) -> int:
-    """`tokens_cached` is not the cache hit, and old builds have no `cache_n`."""
+    """Returns the prompt's cached tokens. `tokens_cached` is not that, and old builds have no `cache_n`."""
     cached: int = timings["cache_n"] if "cache_n" in timings else prompt - timings.get("prompt_n", prompt)
     return max(cached, 0)
+
+
+def _read_logprob(entry: Json) -> Logprob:
+    """Reads a token's entry, which under `post_sampling_probs` has a probability and not its logarithm."""
+    top = [_read_logprob(other) for other in entry.get("top_logprobs") or entry.get("top_probs") or ()]
+    logprob = math.log(max(entry["prob"], sys.float_info.min)) if "prob" in entry else entry["logprob"]
+    return Logprob(entry["token"], logprob, entry.get("bytes"), top)
 
 
 def _joined(payloads: list[Json]) -> Json:
@@ -30,14 +38,12 @@ def _joined(payloads: list[Json]) -> Json:
 
 
 class CompletionDecoder(ResponseDecoder):
-    """The raw route. The first `forced` tokens are the end of the prompt, which the model had to generate."""
+    """Decodes `/completion`, whose first `forced` tokens are the prompt's end and not the reply."""
 
-    def __init__(
-        self, forced: int, special_tokens: dict[int, str], plan: Plan, emit: Callable[[Event], None]
-    ) -> None:
-        super().__init__(plan, emit)
+    def __init__(self, plan: Plan, forced: int, special_texts: dict[int, str]) -> None:
+        super().__init__(plan)
         self._forced = forced
-        self._controls = special_tokens
+        self._special_texts = special_texts
         self._held: Json | None = None
         extra = plan.request.extra
         self._owned_before_end = _OWNED if extra.get("timings_per_token") else _OWNED_BEFORE_END
@@ -79,33 +85,38 @@ class CompletionDecoder(ResponseDecoder):
         self._release(payload)
 
     def _hidden_text(self, payload: Json) -> str:
-        """Returns the text of a control token that the server left out although the plan must see it."""
-        texts = (self._controls.get(token, "") for token in payload.get("tokens") or ())
+        """Returns the text of a special token that the server left out although the plan must see it."""
+        texts = (self._special_texts.get(token, "") for token in payload.get("tokens") or ())
         return "".join(text for text in texts if text in self.plan.preserved_tokens)
 
     def _release(self, payload: Json) -> None:
         self.usage.completion = payload.get("tokens_predicted") or self.usage.completion
         if entries := payload.get("completion_probabilities"):
-            scores = [read_logprob(entry) for entry in entries]
+            logprobs = [_read_logprob(entry) for entry in entries]
             if self.plan.request.logprobs == 0:
-                for score in scores:
-                    score.top = None
-            self.emit(Logprobs(scores))
+                for logprob in logprobs:
+                    logprob.top = None
+            self.emit(Logprobs(logprobs))
         if text := payload["content"]:
             self.emit(Text(text))
 
 
-class PrefillDecoder(ChatDecoder):
-    """The chat route, where current builds start the reply by repeating a prefill."""
+class LlamaChatDecoder(ChatDecoder):
+    """Decodes the chat route, where current builds start the reply by repeating a prefill."""
 
-    def __init__(self, prefill: str, plan: Plan, emit: Callable[[Event], None]) -> None:
-        super().__init__(plan, emit)
-        self._prefill = prefill
+    read_logprob = staticmethod(_read_logprob)
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._prefill = ""
+        if isinstance(plan.prompt, ServerChat) and plan.prompt.continue_final:
+            self._prefill = plan.prompt.messages[-1].content
         self._timings: Json | None = None
 
     def read(self, payload: Json) -> None:
         self._timings = payload.get("timings")
-        shows_timings = self._ends(payload) or self.plan.request.extra.get("timings_per_token")
+        ends = not payload["choices"] or payload["choices"][0].get("finish_reason")
+        shows_timings = ends or self.plan.request.extra.get("timings_per_token")
         super().read(payload if shows_timings else {**payload, "timings": None})
 
     def count(self, payload: Json, *, has_token: bool) -> None:
@@ -115,10 +126,6 @@ class PrefillDecoder(ChatDecoder):
             self.usage = Usage(prompt, timings["predicted_n"], timings["cache_n"])
         elif timings and self.usage.prompt:
             self.usage.cached = _cached(timings, self.usage.prompt)
-
-    @staticmethod
-    def _ends(payload: Json) -> bool:
-        return not payload["choices"] or bool(payload["choices"][0].get("finish_reason"))
 
     def content(self, text: str) -> None:
         if self._prefill:

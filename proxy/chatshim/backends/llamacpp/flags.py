@@ -1,10 +1,9 @@
 """Finds the flags that shape llama.cpp's chat route, which `/props` does not show."""
 
+from chatshim import samples
 from chatshim.backends.base import Backend
 from chatshim.backends.http.client import Json
 from chatshim.errors import BadRequest
-
-_PREFILL = "Nile"
 
 
 async def find_chat_defaults(backend: Backend) -> Json:
@@ -22,9 +21,9 @@ async def find_chat_defaults(backend: Backend) -> Json:
 
 async def continues_final_turn(backend: Backend) -> bool:
     """Returns False under `--no-prefill-assistant`."""
-    messages = [{"role": "user", "content": "A river?"}, {"role": "assistant", "content": _PREFILL}]
+    body = samples.request_body(samples.chat("ua")) | {"model": backend.model}
     try:
-        rendered = await backend.ask("/apply-template", {"model": backend.model, "messages": messages})
+        rendered = await backend.ask("/apply-template", body)
     except BadRequest:  # Some builds refuse a prefill while thinking is on, which shows that they tried one.
         return True
-    return str(rendered["prompt"]).endswith(_PREFILL)
+    return str(rendered["prompt"]).endswith(samples.text(1))

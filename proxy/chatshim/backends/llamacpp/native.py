@@ -1,26 +1,38 @@
-"""llama.cpp's own `/completion` route."""
+"""The forms of prompt that llama.cpp's `/completion` takes, from chatshim and from a client."""
 
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from msgspec import Raw
+
+from chatshim.backends.base import Backend
 from chatshim.backends.http.client import Json
 from chatshim.backends.native import NativeExchange
 from chatshim.errors import ApiError, BadRequest
-from chatshim.plan import Plan, ServerChat, TextPrompt
-
-if TYPE_CHECKING:
-    from chatshim.backends.llamacpp.backend import LlamaCpp
+from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
 
 _MORE = -1
 """Stands for the rest of a mixed prompt, so that a leading BOS is not taken for all of it."""
 
 
+async def wire_prompt(backend: Backend, prompt: Prompt) -> str | Raw | list[int | str]:
+    """Returns the `prompt` field. The server adds tokens to a string, but none to a list led by an id."""
+    if isinstance(prompt, TextPrompt) and len(prompt.pieces) == 1:
+        text, info = prompt.pieces[0], backend.model_info
+        if info.bos in info.special_tokens and text.startswith(info.bos):
+            bos, rest = info.special_tokens[info.bos], text.removeprefix(info.bos)
+            return [bos, rest] if rest else [bos]
+        if not info.added_before and not info.added_after:
+            return text
+    return (await backend.ids(prompt)).json
+
+
 class Completion(NativeExchange):
-    """A prompt is a string, ids, a mix of both or an object with images; a list of those is a batch."""
+    """A client's request. Its prompt is a string, ids, a mix of both, an object with images, or a batch."""
 
     echo_key = b'"prompt"'
 
-    def __init__(self, backend: "LlamaCpp", body: Json) -> None:
+    def __init__(self, backend: Backend, body: Json) -> None:
         self._backend = backend
         self._body = body
         prompt = body.get("prompt")
@@ -28,7 +40,9 @@ class Completion(NativeExchange):
         self._given: list[Any] = prompt if isinstance(prompt, list) and self._batch else [prompt]
         if not self._given:
             raise _malformed()
-        self.prompts = [_head(_inner(given)) for given in self._given]
+        self.prompts = [_head(_content(given)) for given in self._given]
+        counts = [count for field in ("n", "n_cmpl") if isinstance(count := body.get(field), int | float)]
+        self.choices_per_prompt = int(max([1, *counts]))
 
     async def build_request(self, plans: list[Plan]) -> Json:
         prompts = [await self._prompt(given, plan) for given, plan in zip(self._given, plans, strict=True)]
@@ -41,23 +55,23 @@ class Completion(NativeExchange):
         return body
 
     async def _prompt(self, given: Any, plan: Plan) -> Any:
-        prompt, inner = plan.prompt, _inner(given)
+        prompt, content = plan.prompt, _content(given)
         assert not isinstance(prompt, ServerChat)
         if isinstance(given, dict) and given.get("multimodal_data") and isinstance(prompt, TextPrompt):
             return {**given, "prompt_string": self._one_string(prompt)}
-        if not _is_mixed(inner):
-            return await self._backend.wire_prompt(prompt)
+        if not _is_mixed(content):
+            return await wire_prompt(self._backend, prompt)
         if plan.request.messages is not None:
             raise BadRequest("A prompt that mixes text and ids cannot become a user turn.", "prompt")
         head = [token for token in await self._backend.prompt_tokens(plan) if token != _MORE]
-        rest = _split_mixed(inner)[1]
+        rest = _split_mixed(content)[1]
         # A list that starts with a string would get a BOS from the server.
         if not head and isinstance(rest[0], str):
             head, rest = await self._backend.tokenize(rest[0]), rest[1:]
         return [*head, *rest]
 
     def _one_string(self, prompt: TextPrompt) -> str:
-        """A prompt with images cannot be cut, and the server adds to it what it adds."""
+        """Returns the text of a prompt with images, which is one string and always gets added tokens."""
         model_info = self._backend.model_info
         if len(prompt.pieces) > 1:
             raise BadRequest("A prompt with images cannot keep a control token as text.", "prompt")
@@ -69,26 +83,26 @@ class Completion(NativeExchange):
             )
         return self._backend.after_bos(prompt).text
 
-    def restore(self, payload: Json) -> None:
+    def restore_prompt(self, payload: Json) -> None:
         if "prompt" in payload:
             index = payload.get("index")
-            given = _inner(self._given[index if isinstance(index, int) and index < len(self._given) else 0])
+            given = _content(self._given[index if isinstance(index, int) and index < len(self._given) else 0])
             if given is None or isinstance(given, str):
                 payload["prompt"] = given or ""
 
-    def goes_on(self, event: Json) -> bool:
+    def expects_more(self, event: Json) -> bool:
         return event.get("stop") is False
 
-    def failure(self, error: ApiError) -> Json:
+    def error_event(self, error: ApiError) -> Json:
         return {"error": {"code": error.status, "message": error.message, "type": "server_error"}}
 
 
-def _inner(given: Any) -> Any:
+def _content(given: Any) -> Any:
     return given.get("prompt_string") if isinstance(given, dict) else given
 
 
 def _head(prompt: Any) -> str | list[int]:
-    """What the policy sees: all of a plain prompt, and the start of a mixed one."""
+    """Returns the part that the policy sees: all of a plain prompt, or the start of a mixed one."""
     if prompt is None or isinstance(prompt, str):
         return prompt or ""
     if not isinstance(prompt, list) or not prompt or not all(map(_is_element, prompt)):
@@ -105,7 +119,7 @@ def _is_mixed(prompt: Any) -> bool:
 
 
 def _split_mixed(prompt: list[Any]) -> tuple[str | list[int], list[Any]]:
-    """Its first string or its leading ids, and the rest."""
+    """Splits a mixed prompt after its first string or its leading ids."""
     items = [item for item in prompt if item != ""] or [""]
     if isinstance(items[0], str):
         return items[0], items[1:]

@@ -1,4 +1,4 @@
-"""Requests that would kill llama.cpp's server, or whose grammar it would drop in silence."""
+"""Repairs or refuses requests that would crash llama.cpp, or whose grammar it would silently drop."""
 
 import math
 import re
@@ -31,7 +31,7 @@ _PLAIN_PATTERN = re.compile(rf"\^(?:{_ATOM}){{1,20}}\$", re.ASCII)
 
 
 def sanitize_request(body: Json) -> list[Change]:
-    """For a body that the client wrote in the server's own dialect."""
+    """Sanitizes a body that a client wrote for the server, and compiles its grammar or schema."""
     # To the server null is a value: a null schema forces JSON, and a null grammar lifts a schema.
     grammar, schema = body.pop("grammar", None), body.pop("json_schema", None)
     if not grammar and schema is None:
@@ -50,16 +50,16 @@ def sanitize_request(body: Json) -> list[Change]:
 
 
 def defuse(body: Json) -> list[Change]:
-    """For any body, once its `grammar` is known to be sound."""
-    holders = [field for field in _SCHEMA_FIELDS if body.get(field)]
-    if not holders and "grammar" not in body:
+    """Removes what would crash the server from a body whose `grammar` is known to be sound."""
+    schema_fields = [field for field in _SCHEMA_FIELDS if body.get(field)]
+    if not schema_fields and "grammar" not in body:
         return []
     if body.get("grammar_lazy"):
         message = "A lazy grammar can kill llama.cpp's server. Write the free text into an ordinary grammar."
         raise BadRequest(message, "grammar_lazy", "unsupported_parameter")
     details: list[str] = []
-    for field in holders:
-        body[field] = _harmless(body[field], field, details)
+    for field in schema_fields:
+        body[field] = _convertible(body[field], field, details)
     if body.pop("ignore_eos", None):
         details.append("'ignore_eos' was dropped, since a grammar must be able to end.")
     biases = bias_pairs(body.get("logit_bias"))
@@ -87,14 +87,14 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float)
 
 
-def _harmless(value: Any, param: str, details: list[str]) -> Any:
-    """A copy in which the keywords that the server's converter cannot take are only described."""
+def _convertible(value: Any, param: str, details: list[str]) -> Any:
+    """Returns a copy in which keywords that the server cannot convert are moved into the description."""
     if isinstance(value, list):
-        return [_harmless(item, param, details) for item in value]
+        return [_convertible(item, param, details) for item in value]
     if not isinstance(value, dict):
         return value
     moved = {key: item for key, item in value.items() if _is_unreadable(key, item)}
-    copy = {key: _harmless(item, param, details) for key, item in value.items() if key not in moved}
+    copy = {key: _convertible(item, param, details) for key, item in value.items() if key not in moved}
     if _is_empty_range(copy):
         message = f"A schema in '{param}' has a lower bound above its upper one."
         raise BadRequest(message, param, "invalid_schema")
@@ -121,7 +121,7 @@ def _is_plain(pattern: str) -> bool:
 
 
 def _is_empty_range(schema: Json) -> bool:
-    """As the server sees it, which truncates an integer's bounds."""
+    """Returns whether a lower bound exceeds its upper one, once truncated as the server does."""
     numbers = {key: math.trunc(schema[key]) for key in _RANGES if _is_number(schema.get(key))}
     kind = schema.get("type")
     if kind == "integer" or (isinstance(kind, list) and "integer" in kind):

@@ -1,10 +1,9 @@
-"""Discovery on TGI, and plans in its dialect."""
+"""Discovers a model on TGI, and writes plans as its requests."""
 
 import asyncio
 import operator
 import re
 from collections.abc import Iterable
-from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -15,11 +14,11 @@ from chatshim.backends.chat_route import chat_body
 from chatshim.backends.http.client import Json
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.tgi.decoders import TgiChatDecoder, TokenDecoder
-from chatshim.backends.tgi.native import Generate
+from chatshim.backends.tgi.native import Generate, wire_prompt
 from chatshim.backends.tgi.sanitize import sanitize_request
 from chatshim.backends.tgi.vocabulary import Vocabulary
 from chatshim.backends.token_ids import TokenIds
-from chatshim.detached import run_detached
+from chatshim.concurrency.detached import run_detached
 from chatshim.errors import BadRequest, ConfigError
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
 from chatshim.profile import BackendCapabilities, ModelInfo
@@ -30,14 +29,8 @@ COMMON_TOKENS = frozenset(
     {"<s>", "</s>", "<unk>", "[INST]", "[/INST]", "<bos>", "<eos>", "<start_of_turn>", "<end_of_turn>"}
     | {"<|begin_of_text|>", "<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"}
     | {"<|startoftext|>", "<|endoftext|>", "<|im_start|>", "<|im_end|>", "<BOS_TOKEN>"}
-    | {
-        "<|system|>",
-        "<|user|>",
-        "<|assistant|>",
-        "<|end|>",
-        "<｜begin▁of▁sentence｜>",
-        "<｜end▁of▁sentence｜>",
-    }
+    | {"<|system|>", "<|user|>", "<|assistant|>", "<|end|>"}
+    | {"<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"}
 )
 _UNREAD_ON_CHAT_ROUTE = ("chat_template_kwargs", "reasoning_effort")
 _STATUSES = {"validation": 400, "template_error": 400, "tool_error": 400, "overloaded": 429}
@@ -98,14 +91,8 @@ class Tgi(Backend):
                 f"Only well-known control tokens and the template's are guarded. {error}"
             )
         model_info.special_tokens = await self.single_tokens([*named, *COMMON_TOKENS])
-        model_info.bos = next(
-            (
-                text
-                for text, token in model_info.special_tokens.items()
-                if [token] == model_info.added_before[:1]
-            ),
-            None,
-        )
+        texts = {token: text for text, token in model_info.special_tokens.items()}
+        model_info.bos = texts.get(ids[0]) if before else None
         try:
             await self.sample_chat_tokens()
         except BadRequest:
@@ -113,26 +100,26 @@ class Tgi(Backend):
         return model_info
 
     async def text_ids(self, text: str) -> TokenIds:
-        return TokenIds.of([token.id for token in await self._own_tokens(text, list[_Id])])
+        return TokenIds.of([token.id for token in await self._tokens_without_added(text, list[_Id])])
 
     async def tokenize_with_text(self, text: str) -> list[tuple[int, str]]:
-        return [(token.id, token.text) for token in await self._own_tokens(text, list[_Token])]
+        return [(token.id, token.text) for token in await self._tokens_without_added(text, list[_Token])]
 
     async def single_tokens(self, words: Iterable[str]) -> dict[str, int]:
-        """Without offsets, tokens come with no text, so each word is tokenized alone."""
+        """Tokenizes each word alone if the tokenizer has no offsets, since tokens then have no text."""
         if self._has_offsets:
             return await super().single_tokens(words)
         return {word: ids[0] for word in set(words) if len(ids := await self.tokenize(word)) == 1}
 
-    async def _own_tokens(self, text: str, form: Any) -> Any:
-        tokens = await self.ask("/tokenize", {"inputs": text}, form)
+    async def _tokens_without_added(self, text: str, expected: Any) -> Any:
+        tokens = await self.ask("/tokenize", {"inputs": text}, expected)
         return tokens[len(self.model_info.added_before) : len(tokens) - len(self.model_info.added_after)]
 
     async def detokenize(self, ids: list[int]) -> str:
         return await asyncio.to_thread(self._vocabulary.decode, ids)
 
     async def _as_text(self, prompt: Prompt) -> TextPrompt:
-        """No route takes ids, so they go as text, provided that it gives exactly those ids again."""
+        """Turns ids, which no route takes, into text, provided that it gives exactly those ids again."""
         if isinstance(prompt, TextPrompt):
             return prompt
         text = TextPrompt([await self.detokenize(prompt.ids)])
@@ -150,12 +137,12 @@ class Tgi(Backend):
     async def build_request(self, plan: Plan) -> UpstreamRequest:
         request, prompt = plan.request, plan.prompt
         if isinstance(prompt, ServerChat):
-            call = UpstreamRequest("/v1/chat/completions", self.chat_body(plan, prompt), TgiChatDecoder)
+            call = UpstreamRequest("/v1/chat/completions", self.chat_body(plan, prompt), TgiChatDecoder(plan))
             unread = [name for name in _UNREAD_ON_CHAT_ROUTE if call.body.pop(name, None)]
             call.changes = [Change.no_effect(name, "TGI's chat route does not read it") for name in unread]
             call.changes += sanitize_request(call.body)
             return call
-        inputs, trim = self.wire_prompt(await self._as_text(prompt))
+        inputs, trim = wire_prompt(self, await self._as_text(prompt))
         sampling = _sampling(request.sampling)
         greedy = sampling.get("temperature") == 0
         if greedy:
@@ -173,25 +160,13 @@ class Tgi(Backend):
             parameters["stop"] = plan.stops[: self.max_stops]
         if plan.grammar:
             parameters["grammar"] = {"type": "regex", "value": plan.grammar}
-        return UpstreamRequest(
-            "/generate_stream",
-            {"inputs": inputs, "parameters": parameters},
-            partial(TokenDecoder, self.model_info.eos, bool(trim)),
-        )
+        decoder = TokenDecoder(plan, self.model_info.eos, is_truncated=bool(trim))
+        return UpstreamRequest("/generate_stream", {"inputs": inputs, "parameters": parameters}, decoder)
 
     def _adapter(self, plan: Plan) -> str | None:
-        """TGI takes any name but "tgi" for a LoRA adapter's, and falls back to the base model."""
+        """Returns the LoRA adapter to ask for. TGI uses the base model for a name that it does not know."""
         name = plan.request.upstream_model
         return None if name == "tgi" else name
-
-    def wire_prompt(self, prompt: TextPrompt) -> tuple[str, Json]:
-        """The `inputs`, and the parameters they need. A BOS that the tokenizer adds cannot be declined."""
-        if not self.model_info.added_before:
-            return prompt.text, {}
-        if text := self.after_bos(prompt).text:
-            return text, {}
-        # Empty inputs are refused, but truncation spares the added BOS.
-        return prompt.text, {"truncate": 1}
 
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
         if not (chat.continue_final or chat.add_generation_prompt):
@@ -216,10 +191,10 @@ class Tgi(Backend):
         return sanitize_request(body)
 
     def native(self, path: str, body: Json) -> NativeExchange:
-        return Generate(self, path, body)
+        return Generate(self, self.max_stops, path, body)
 
     def status_of(self, details: Json, message: str, status: int | None) -> int:
-        """On the chat route, every error in a stream claims 422."""
+        """Goes by the kind of error, since on the chat route every error in a stream claims 422."""
         if kind := details.get("error_type"):
             return _STATUSES.get(kind, status or 502)
         if status is not None:
@@ -230,18 +205,16 @@ class Tgi(Backend):
 
 
 def _keep_calls(message: Json) -> None:
-    """TGI prints a turn's calls as JSON, but only if the turn has no `content` at all."""
+    """Moves a turn's calls into its text, since TGI prints them only if the turn has no `content`."""
     if "tool_calls" in message and isinstance(message["content"], str) and (text := message.pop("content")):
         message["content"] = f"{text}\n{msgspec.json.encode(message.pop('tool_calls')).decode()}"
 
 
 def _sampling(given: Json) -> Json:
-    """TGI refuses the values that mean "off", and any sampling field turns greedy decoding off."""
+    """Drops the values that mean "off", which TGI refuses, and fields that would undo greedy decoding."""
     fields = dict(given)
     if fields.get("temperature") == 0 or fields.get("top_p") == 0:
-        return {"temperature": 0} | {
-            name: value for name, value in fields.items() if name.endswith("_penalty")
-        }
+        return {"temperature": 0} | {name: fields[name] for name in fields if name.endswith("_penalty")}
     if (seed := fields.pop("seed", -1)) != -1:
         fields["seed"] = seed % 2**64
     if fields.get("top_k", 1) < 1:

@@ -1,20 +1,26 @@
 """TGI's own `/`, `/generate` and `/generate_stream` routes."""
 
-from typing import TYPE_CHECKING
-
+from chatshim.backends.base import Backend
 from chatshim.backends.http.client import Json
 from chatshim.backends.native import NativeExchange
 from chatshim.errors import ApiError, BadRequest
 from chatshim.plan import Plan, TextPrompt
 
-if TYPE_CHECKING:
-    from chatshim.backends.tgi.backend import Tgi
+
+def wire_prompt(backend: Backend, prompt: TextPrompt) -> tuple[str, Json]:
+    """Returns `inputs` and the parameters that it needs. The tokenizer's own BOS cannot be turned off."""
+    if not backend.model_info.added_before:
+        return prompt.text, {}
+    if text := backend.after_bos(prompt).text:
+        return text, {}
+    # Empty inputs are refused, but truncation spares the added BOS.
+    return prompt.text, {"truncate": 1}
 
 
 class Generate(NativeExchange):
     echo_key = b'"generated_text"'
 
-    def __init__(self, backend: "Tgi", path: str, body: Json) -> None:
+    def __init__(self, backend: Backend, max_stops: int, path: str, body: Json) -> None:
         inputs = body.get("inputs")
         if not isinstance(inputs, str | None):
             raise BadRequest("'inputs' must be a string.", "inputs", "invalid_value")
@@ -23,6 +29,7 @@ class Generate(NativeExchange):
         full_text = (body.get("parameters") or {}).get("return_full_text")
         self._echoes = path == "/" if full_text is None else full_text
         self._backend = backend
+        self._max_stops = max_stops
         self._body = body
         self._given = self._sent = inputs or ""
         self.prompts = [self._given]
@@ -30,29 +37,29 @@ class Generate(NativeExchange):
     async def build_request(self, plans: list[Plan]) -> Json:
         (plan,) = plans
         assert isinstance(plan.prompt, TextPrompt)
-        self._sent, added = self._backend.wire_prompt(plan.prompt)
+        self._sent, added = wire_prompt(self._backend, plan.prompt)
         body = {**self._body, "inputs": self._sent}
         # With no parameters at all, TGI samples; with any, it is greedy unless told otherwise.
         parameters = self._body.get("parameters")
         parameters = {"do_sample": True} if parameters is None else parameters
         stops = [stop for stop in plan.stops if stop != self._backend.model_info.eos]
         if stops and isinstance(given := parameters.get("stop") or [], list):
-            added["stop"] = [*given, *stops][: max(len(given), self._backend.max_stops)]
+            added["stop"] = [*given, *stops][: max(len(given), self._max_stops)]
         if plan.request.upstream_model:
             added["adapter_id"] = plan.request.upstream_model
         if added:
             body["parameters"] = parameters | added
         return body
 
-    def restore(self, payload: Json) -> None:
+    def restore_prompt(self, payload: Json) -> None:
         details = payload.get("details") or {}
         for sequence in (payload, *(details.get("best_of_sequences") or ())):
             text = sequence.get("generated_text")
             if self._echoes and isinstance(text, str) and text.startswith(self._sent):
                 sequence["generated_text"] = self._given + text[len(self._sent) :]
 
-    def goes_on(self, event: Json) -> bool:
+    def expects_more(self, event: Json) -> bool:
         return "token" in event and event.get("generated_text") is None
 
-    def failure(self, error: ApiError) -> Json:
+    def error_event(self, error: ApiError) -> Json:
         return {"error": error.message, "error_type": "incomplete_generation"}

@@ -1,7 +1,7 @@
-"""Schemas that would kill TGI, whose compiler follows a recursive `$ref` without end."""
+"""Rewrites or refuses schemas that would crash TGI, which follows a recursive `$ref` without end."""
 
 import graphlib
-from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,17 +10,18 @@ import msgspec
 from chatshim.backends.http.client import Json
 from chatshim.errors import BadRequest
 from chatshim.grammar import SchemaError, compile_schema
+from chatshim.json_values import follow_pointer, json_members
 from chatshim.request import Change
 
 
 def sanitize_request(body: Json) -> list[Change]:
     changes = []
-    for one in (body, *_objects(body.get("instances"))):  # `/vertex` takes a list of requests.
-        for tool in _objects(one.get("tools")):
+    for request in (body, *_objects(body.get("instances"))):  # `/vertex` takes a list of requests.
+        for tool in _objects(request.get("tools")):
             _refuse_recursion(tool.get("function"))
-        changes += _compile(one, "response_format")
-        if isinstance(one.get("parameters"), dict):
-            changes += _compile(one["parameters"], "grammar")
+        changes += _compile(request, "response_format")
+        if isinstance(request.get("parameters"), dict):
+            changes += _compile(request["parameters"], "grammar")
     return changes
 
 
@@ -28,28 +29,23 @@ def _objects(value: Any) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _references(schema: Any) -> Iterator[str]:
-    pending = [schema]
-    for value in pending:
-        if isinstance(value, dict):
-            if isinstance(value.get("$ref"), str):
-                yield value["$ref"]
-            pending += value.values()
-        elif isinstance(value, list):
-            pending += value
+def _references(schema: Any) -> set[str]:
+    """Returns the JSON Pointer of each `$ref` in a schema, without empty steps."""
+    refs = [value for key, value in json_members(schema) if key == "$ref" and isinstance(value, str)]
+    return {"/".join(["", *filter(None, unquote(ref.partition("#")[2]).split("/"))]) for ref in refs}
 
 
 def _compile(holder: Json, param: str) -> list[Change]:
     """Replaces a schema that holds a reference by its regex."""
-    form = holder.get(param)
-    if not isinstance(form, dict) or form.get("type") == "regex":
+    constraint = holder.get(param)
+    if not isinstance(constraint, dict) or constraint.get("type") == "regex":
         return []
     try:
-        value = form.get("value")
+        value = constraint.get("value")
         schema: Any = msgspec.json.decode(value) if isinstance(value, str) else value
-        if form.get("type") == "json_schema" and isinstance(schema, dict):
+        if constraint.get("type") == "json_schema" and isinstance(schema, dict):
             schema = schema.get("schema")
-        if next(_references(schema), None) is None:
+        if not _references(schema):
             return []
         compiled = compile_schema(schema)
         holder[param] = {"type": "regex", "value": compiled.grammar.regex}
@@ -62,23 +58,12 @@ def _compile(holder: Json, param: str) -> list[Change]:
 def _refuse_recursion(function: Any) -> None:
     """Refuses a tool in which some reference leads back to itself."""
     schema = (function.get("parameters") or function.get("arguments")) if isinstance(function, dict) else None
-    paths = {_path(reference) for reference in _references(schema)}
-    graph = {path: set(map(_path, _references(_at(path, schema)))) for path in paths}
+    graph = {}
+    for pointer in _references(schema):
+        with suppress(LookupError):
+            graph[pointer] = _references(follow_pointer(schema, pointer)[-1])
     try:
         graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError:
         message = "A recursive tool schema would crash TGI's own chat route."
         raise BadRequest(message, "tools", "invalid_schema") from None
-
-
-def _path(reference: str) -> tuple[str, ...]:
-    steps = filter(None, unquote(reference.partition("#")[2]).split("/"))
-    return tuple(step.replace("~1", "/").replace("~0", "~") for step in steps)
-
-
-def _at(path: tuple[str, ...], schema: Any) -> Any:
-    for step in path:
-        if isinstance(schema, list):
-            schema = {str(place): item for place, item in enumerate(schema)}
-        schema = schema.get(step) if isinstance(schema, dict) else None
-    return schema

@@ -1,4 +1,4 @@
-"""The model's tokenizer file from the Hub, for what TGI cannot tell. Everything here blocks."""
+"""Reads the model's tokenizer from the Hub, for what TGI cannot tell. Every call here blocks."""
 
 from functools import cached_property
 from pathlib import Path

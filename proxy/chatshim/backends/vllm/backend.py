@@ -1,15 +1,16 @@
-"""Discovery on vLLM, and plans in its dialect."""
+"""Discovers a model on vLLM, and writes plans as its requests."""
 
 import re
 from contextlib import suppress
-from functools import partial
 
+from chatshim import samples
 from chatshim.backends.base import Backend, UpstreamRequest
-from chatshim.backends.chat_route import ChatDecoder, chat_body
+from chatshim.backends.chat_route import chat_body
 from chatshim.backends.http.client import Json
 from chatshim.backends.http.errors import UpstreamError
+from chatshim.backends.model_list import is_lora_adapter
 from chatshim.backends.token_ids import TokenIds, Tokenized
-from chatshim.backends.vllm.decoders import CompletionDecoder
+from chatshim.backends.vllm.decoders import CompletionDecoder, VllmChatDecoder
 from chatshim.backends.vllm.template_sample import render_samples
 from chatshim.errors import ApiError, BadRequest
 from chatshim.markers import marker_like
@@ -24,7 +25,7 @@ CURRENT = (0, 32)
 """Earlier releases refuse a `max_tokens` that does not fit after the prompt, and may ignore `bad_words`."""
 UNGATED_HARMONY = (0, 27)
 """Earlier releases apply no grammar to gpt-oss before its final channel."""
-THOUGHT_CLOSERS = ("</think>", "[/THINK]", "</seed:think>", "<channel|>")
+REASONING_CLOSERS = ("</think>", "[/THINK]", "</seed:think>", "<channel|>")
 OPENING_MARKERS = (
     *(trigger for family in TOOL_FAMILIES.values() for trigger in family.triggers),
     *(syntax.opener for syntax in REASONING_FAMILIES.values()),
@@ -53,7 +54,6 @@ class Vllm(Backend):
         adds_bos_on_request=True,
     )
     overflow = re.compile(r"maximum context length|maximum model length|max_tokens must be at least 1")
-
     checks_model_name = True
 
     _is_current = False
@@ -69,10 +69,10 @@ class Vllm(Backend):
         return settings, await render_samples(self)
 
     async def discover(self) -> ModelInfo:
-        version = re.findall(r"\d+", (await self._optional("/version")).get("version", ""))
+        version = re.findall(r"\d+", (await self._ask_optional("/version")).get("version", ""))
         release = tuple(map(int, version[:2]))
         self._is_current = release >= CURRENT
-        info = await self._optional("/tokenizer_info")
+        info = await self._ask_optional("/tokenizer_info")
         wrapped = await self.ask(
             "/tokenize", {"model": self.model, "prompt": "a", "add_special_tokens": True}
         )
@@ -80,7 +80,7 @@ class Vllm(Backend):
         model_info = ModelInfo(
             fingerprint=(root.rstrip("/").rpartition("/")[2],),
             context=self.model_entry.get("max_model_len") or wrapped.get("max_model_len"),
-            hub_id=await self._base_root() if self.model_entry.get("parent") else root,
+            hub_id=await self._base_root() if is_lora_adapter(self.model_entry) else root,
             bos=_content(info.get("bos_token")),
             eos=_content(info.get("eos_token")),
             grammar_gate=await self._grammar_gate(),
@@ -89,14 +89,10 @@ class Vllm(Backend):
         if model_info.grammar_gate and self._is_current:  # Without a reasoning parser, the field is a 400.
             model_info.budget_fields = ("thinking_token_budget",)
         model_info.note_wrapping(wrapped["tokens"], await self.tokenize("a"))
-        if model_info.added_before:
-            model_info.bos = await self.detokenize(model_info.added_before[:1]) or "<s>"
-        if (
-            model_info.bos
-            and model_info.added_before
-            and model_info.added_before[0] not in await self.tokenize(model_info.bos)
-        ):
-            model_info.special_tokens = {model_info.bos: model_info.added_before[0]}
+        if added := model_info.added_before[:1]:
+            model_info.bos = await self.detokenize(added) or "<s>"
+        if model_info.bos and added and added[0] not in await self.tokenize(model_info.bos):
+            model_info.special_tokens = {model_info.bos: added[0]}
             model_info.no_rendering = (
                 "its tokenizer takes no control token from text (start it with --tokenizer-mode hf)"
             )
@@ -125,7 +121,7 @@ class Vllm(Backend):
 
         No route shows it, but the refusal of a larger `min_tokens` names it. `room` is the most it can be.
         """
-        body = {"model": self.model, "messages": [{"role": "user", "content": "a"}], "min_tokens": room + 1}
+        body = samples.request_body(samples.chat("u")) | {"model": self.model, "min_tokens": room + 1}
         try:
             await self.ask("/v1/chat/completions", body | _constraint("choice", [_GATE_WORD]))
         except ApiError as error:
@@ -133,7 +129,7 @@ class Vllm(Backend):
                 return int(found[1])
         return None
 
-    async def _optional(self, path: str) -> Json:
+    async def _ask_optional(self, path: str) -> Json:
         try:
             answer: Json = await self.ask(path)
         except ApiError as error:
@@ -143,16 +139,9 @@ class Vllm(Backend):
         return answer
 
     async def _base_root(self) -> str | None:
-        """A LoRA adapter has its base model's tokenizer and template."""
-        model_entries = (await self.ask("/v1/models"))["data"]
-        return next(
-            (
-                model_entry.get("root")
-                for model_entry in model_entries
-                if model_entry["id"] == self.model_entry["parent"]
-            ),
-            None,
-        )
+        """Returns the repository of a LoRA adapter's base model, whose tokenizer and template it uses."""
+        entries, parent = (await self.ask("/v1/models"))["data"], self.model_entry["parent"]
+        return next((entry.get("root") for entry in entries if entry["id"] == parent), None)
 
     async def _vocabulary(self, info: Json) -> str:
         if added := info.get("added_tokens_decoder"):
@@ -170,8 +159,8 @@ class Vllm(Backend):
         return "".join(texts)
 
     async def _grammar_gate(self) -> str | None:
-        """With a reasoning parser, no grammar binds until the token that closes the thoughts."""
-        closers = await self.single_tokens(THOUGHT_CLOSERS)
+        """Returns the token that ends the reasoning, if a reasoning parser holds grammars back until it."""
+        closers = await self.single_tokens(REASONING_CLOSERS)
         with suppress(ApiError):  # An embedding model generates nothing.
             for closer in ("", *closers) if closers else ():
                 body = {"model": self.model, "prompt": f"Hello{closer}", "max_tokens": 1, "temperature": 0}
@@ -181,7 +170,7 @@ class Vllm(Backend):
         return None
 
     async def _masks_special_tokens(self, model_info: ModelInfo) -> bool:
-        """Whether the engine is guidance, which allows a marker's token only where Lark names its id."""
+        """Detects the engine guidance, which allows a marker's token only where Lark names its id."""
         marker = next((marker for marker in OPENING_MARKERS if marker in model_info.special_tokens), None)
         if marker is None:
             return False
@@ -199,13 +188,13 @@ class Vllm(Backend):
         return False
 
     async def text_ids(self, text: str) -> TokenIds:
-        return TokenIds.read((await self.ask("/tokenize", self._to_tokenize(text), Tokenized)).tokens)
+        return TokenIds.read((await self.ask("/tokenize", self._tokenize_body(text), Tokenized)).tokens)
 
     async def tokenize_with_text(self, text: str) -> list[tuple[int, str]]:
-        reply = await self.ask("/tokenize", self._to_tokenize(text) | {"return_token_strs": True})
+        reply = await self.ask("/tokenize", self._tokenize_body(text) | {"return_token_strs": True})
         return list(zip(reply["tokens"], reply["token_strs"], strict=True))
 
-    def _to_tokenize(self, text: str) -> Json:
+    def _tokenize_body(self, text: str) -> Json:
         return {"model": self.model, "prompt": text, "add_special_tokens": False}
 
     async def detokenize(self, ids: list[int]) -> str:
@@ -221,7 +210,9 @@ class Vllm(Backend):
             message = "'use_beam_search' needs n: 1, since each choice is a request with a single beam."
             raise BadRequest(message, "use_beam_search", "unsupported_parameter")
         if isinstance(prompt := plan.prompt, ServerChat):
-            call = UpstreamRequest("/v1/chat/completions", self.chat_body(plan, prompt), ChatDecoder)
+            call = UpstreamRequest(
+                "/v1/chat/completions", self.chat_body(plan, prompt), VllmChatDecoder(plan)
+            )
         else:
             call = await self._completion(plan, prompt)
         if plan.request.max_tokens is not None or not isinstance(prompt, ServerChat):
@@ -259,13 +250,11 @@ class Vllm(Backend):
 
         # A stop that the server applies is lost from the text, so it gets none that must be seen.
         offered = [stop for stop in plan.stops if not (plan.watches_stops and stop in request.stop)]
-        special_tokens = self.model_info.special_tokens
-        if ids := [special_tokens[stop] for stop in offered if stop in special_tokens]:
+        special = self.model_info.special_tokens
+        if ids := [special[stop] for stop in offered if stop in special]:
             body["stop_token_ids"] = [*request.extra.get("stop_token_ids", ()), *ids]
-        texts = [stop for stop in offered if stop not in special_tokens][
-            : MAX_STOPS if request.logprobs is None else 0
-        ]
-        if texts:
+        most = MAX_STOPS if request.logprobs is None else 0
+        if texts := [stop for stop in offered if stop not in special][:most]:
             body["stop"] = texts
 
         echoed = 0
@@ -274,10 +263,10 @@ class Vllm(Backend):
             sent = body["prompt"]
             echoed = len(sent if isinstance(sent, str) else await self.detokenize(sent))
         elif len(ids) + len(texts) < len(plan.stops) or plan.is_cut_by_parser:
-            body |= _STREAM_TO_CUT
+            body |= _STREAM_COUNTED
         elif request.stream:
-            body |= _STREAM_TO_CUT if plan.may_reason else _STREAM
-        return UpstreamRequest("/v1/completions", body, partial(CompletionDecoder, echoed))
+            body |= _STREAM_COUNTED if plan.may_reason else _STREAM
+        return UpstreamRequest("/v1/completions", body, CompletionDecoder(plan, echoed))
 
     async def _prompt_fields(self, prompt: Prompt) -> Json:
         if not isinstance(prompt, TextPrompt) or len(prompt.pieces) > 1:
@@ -285,7 +274,7 @@ class Vllm(Backend):
         text, model_info = prompt.pieces[0], self.model_info
         if model_info.no_rendering and text == model_info.bos:
             return {"prompt": model_info.added_before}
-        # SentencePiece splits text after a spelled BOS differently from text after one that it adds.
+        # SentencePiece splits text after a written BOS differently from text after one that it adds.
         must_add = prompt.added_bos or (model_info.no_rendering and text.startswith(model_info.bos or ""))
         if must_add and model_info.added_before and not model_info.added_after and text != model_info.bos:
             return {"prompt": self.after_bos(prompt).text, "add_special_tokens": True}
@@ -303,7 +292,7 @@ class Vllm(Backend):
 
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
         body = self._shared_fields(plan) | chat_body(plan, chat)
-        body |= _STREAM_TO_CUT if plan.stops or plan.parser_config else _STREAM
+        body |= _STREAM_COUNTED if plan.stops or plan.parser_config else _STREAM
         if chat.continue_final:
             body |= {"continue_final_message": True, "add_generation_prompt": False}
         if chat.add_bos:
@@ -313,11 +302,14 @@ class Vllm(Backend):
 
 _STREAM = {"stream": True, "stream_options": {"include_usage": True}}
 # Usage comes with every chunk: a cut stream has no last one, and a chunk may hold several tokens.
-_STREAM_TO_CUT = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+_STREAM_COUNTED = {
+    "stream": True,
+    "stream_options": {"include_usage": True, "continuous_usage_stats": True},
+}
 
 
 def _constraint(kind: str, value: object) -> Json:
-    """Releases before 0.11 read only the first spelling, and those from 0.12 only the second."""
+    """Returns a constraint in both fields: releases before 0.11 read the first, from 0.12 the second."""
     return {f"guided_{kind}": value, "structured_outputs": {kind: value}}
 
 

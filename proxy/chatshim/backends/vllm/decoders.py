@@ -1,20 +1,27 @@
-"""vLLM's completions."""
+"""Decodes vLLM's replies."""
 
-from collections.abc import Callable
-
-from chatshim.backends.chat_route import OWNED, finish_reason, read_usage
+from chatshim.backends.chat_route import OWNED, ChatDecoder, read_usage
 from chatshim.backends.decoder import ResponseDecoder
 from chatshim.backends.http.client import Json
-from chatshim.events import Event, Extra, Logprob, Logprobs, Text
+from chatshim.events import Extra, FinishReason, Logprob, Logprobs, Text
 from chatshim.plan import Plan, TextPrompt
 
 _PROMPT_FIELDS = ("prompt_token_ids", "prompt_logprobs")
 """Fields of a completion's choice that the server's chat route has at the top level of its reply."""
+_REASONS: dict[str, FinishReason] = {"repetition": "length"}
+
+
+class VllmChatDecoder(ChatDecoder):
+    finish_reasons = _REASONS
 
 
 class CompletionDecoder(ResponseDecoder):
-    def __init__(self, echoed: int, plan: Plan, emit: Callable[[Event], None]) -> None:
-        super().__init__(plan, emit)
+    """Decodes `/v1/completions`. The first `echoed` characters are the prompt, and are dropped."""
+
+    finish_reasons = _REASONS
+
+    def __init__(self, plan: Plan, echoed: int) -> None:
+        super().__init__(plan)
         self._echoed = echoed
         self._is_first = True
 
@@ -32,9 +39,9 @@ class CompletionDecoder(ResponseDecoder):
             self._is_first = False
             self._describe_prompt(choice)
         if reason := choice.get("finish_reason"):
-            self.reason = finish_reason(reason)
+            self.finish(reason)
         if logprobs := choice.get("logprobs"):
-            self._score(logprobs)
+            self._emit_logprobs(logprobs)
         if text := choice["text"][self._echoed :]:
             self.emit(Text(text))
 
@@ -46,14 +53,14 @@ class CompletionDecoder(ResponseDecoder):
         if fields:
             self.emit(Extra(fields, {}))
 
-    def _score(self, logprobs: Json) -> None:
+    def _emit_logprobs(self, logprobs: Json) -> None:
         rows = zip(logprobs["tokens"], logprobs["token_logprobs"], logprobs["top_logprobs"], strict=True)
-        scores = [
+        entries = [
             Logprob(token, logprob, top=[Logprob(*other) for other in (top or {}).items()])
             for token, logprob, top in rows
         ]
         # The end token is no part of the text. Harnesses that score a prompt count on finding it.
         if self.reason == "stop" and not self.plan.wants_prompt_logprobs:
-            del scores[-1:]
-        if scores:
-            self.emit(Logprobs(scores))
+            del entries[-1:]
+        if entries:
+            self.emit(Logprobs(entries))

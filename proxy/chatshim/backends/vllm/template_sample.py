@@ -1,41 +1,24 @@
-"""Notices a change of vLLM's template, which it shows only on request, and a restart does not reveal."""
+"""Renders sample chats on vLLM, which is the only way to notice that its template has changed."""
 
 import asyncio
 import re
 
+from chatshim import samples
 from chatshim.backends.base import Backend
 from chatshim.backends.http.client import CHECK_SECONDS, Json
 from chatshim.backends.http.errors import network_error
 from chatshim.errors import ApiError
 
-_CALL = {"id": "call00001", "type": "function", "function": {"name": "tide", "arguments": '{"port": "Aden"}'}}
-_PARAMETERS = {"type": "object", "properties": {"port": {"type": "string", "description": "A port."}}}
-_TURNS = [
-    {"role": "user", "content": "One?"},
-    {"role": "assistant", "content": "Nile."},
-    {"role": "user", "content": "Two?"},
-]
-_FULL_CHAT: Json = {
-    "messages": [
-        {"role": "system", "content": "Be brief."},
-        *_TURNS,
-        {"role": "assistant", "content": "", "tool_calls": [_CALL]},
-        {"role": "tool", "tool_call_id": _CALL["id"], "content": "High."},
-    ],
-    "tools": [
-        {
-            "type": "function",
-            "function": {"name": "tide", "description": "The tide.", "parameters": _PARAMETERS},
-        }
-    ],
-}
-_SAMPLES = (_FULL_CHAT, {"messages": _TURNS})
+_SAMPLES = (
+    samples.request_body([*samples.chat("suau"), *samples.CALL_AND_RESULT], samples.TOOLS[:1]),
+    samples.request_body(samples.chat("uau")),
+)
 """Only the second shows a template's default system prompt, and some templates refuse the first."""
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d[\d:.]*")
 
 
 async def render_samples(backend: Backend) -> list[str | None]:
-    """Returns how the server renders each sample chat, less any time of day, or None if it refuses to."""
+    """Returns how the server renders each sample chat, without any time of day, or None if it refuses to."""
     try:
         async with asyncio.timeout(CHECK_SECONDS):
             return [await _render(backend, sample) for sample in _SAMPLES]

@@ -1,8 +1,6 @@
-"""From a server's text to the events of a reply: stops, reasoning, tool calls and validation."""
+"""Turns a server's chunks into the client's events: stop strings, reasoning, tool calls and their limits."""
 
-from chatshim.parsers.stream.holding import CallHold, split_at_calls
-from chatshim.parsers.stream.output import Output
+from chatshim.parsers.stream.parser import StreamConfig, StreamParser
 from chatshim.parsers.stream.reasoning import InlineReasoning
-from chatshim.parsers.stream.validation import validate_reply
 
-__all__ = ["CallHold", "InlineReasoning", "Output", "split_at_calls", "validate_reply"]
+__all__ = ["InlineReasoning", "StreamConfig", "StreamParser"]

@@ -1,7 +1,7 @@
 """Counts reasoning tokens against a budget, and puts reasoning back into the content on request."""
 
 from chatshim.events import CallStart, Event, Finish, Reasoning, Text
-from chatshim.parsers import ReplyFormat
+from chatshim.parsers.reply_format import ReplyFormat
 
 
 class ReasoningCounter:

@@ -1,4 +1,4 @@
-"""Cutting a text at the first of any number of stop strings, however it arrives."""
+"""Cuts a text at the first of any number of stop strings, however the text is split into chunks."""
 
 from bisect import bisect_left
 from functools import lru_cache
@@ -14,16 +14,18 @@ def _tables(stops: tuple[str, ...]) -> tuple[list[str], frozenset[str], int]:
 
 
 class Stops:
+    """Finds stop strings in a text. With `only_at_end`, one counts only if the text ends with it."""
+
     def __init__(self, stops: tuple[str, ...], *, only_at_end: bool = False) -> None:
         self._only_at_end = only_at_end
-        self._stops, self._firsts, self._longest = _tables(stops)
+        self._stops, self._initials, self._longest = _tables(stops)
         self.held = ""
         """The text that may be the start of a stop string. After a match, that string and all after it."""
         self.matched: str | None = None
 
     def feed(self, text: str) -> str:
-        """The text that is now certain to come before any stop."""
-        if not self.held and self._firsts.isdisjoint(text):
+        """Returns the text that is now certain to come before any stop string."""
+        if not self.held and self._initials.isdisjoint(text):
             return text
         text = self.held + text
         # The stop that is complete first wins, as it would if the text came a character at a time.
@@ -35,13 +37,14 @@ class Stops:
         else:
             places = range(max(len(text) - self._longest, 0), len(text))
             safe = next(
-                (at for at in places if text[at] in self._firsts and self._begins_stop(text[at:])), len(text)
+                (at for at in places if text[at] in self._initials and self._begins_stop(text[at:])),
+                len(text),
             )
         self.held = text[safe:]
         return text[:safe]
 
     def rest(self) -> str:
-        """What was held back in vain, once the text has ended."""
+        """Returns the held text that turned out to be no stop string, once the text has ended."""
         return "" if self.matched is not None or self.held in self._stops else self.held
 
     def _begins_stop(self, text: str) -> bool:

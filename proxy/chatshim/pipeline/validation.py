@@ -1,4 +1,4 @@
-"""Checking a finished reply against what the client asked for."""
+"""Checks a finished reply against what the client asked for."""
 
 from chatshim.events import Reply
 from chatshim.plan import OutputConstraints, Plan, ValidationFailure
@@ -6,7 +6,7 @@ from chatshim.request import ToolCall
 
 
 def validate_reply(plan: Plan, reply: Reply) -> ValidationFailure | None:
-    """A reply that the limit cut has none, since its finish reason says that it is not complete."""
+    """Returns how a reply fails, if it does. One that the token limit cut passes, as it ends in `length`."""
     if reply.unreadable:
         return ValidationFailure("it holds a tool call that cannot be read", reply.unreadable, in_calls=True)
     constraints = plan.constraints
@@ -18,20 +18,20 @@ def validate_reply(plan: Plan, reply: Reply) -> ValidationFailure | None:
     if constraints.answer and not calls:
         if reply.reasoning and not reply.text:
             return ValidationFailure("it ended before its answer began", "")
-        if wrong := constraints.answer.fault(reply.text):
-            return ValidationFailure(wrong, reply.text)
+        if problem := constraints.answer.fault(reply.text):
+            return ValidationFailure(problem, reply.text)
     checks_all = constraints.call_required or plan.lacks_call_grammar
-    faults = (
-        _call_fault(constraints, call) for call in calls if checks_all or call.name in constraints.strict
+    failures = (
+        _validate_call(constraints, call) for call in calls if checks_all or call.name in constraints.strict
     )
-    return min(filter(None, faults), key=lambda fault: fault.tolerated, default=None)
+    return min(filter(None, failures), key=lambda failure: failure.tolerated, default=None)
 
 
-def _call_fault(constraints: OutputConstraints, call: ToolCall) -> ValidationFailure | None:
+def _validate_call(constraints: OutputConstraints, call: ToolCall) -> ValidationFailure | None:
     if call.name not in constraints.calls:
         problem, tolerated = _wrong_tool(constraints), not constraints.call_required
-    elif wrong := constraints.calls[call.name].fault(call.arguments):
-        problem, tolerated = f"the arguments of {call.name}: {wrong}", call.name not in constraints.strict
+    elif detail := constraints.calls[call.name].fault(call.arguments):
+        problem, tolerated = f"the arguments of {call.name}: {detail}", call.name not in constraints.strict
     else:
         return None
     return ValidationFailure(problem, call.arguments, call, tolerated, in_calls=True)

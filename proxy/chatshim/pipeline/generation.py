@@ -1,0 +1,142 @@
+"""Plans a request, sends the plan to a server, and parses the reply on its way back to the client."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import aclosing
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+from multidict import CIMultiDict
+
+from chatshim import policy
+from chatshim.backends.generation import generate
+from chatshim.concurrency.scheduler import Work
+from chatshim.events import CallStart, Event, Reply, Text, Usage
+from chatshim.parsers.stream import InlineReasoning, StreamParser
+from chatshim.plan import Plan
+from chatshim.request import Change, Request
+from chatshim.routing.failover import on_some_replica
+from chatshim.routing.model import Model
+from chatshim.routing.replica import Ready
+
+Send = Callable[[int, list[Event]], Awaitable[None]]
+"""Gives the client a choice's next events. An empty list means only that the server is generating."""
+
+
+class RequestContext(Struct):
+    """What all the choices of one request share."""
+
+    work: Work
+    changes: list[Change]
+    upstream_headers: Callable[[], CIMultiDict[str]]
+    on_response: Callable[[Mapping[str, str]], None]
+    """Receives a server's headers when its reply begins."""
+    send: Send
+
+
+class Attempt(Struct):
+    """A finished reply, and those of its events that the client has not been sent."""
+
+    reply: Reply
+    unsent: list[Event]
+
+
+async def make_plan(request: Request, target: Ready, work: Work, *, must_render: bool = False) -> Plan:
+    """Applies the policy to a chat or to a single prompt."""
+    return (await work(policy.plan, request, target.profile, must_render=must_render))[0]
+
+
+class Choice:
+    """One choice of a reply. Failover, continuations and retries can make it take several generations."""
+
+    def __init__(self, index: int, plan: Plan, model: Model, target: Ready, context: RequestContext) -> None:
+        self.plan = plan
+        self.target = target
+        self.context = context
+        self.has_sent = False
+        self.has_sent_call = False
+        self.usage = Usage()
+        """The sum over all generations."""
+        self.prompt_usage = Usage()
+        """The part of `usage` that is the first generation's prompt."""
+        self._index = index
+        self._model = model
+        self._inline_reasoning: InlineReasoning | None = None
+        if target.profile.templating and plan.request.extra.get("reasoning_format") == "none":
+            self._inline_reasoning = InlineReasoning(target.profile.templating.reply)
+
+    async def attempt(self, plan: Plan, *, may_stream: bool = True) -> Attempt:
+        """Generates one reply, and continues it for as long as the policy finds it unfinished."""
+        first, work = plan, self.context.work
+        unsent: list[Event] = []
+        while True:
+            attempt, usage = await on_some_replica(
+                self.target,
+                partial(self._generate, plan, plan.is_live and may_stream),
+                partial(self._model.pick, plan.request),
+                lambda: self.has_sent,
+                self.context.changes,
+            )
+            if not self.prompt_usage.prompt:
+                self.prompt_usage = Usage(usage.prompt, 0, usage.cached)
+            # The prompt of a continuation repeats what is counted already.
+            self.usage += usage if plan is first else replace(usage, prompt=0, cached=0)
+            unsent += attempt.unsent
+
+            reply = attempt.reply
+            job = partial(policy.continuation_plan, plan, reply, usage.completion, self.target.profile)
+            # Only a reply with no answer can need the chat rendered again.
+            continuation = await (work.run(job, cost=0) if reply.has_answer else work(job))
+            if continuation is None:
+                return Attempt(reply, unsent)
+            plan = continuation
+            if unsent and plan.is_live and may_stream:
+                await self.send(unsent)
+                unsent = []
+
+    async def _generate(self, plan: Plan, is_live: bool, target: Ready) -> tuple[Attempt, Usage]:
+        """Runs one generation on one replica. If it `is_live`, the client gets its events as they come."""
+        self.target, backend, context = target, target.backend, self.context
+        request = await backend.build_request(plan)
+        changes = plan.changes + request.changes
+        # A schema can bring thousands of changes, which further choices would only repeat.
+        context.changes += {change.rule: change for change in changes}.values() if self._index else changes
+
+        parser, holds_calls = StreamParser(plan.stream_config()), plan.holds_calls
+        held: list[Event] = []
+        batches = generate(backend, plan, request, context.upstream_headers(), context.on_response)
+        async with aclosing(batches):
+            async for batch in batches:
+                parser.feed(batch)
+                if parser.server_reason:
+                    continue  # The server has finished, but its usage may still follow.
+                if parser.is_cut:
+                    break
+                events = parser.take() if is_live else []
+                if holds_calls:
+                    events, calls = ([], events) if held else split_at_calls(plan, events)
+                    held += calls
+                await self.send(events)
+
+        unsent = held + parser.finish()
+        usage = parser.usage()
+        usage.prompt = usage.prompt or len(await backend.prompt_tokens(plan))
+        if not parser.counted_reasoning_exactly:
+            usage.reasoning = min(len(await backend.text_ids(parser.reply.reasoning)), usage.reasoning)
+        return Attempt(parser.reply, unsent), usage
+
+    def send(self, events: list[Event]) -> Awaitable[None]:
+        """Sends events to the client, after which no other replica or attempt can replace them."""
+        for event in events:
+            self.has_sent = True
+            self.has_sent_call |= type(event) is CallStart
+        if self._inline_reasoning:
+            events = self._inline_reasoning.convert(events)
+        return self.context.send(self._index, events)
+
+
+def split_at_calls(plan: Plan, events: list[Event]) -> tuple[list[Event], list[Event]]:
+    """Splits events where the calls begin. If a call is required, text counts as a failed one."""
+    kinds = (CallStart, Text) if plan.constraints and plan.constraints.call_required else (CallStart,)
+    start = next((at for at, event in enumerate(events) if type(event) in kinds), len(events))
+    return events[:start], events[start:]
