@@ -98,7 +98,7 @@ def test_text_is_never_lost_in_silence(family):
     scraps = [
         scrap
         for scrap in (*SCRAPS, *form.markers)
-        if scrap not in ("tide", "now", *form.output_syntax.silent)
+        if scrap not in ("tide", "now", *form.output_syntax.ignored)
     ]
     for _ in range(100):
         text = "".join(rng.choices(scraps, k=12))

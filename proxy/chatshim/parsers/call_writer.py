@@ -49,7 +49,7 @@ class CallWriter:
         written = (
             fill(
                 syntax.call,
-                name=spell_name(call.name, syntax),
+                name=write_name(call.name, syntax),
                 id=call.id,
                 index=str(index),
                 arguments=self._arguments(call.arguments.strip() or "{}"),
@@ -67,22 +67,18 @@ class CallWriter:
             return text
         try:
             value = json.loads(text)
-            return _spell_arguments(value if isinstance(value, dict) else {"arguments": value}, notation)
+            return _write_arguments(value if isinstance(value, dict) else {"arguments": value}, notation)
         except (ValueError, RecursionError):
-            return _spell_arguments({"arguments": text}, notation)
+            return _write_arguments({"arguments": text}, notation)
 
 
-def spell_name(name: str, syntax: CallSyntax) -> str:
+def write_name(name: str, syntax: CallSyntax) -> str:
     return escape(name) if syntax.in_json else name
 
 
-def spell_key(key: str, code: Code) -> str:
-    return key if SIMPLE_KEY.fullmatch(key) else _spell_value(key, code)
-
-
-def _spell_arguments(arguments: dict[str, Any], notation: Tags | Code) -> str:
+def _write_arguments(arguments: dict[str, Any], notation: Tags | Code) -> str:
     if isinstance(notation, Code):
-        return _spell_members(arguments, notation).join(notation.brackets)
+        return _write_members(arguments, notation).join(notation.brackets)
     return "".join(
         fill(
             notation.pattern,
@@ -94,24 +90,24 @@ def _spell_arguments(arguments: dict[str, Any], notation: Tags | Code) -> str:
     )
 
 
-def _spell_members(members: dict[str, Any], code: Code) -> str:
-    return code.comma.join(
-        spell_key(key, code) + code.assign + _spell_value(value, code) for key, value in members.items()
-    )
+def _write_members(members: dict[str, Any], code: Code) -> str:
+    written = []
+    for key, value in members.items():
+        name = key if SIMPLE_KEY.fullmatch(key) else _write_value(key, code)
+        written.append(name + code.assign + _write_value(value, code))
+    return code.comma.join(written)
 
 
-def _spell_value(value: object, code: Code) -> str:
+def _write_value(value: object, code: Code) -> str:
     if not code.quote:
         return repr(value) if value is None or isinstance(value, bool) else _json(value)
     if isinstance(value, dict):
-        return "{" + _spell_members(value, code) + "}"
+        return "{" + _write_members(value, code) + "}"
     if isinstance(value, list):
-        return "[" + code.comma.join(_spell_value(item, code) for item in value) + "]"
-    return (
-        code.quote + value + code.quote
-        if isinstance(value, str) and code.quote not in value
-        else _json(value)
-    )
+        return "[" + code.comma.join(_write_value(item, code) for item in value) + "]"
+    if isinstance(value, str) and code.quote not in value:
+        return code.quote + value + code.quote
+    return _json(value)
 
 
 def _json(value: object) -> str:

@@ -1,4 +1,4 @@
-"""The spellings of calls, thoughts and answers that published models use."""
+"""The syntaxes of tool calls, reasoning and answers that published models use, by family."""
 
 from dataclasses import replace
 
@@ -78,7 +78,7 @@ TOOL_FAMILIES = {
     "llama": ToolFamily(
         CallSyntax('{"name": "$name", "parameters": $arguments}', bare=True),
         (_PYTHON_LIST, _FUNCTION_TAG),
-        silent=("<|python_tag|>", "<|python_start|>", "<|python_end|>"),
+        ignored=("<|python_tag|>", "<|python_start|>", "<|python_end|>"),
         stops=("<|eom_id|>", "<|eom|>"),
     ),
     "command-r": ToolFamily(
@@ -119,7 +119,7 @@ TOOL_FAMILIES = {
         ),
         stops=("<|calls|>",),
     ),
-    "functionary-v3.1": ToolFamily(_FUNCTION_TAG, silent=("<|python_tag|>",), stops=("<|eom_id|>",)),
+    "functionary-v3.1": ToolFamily(_FUNCTION_TAG, ignored=("<|python_tag|>",), stops=("<|eom_id|>",)),
     "functionary-v3.2": ToolFamily(
         CallSyntax("$name\n$arguments", between=">>>", bare=True), (CallSyntax(">>>$name\n$arguments"),)
     ),
@@ -169,7 +169,7 @@ REASONING_FAMILIES = {
     "solar": ReasoningSyntax(
         "<|think|>",
         "<|end|><|begin|>assistant",
-        silent=("<|end|><|begin|>assistant", "<|end|>assistant", "<|end|>", "<|content|>"),
+        ignored=("<|end|><|begin|>assistant", "<|end|>assistant", "<|end|>", "<|content|>"),
         turn_opener="<|begin|>",
         stops=("<|flush|>", "<|calls|>"),
     ),
@@ -178,7 +178,7 @@ REASONING_FAMILIES = {
     "apertus": ReasoningSyntax("<|inner_prefix|>", "<|inner_suffix|>", ended_by=("<|tools_prefix|>",)),
     "minicpm": ReasoningSyntax("<|thought_start|>\n", "\n<|thought_end|>\n"),
     "apriel": ReasoningSyntax(
-        "Here are my reasoning steps:\n", "\n[BEGIN FINAL RESPONSE]\n", silent=("[END FINAL RESPONSE]",)
+        "Here are my reasoning steps:\n", "\n[BEGIN FINAL RESPONSE]\n", ignored=("[END FINAL RESPONSE]",)
     ),
 }
 

@@ -1,4 +1,4 @@
-"""Reads Harmony, where a reply is several messages and each one's header says what it is."""
+"""Parses gpt-oss's Harmony format, where a reply is several messages and a header says what each one is."""
 
 import re
 
@@ -6,7 +6,7 @@ from chatshim.events import Reasoning, Text
 from chatshim.markers import MARKER
 from chatshim.parsers.calls.heads import Head
 from chatshim.parsers.output_parser import OutputParser
-from chatshim.parsers.scanner import Wait, needles
+from chatshim.parsers.scanner import Wait, search_for
 from chatshim.parsers.syntax import ReasoningState
 
 _ENDS = ("<|end|>", "<|call|>", "<|return|>")
@@ -19,36 +19,32 @@ _NOT_TOOLS = ("assistant", "user", "final", "all")
 
 
 class HarmonyParser(OutputParser):
-    def _reply(self, thinking: ReasoningState) -> Wait[None]:
+    def _read_reply(self, state: ReasoningState) -> Wait[None]:
         scan = self._scan
-        if thinking == "open":
-            yield from self._body(Reasoning)
+        if state == "open":
+            yield from self._read_body(Reasoning)
         elif self._continued:
-            yield from self._body(Text)
+            yield from self._read_body(Text)
         while (yield from scan.peek()):
             start = scan.position
-            header = yield from self._header()
-            addresses = [address.strip() for address in _RECIPIENT.findall(header)]
-            addresses = [address for address in addresses if address and address not in _NOT_TOOLS]
-            channels = _CHANNEL.findall(header)
-            if self._family and (addresses or (yield from self._lacks_recipient(header))):
-                yield from self._call(addresses, header, start)
+            header = yield from self._read_header()
+            recipients = [recipient.strip() for recipient in _RECIPIENT.findall(header)]
+            recipients = [recipient for recipient in recipients if recipient and recipient not in _NOT_TOOLS]
+            if self._family and (recipients or (yield from self._lacks_recipient(header))):
+                yield from self._read_call(recipients, header, start)
             else:
-                kind = Reasoning if "analysis" in channels else Text
-                self._emit(kind, "".join(f"to={address} " for address in addresses[-1:]))
-                yield from self._body(kind)
+                kind = Reasoning if "analysis" in _CHANNEL.findall(header) else Text
+                self._out.add(kind, "".join(f"to={recipient} " for recipient in recipients[-1:]))
+                yield from self._read_body(kind)
 
-    def _header(self) -> Wait[str]:
-        """Reads up to a message's body. Text with no header is an answer."""
+    def _read_header(self) -> Wait[str]:
+        """Reads up to a message's body and returns the header. An answer may lack one."""
         scan, pieces = self._scan, list[str]()
-        start = scan.position
-        begun = yield from scan.take_spaced(*_HEADER_STARTS)
-        scan.seek(start)
-        if not begun:
+        if not (yield from scan.look(scan.take_spaced(*_HEADER_STARTS))):
             if scan.cut and "assistant".startswith((yield from scan.peek(len("assistant "))).strip()):
                 scan.read()
             return ""
-        _, marker = yield from scan.until(needles("<|message|>", "{"), pieces.append)
+        _, marker = yield from scan.until(search_for("<|message|>", "{"), pieces.append)
         while (yield from scan.take("<|message|>")):
             pass
         header = "".join(pieces)
@@ -57,44 +53,41 @@ class HarmonyParser(OutputParser):
         return header
 
     def _lacks_recipient(self, header: str) -> Wait[bool]:
-        """Whether a message that is addressed to nobody holds a call's arguments all the same."""
+        """Returns whether a message that is addressed to nobody holds a call's arguments all the same."""
         is_for_tool = header and not {"final", "analysis"} & set(_CHANNEL.findall(header))
         return bool(is_for_tool and not self._constrained and (yield from self._scan.sees('{"')))
 
-    def _call(self, addresses: list[str], header: str, start: int) -> Wait[None]:
+    def _read_call(self, recipients: list[str], header: str, start: int) -> Wait[None]:
         scan = self._scan
         yield from scan.spaces()
-        if not addresses:
-            head = yield from self._calls.heads.read(announced=True)
+        if not recipients:
+            head = yield from self._calls.parser.read_head(announced=True)
         else:
-            head = Head(is_announced=True, name=self._tool_at(addresses))
-            if (yield from scan.sees(*_ENDS)) or (scan.is_over and not scan.cut):
+            head = Head(is_announced=True, name=self._recipient_tool(recipients))
+            if (yield from scan.sees(*_ENDS)) or scan.at_end_of_turn:
                 head.arguments = "{}" if scan.since(start).rstrip().endswith("<|message|>") else None
-            head.is_whole = bool(head.name and (head.arguments or (yield from scan.sees("{"))))
-        is_read = head.is_whole and (yield from self._calls.call(head, self._out))
+            head.is_complete = bool(head.name and (head.arguments or (yield from scan.sees("{"))))
+        is_read = head.is_complete and (yield from self._calls.parser.read_call(head, self._out))
         if is_read:
-            yield from self._calls.closers()
+            yield from self._calls.parser.skip_closers()
         if not is_read or (yield from scan.sees('"')):
-            yield from self._give_up(start)
+            yield from self._calls.give_up(start)
         yield from scan.take(*_ENDS)
 
-    def _tool_at(self, addresses: list[str]) -> str:
-        """A content type may follow the name, with no space if the server hides the marker between them."""
-        for address in reversed(addresses):
-            for written in (address, address.rpartition(" ")[0], address.split()[0]):
+    def _recipient_tool(self, recipients: list[str]) -> str:
+        # A content type may follow the name, with no space if the server hides the marker between them.
+        for recipient in reversed(recipients):
+            for written in (recipient, recipient.rpartition(" ")[0], recipient.split()[0]):
                 if name := self._tools.find(written) or self._tools.find(_CONTENT_TYPE.sub("", written)):
                     return name
-        return self._tools.find_any(addresses[-1].split()[0])
+        return self._tools.find(recipients[-1].split()[0], or_unknown=True)
 
-    def _body(self, kind: type[Text | Reasoning]) -> Wait[None]:
+    def _read_body(self, kind: type[Text | Reasoning]) -> Wait[None]:
         if kind is Reasoning:
-            space, _ = yield from self._run(kind, needles(*_ENDS, *_STARTS))
-            self._out.reasoning(space)
+            space, _ = yield from self._read_until(kind, search_for(*_ENDS, *_STARTS))
+            self._out.add(Reasoning, space)
         elif self._constrained:
-            yield from self._run(Text, needles())
+            yield from self._read_until(Text, search_for())
         else:
-            yield from self._free_answer("", (*_ENDS, *_STARTS))
+            yield from self._read_free_answer("", (*_ENDS, *_STARTS))
         yield from self._scan.take(*_ENDS)
-
-    def _emit(self, kind: type[Text | Reasoning], text: str) -> None:
-        (self._out.text if kind is Text else self._out.reasoning)(text)

@@ -29,6 +29,7 @@ class ReplyFormat:
     turn_starts: tuple[str, ...]
     """What a prompt ends with where the model's turn starts: after a user, then after a tool result."""
     efforts: Mapping[str, Mapping[str, Any]]
+    """The template variables for each `reasoning_effort`."""
 
     @cached_property
     def notation(self) -> CallWriter:
@@ -36,15 +37,10 @@ class ReplyFormat:
 
     @cached_property
     def markers(self) -> tuple[str, ...]:
-        """The strings that the reader must see, each of which may be a single token."""
-        calls, reasoning, wrapper = (
-            self.output_syntax.calls,
-            self.output_syntax.reasoning,
-            self.output_syntax.wrapper,
-        )
-        texts = [wrapper.open, wrapper.close, *self.output_syntax.silent]
-        if reasoning:
-            texts += [reasoning.open, reasoning.close]
+        """The strings that the parser must see, each of which may be a single token."""
+        output = self.output_syntax
+        calls, reasoning, wrapper = output.calls, output.reasoning, output.wrapper
+        texts = [wrapper.open, wrapper.close, *output.ignored, self.open_reasoning, self.close_reasoning]
         for syntax in calls.syntaxes if calls else ():
             texts += [syntax.before, syntax.call, syntax.between or "", syntax.after]
             if notation := syntax.arguments:
@@ -58,9 +54,8 @@ class ReplyFormat:
         """The strings that end a reply."""
         calls, reasoning = self.output_syntax.calls, self.output_syntax.reasoning
         ends = [end for end in self.end_of_turn if not (reasoning and end in reasoning.close)]
-        return tuple(
-            dict.fromkeys(ends + [stop for part in (calls, reasoning) if part for stop in part.stops])
-        )
+        ends += [stop for part in (calls, reasoning) if part for stop in part.stops]
+        return tuple(dict.fromkeys(ends))
 
     @property
     def open_reasoning(self) -> str:
@@ -71,11 +66,10 @@ class ReplyFormat:
         return self.output_syntax.reasoning.close if self.output_syntax.reasoning else ""
 
     def switches(self, effort: str) -> dict[str, Any]:
-        """The template variables for a `reasoning_effort`."""
         return dict(self.efforts.get(effort, {}))
 
     def thinking(self, prompt: str) -> ReasoningState:
-        """The state in which a prompt leaves the thoughts. Only its last turn is looked at."""
+        """Returns the state in which a prompt's last turn leaves the reasoning."""
         reasoning = self.output_syntax.reasoning
         if not reasoning:
             return "closed"
@@ -83,9 +77,9 @@ class ReplyFormat:
         if end.endswith(reasoning.opener):
             return "open"
         if end.endswith(self.turn_starts):
-            # Where closing the thoughts starts a new message, a template shuts them off with an empty block.
-            shut = reasoning.turn_opener and end.endswith(reasoning.close + reasoning.open + reasoning.close)
-            return "closed" if shut else "possible"
+            # Where closing the reasoning starts a new message, a template disables it with an empty block.
+            empty_block = reasoning.close + reasoning.open + reasoning.close
+            return "closed" if reasoning.turn_opener and end.endswith(empty_block) else "possible"
         start = prompt.rfind(self.turn_starts[0]) if self.turn_starts else -1
         if start < 0 or end.endswith(reasoning.closers):
             return "closed"
@@ -99,38 +93,32 @@ class ReplyFormat:
 
     def parser(
         self,
-        thinking: ReasoningState,
+        state: ReasoningState,
         tools: Sequence[Tool],
         *,
         constrained: bool = False,
         continued: bool = False,
     ) -> OutputParser:
-        """A reader for one reply.
+        """Returns a parser for one reply.
 
-        `constrained`: the answer is held to a form such as JSON, so marker text inside it is content.
+        `constrained`: the answer is constrained, to JSON for example, so a marker inside it is content.
         `continued`: the prompt ends inside the model's own text, so no leading space or marker is dropped.
         """
-        output_syntax = self.output_syntax
-        return parser_for(output_syntax)(
-            output_syntax, thinking, tools, constrained=constrained, continued=continued
-        )
+        parser = parser_for(self.output_syntax)
+        return parser(self.output_syntax, state, tools, constrained=constrained, continued=continued)
 
     def answer_grammar(
         self, tools: Sequence[Tool], *, required: bool, parallel: bool, answer: Node | None, extra_keys: bool
     ) -> tuple[Node, tuple[str, ...]]:
-        """What may follow the thoughts, and the parts of the tools' schemas that it does not enforce."""
+        """Returns the grammar of what follows the reasoning, and the schemas' parts that it leaves out."""
+        syntax = self.output_syntax
         return reply.answer_grammar(
-            self.output_syntax,
-            tools,
-            required=required,
-            parallel=parallel,
-            answer=answer,
-            extra_keys=extra_keys,
+            syntax, tools, required=required, parallel=parallel, answer=answer, extra_keys=extra_keys
         )
 
-    def with_reasoning(self, thinking: ReasoningState, node: Node) -> Node:
-        """Free thoughts as the state allows, then `node`. The text may also end inside the thoughts."""
-        return reply.with_reasoning(self.output_syntax.reasoning, thinking, node)
+    def with_reasoning(self, state: ReasoningState, node: Node) -> Node:
+        """Returns a grammar for free reasoning, as the state allows, and then `node`. It may end early."""
+        return reply.with_reasoning(self.output_syntax.reasoning, state, node)
 
 
 def parser_for(output_syntax: OutputSyntax) -> type[OutputParser]:

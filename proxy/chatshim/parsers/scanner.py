@@ -1,7 +1,7 @@
-"""Reading text that is still arriving.
+"""A cursor over text that is still arriving.
 
-Parsers are generators that yield when they need more text. No decision is taken until the text
-settles it, which is why results do not depend on where the text was cut.
+Parsers are generators that yield when they need more text. They decide nothing until the text settles it,
+so their results do not depend on how it was split into tokens.
 """
 
 import re
@@ -11,6 +11,7 @@ from typing import TypeVar
 
 _T = TypeVar("_T")
 Wait = Generator[None, None, _T]
+"""A parser that may wait for more text before it returns its result."""
 Emit = Callable[[str], object]
 
 SPACE = " \t\r\n"
@@ -18,11 +19,11 @@ ANY_TAG = "<"
 """As a marker, this finds what may start a tag, but not the comparisons that code is full of."""
 _SPACES = re.compile(f"[{SPACE}]*")
 _MAX_GAP = 16
-"""How much space before a marker is taken for the format's own, and so is held back."""
+"""How much whitespace before a marker counts as part of the markup, and so is held back."""
 
 
-class Needles:
-    """Markers to look for in running text."""
+class MarkerSearch:
+    """Patterns that find any of some markers in running text, whole or only begun."""
 
     def __init__(self, markers: Sequence[str]) -> None:
         ordered = sorted(filter(None, markers), key=len, reverse=True)
@@ -31,8 +32,8 @@ class Needles:
         self.begun = re.compile(begun)
         self.starts = {marker[:length] for marker in ordered for length in range(1, len(marker))} | {ANY_TAG}
         self.gap = _MAX_GAP if ordered else 0
-        self.unsettled = re.compile(rf"{begun}|[{SPACE}]\Z|\A\Z" if ordered else r"\A\Z").search
-        """Finds nothing in a piece that can be passed on as it is."""
+        self.must_hold = re.compile(rf"{begun}|[{SPACE}]\Z|\A\Z" if ordered else r"\A\Z").search
+        """Matches unless a piece of text can be passed on at once."""
 
 
 def _guard(marker: str) -> str:
@@ -40,17 +41,17 @@ def _guard(marker: str) -> str:
 
 
 def _any_start(marker: str) -> str:
-    """Matches the marker, or as much of it as the text has room for."""
+    """Returns a regex for the marker, or for a prefix of it at the end of the text."""
     return re.escape(marker[0]) + "".join(rf"(?:{re.escape(char)}|\Z)" for char in marker[1:])
 
 
 @lru_cache(maxsize=512)
-def needles(*markers: str) -> Needles:
-    return Needles(markers)
+def search_for(*markers: str) -> MarkerSearch:
+    return MarkerSearch(markers)
 
 
 class Scanner:
-    __slots__ = ("_at", "_base", "_past", "_text", "cut", "ended")
+    """Reads a growing text. Consumed text is set aside, so that adding more never copies it."""
 
     def __init__(self, text: str = "", *, ended: bool = False) -> None:
         self._text = text
@@ -59,7 +60,7 @@ class Scanner:
         self._base = 0
         self.ended = ended
         self.cut = False
-        """It was a limit or a stop string that ended the text, and not the model."""
+        """A limit or a stop string ended the text, not the model."""
 
     def add(self, text: str) -> None:
         if self._at:
@@ -73,9 +74,17 @@ class Scanner:
         return self._at == len(self._text)
 
     @property
-    def is_over(self) -> bool:
-        """Whether all is consumed and no more will come. It is reliable after a `peek` or a `run`."""
-        return self.ended and self._at == len(self._text)
+    def at_end(self) -> bool:
+        """Whether all text is consumed and no more will come. It is reliable after a `peek` or a `run`."""
+        return self.ended and self.drained
+
+    @property
+    def at_cut(self) -> bool:
+        return self.at_end and self.cut
+
+    @property
+    def at_end_of_turn(self) -> bool:
+        return self.at_end and not self.cut
 
     @property
     def position(self) -> int:
@@ -97,14 +106,8 @@ class Scanner:
         self._at += len(text)
         return text
 
-    def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        """Consumes what a pattern matches in the text that has arrived. It never waits for more."""
-        if found := pattern.match(self._text, self._at):
-            self._at = found.end()
-        return found
-
     def since(self, position: int) -> str:
-        """The text consumed since a position."""
+        """Returns the text consumed since a position."""
         length = self.position - position
         self.seek(position)
         return self.read(length)
@@ -117,14 +120,28 @@ class Scanner:
         self.seek(0)
         return self.read()
 
+    def attempt(self, parser: Wait[_T]) -> Wait[_T]:
+        """Runs a parser, and goes back to where it started if its result is false."""
+        start = self.position
+        if not (result := (yield from parser)):
+            self.seek(start)
+        return result
+
+    def look(self, parser: Wait[_T]) -> Wait[_T]:
+        """Runs a parser, and goes back to where it started whatever its result."""
+        start = self.position
+        result = yield from parser
+        self.seek(start)
+        return result
+
     def peek(self, length: int = 1) -> Wait[str]:
-        """The next characters; fewer at the end of the text."""
+        """Returns the next characters without consuming them, or fewer at the end of the text."""
         while len(self._text) - self._at < length and not self.ended:
             yield
         return self._text[self._at : self._at + length]
 
     def sees(self, *options: str) -> Wait[str]:
-        """The first of `options` that comes next, or "". An option must precede those that start it."""
+        """Returns the first of `options` that comes next, or "". List an option before its own prefixes."""
         for option in filter(None, options):
             while not self._text.startswith(option, self._at):
                 short = len(self._text) - self._at < len(option)
@@ -136,12 +153,13 @@ class Scanner:
         return ""
 
     def take(self, *options: str) -> Wait[str]:
+        """Consumes and returns the first of `options` that comes next, or returns ""."""
         option = yield from self.sees(*options)
         self._at += len(option)
         return option
 
     def take_spaced(self, *options: str) -> Wait[str]:
-        """Like `take`, after any space. The space stays if no option follows it."""
+        """Does the same after any whitespace, which is consumed only if an option follows it."""
         start = self.position
         yield from self.spaces()
         option = yield from self.take(*options)
@@ -150,7 +168,7 @@ class Scanner:
         return option
 
     def stream(self, characters: re.Pattern[str], emit: Emit) -> Wait[None]:
-        """Passes on a run of characters as it comes. The pattern has the form `(...)*`."""
+        """Emits a run of characters as it arrives. The pattern must have the form `(...)*`."""
         while True:
             if (run := characters.match(self._text, self._at)) and run[0]:
                 emit(run[0])
@@ -168,13 +186,13 @@ class Scanner:
         return self.run(_SPACES)
 
     def skip_margin(self, *, keep_indent: bool = False) -> Wait[None]:
-        """Passes the space after a marker, but not the indentation of a new line."""
+        """Skips the whitespace after a marker, but not the indentation of a new line."""
         space = yield from self.spaces()
         if ("\n" in space or keep_indent) and not self.drained:
             self.seek(self.position - len(space.rpartition("\n")[2]))
 
-    def until(self, markers: Needles, emit: Emit) -> Wait[tuple[str, str]]:
-        """Passes text on up to a marker, and consumes the space before that but not the marker.
+    def until(self, markers: MarkerSearch, emit: Emit) -> Wait[tuple[str, str]]:
+        """Emits text up to a marker, and consumes the whitespace before it but not the marker itself.
 
         Returns the space and the marker, which are empty at the end of the text.
         """

@@ -1,4 +1,4 @@
-"""How a reply is spelled, as data. The reader, the writer and the grammars all work from these."""
+"""Describes the syntax of a reply as data, from which the parser, the writer and the grammars all work."""
 
 import re
 from dataclasses import dataclass
@@ -8,13 +8,14 @@ from typing import Literal
 from chatshim.markers import MARKER
 
 ReasoningState = Literal["open", "possible", "closed"]
+"""Whether a prompt ends inside the reasoning, where the model may begin some, or where it may not."""
 
 SLOT = re.compile(r"(\$(?:name|id|index|arguments|key|value|is_string))")
 _WORD = re.compile(rf"""{MARKER.pattern}|```\w*|["\]}},;]|<?[^\s<"\]}},;]+|<""")
 
 
 def words(pattern: str) -> tuple[str, ...]:
-    """A pattern's slots, markers and punctuation. Models are free with the space between these."""
+    """Splits a pattern into slots, markers and punctuation, between which models vary the whitespace."""
     return tuple(word for part in SLOT.split(pattern) for word in _WORD.findall(part))
 
 
@@ -24,22 +25,19 @@ def fill(pattern: str, **values: str) -> str:
 
 @dataclass(frozen=True)
 class Tags:
-    """Arguments as raw values between tags, where only the tool's schema tells `"7"` from `7`."""
+    """A notation of arguments as raw values between tags, where only the schema tells `"7"` from `7`."""
 
     pattern: str
     """One argument: `$key`, then `$value`, and between them perhaps `$is_string` (true or false)."""
 
     @cached_property
-    def before_key(self) -> tuple[str, ...]:
-        return words(self.pattern.partition("$key")[0])
-
-    @cached_property
-    def after_key(self) -> tuple[str, ...]:
-        return words(self.pattern.partition("$key")[2].partition("$value")[0])
+    def parts(self) -> list[str]:
+        """The markup before the key, between the key and the value, and after the value."""
+        return re.split(r"\$key|\$value", self.pattern)
 
     @cached_property
     def closer(self) -> str:
-        return words(self.pattern.partition("$value")[2])[0]
+        return words(self.parts[2])[0]
 
     @cached_property
     def padding(self) -> str:
@@ -49,7 +47,7 @@ class Tags:
 
 @dataclass(frozen=True)
 class Code:
-    """Arguments as in a programming language, under bare keys."""
+    """A notation of arguments as in a programming language, with unquoted keys."""
 
     brackets: str = "()"
     assign: str = "="
@@ -60,10 +58,10 @@ class Code:
 
 @dataclass(frozen=True)
 class CallSyntax:
-    """A run of calls: `before`, each `call` with `between` them, and `after`."""
+    """The syntax of consecutive calls: `before`, each `call` with `between` them, and `after`."""
 
     call: str
-    """`$name`, then `$arguments`, and perhaps an `$id` or the call's `$index`."""
+    """One call: `$name`, then `$arguments`, and perhaps an `$id` or the call's `$index`."""
     before: str = ""
     between: str | None = ""
     """None where a turn holds one call."""
@@ -75,7 +73,7 @@ class CallSyntax:
 
     @cached_property
     def in_json(self) -> bool:
-        """The name and the arguments are members of one JSON object."""
+        """Whether the name and the arguments are members of one JSON object."""
         return "{" in self.call.partition("$name")[0]
 
     @cached_property
@@ -85,7 +83,7 @@ class CallSyntax:
 
     @cached_property
     def name_is_key(self) -> bool:
-        return words(self.call.partition("$name")[2].partition("$arguments")[0]) == ('"', ":")
+        return self.middle == ('"', ":")
 
     @cached_property
     def lead(self) -> tuple[str, ...]:
@@ -94,6 +92,7 @@ class CallSyntax:
 
     @cached_property
     def middle(self) -> tuple[str, ...]:
+        """The words between a call's name and its arguments."""
         return words(self.call.partition("$name")[2].partition("$arguments")[0])
 
     @cached_property
@@ -101,39 +100,36 @@ class CallSyntax:
         return words(self.before) + self.lead
 
     @cached_property
-    def closing(self) -> tuple[str, ...]:
-        tail = self.call.partition("$arguments")[2]
-        return words(tail[tail.rfind("}") :] if self.in_json else tail) + words(self.after)
-
-    @cached_property
     def closing_markers(self) -> tuple[str, ...]:
-        return tuple(filter(MARKER.fullmatch, self.closing))
+        """The markers that follow the last call's arguments."""
+        return tuple(filter(MARKER.fullmatch, words(self.call.partition("$arguments")[2] + self.after)))
 
     @cached_property
     def triggers(self) -> tuple[str, ...]:
-        """Where a call may start in running text. Models leave out outer tags, so inner ones count."""
+        """The words that start a call in running text. Models leave out outer tags, so inner ones count."""
         if self.bare:
             return ()
-        first = self.opening[0]
         if self.in_json or not isinstance(self.arguments, Tags):
             inner = [word for word in self.lead[:1] if MARKER.fullmatch(word)]
         else:
             inner = [word for word in self.lead if word.startswith("<")]
-        return tuple(dict.fromkeys([first, *inner]))
+        return tuple(dict.fromkeys([self.opening[0], *inner]))
 
 
 @dataclass(frozen=True)
 class ToolFamily:
+    """How one family of models writes tool calls."""
+
     syntax: CallSyntax
-    """As the model is taught to write, and as grammars make it write."""
+    """The syntax that the model was trained on, and that grammars enforce."""
     variants: tuple[CallSyntax, ...] = ()
-    """What else is read."""
-    silent: tuple[str, ...] = ()
-    """Markers that say nothing. A bare call may follow one."""
+    """Other syntaxes that such models write."""
+    ignored: tuple[str, ...] = ()
+    """Markers that are dropped from the reply. A bare call may follow one."""
     stops: tuple[str, ...] = ()
-    """What ends a turn that holds calls."""
+    """The markers that end a turn with calls."""
     cue: str = ""
-    """Gives the family away in a template that lists tools but never spells a call."""
+    """A marker that identifies the family in a template that lists tools but never writes a call."""
 
     @cached_property
     def syntaxes(self) -> tuple[CallSyntax, ...]:
@@ -146,13 +142,14 @@ class ToolFamily:
 
 @dataclass(frozen=True)
 class ReasoningSyntax:
+    """The markers around a model's reasoning. `open` and `close` include the whitespace that it writes."""
+
     open: str
     close: str
-    """Both with the space that the model writes round them."""
-    silent: tuple[str, ...] = ()
-    """Markers that say nothing in the answer."""
+    ignored: tuple[str, ...] = ()
+    """Markers that are dropped from the answer."""
     ended_by: tuple[str, ...] = ()
-    """Markers of the answer that end the thoughts unclosed."""
+    """Markers of the answer that end the reasoning without `close`."""
     turn_opener: str = ""
     """A marker in `close` that starts any role's turn. Servers may hide it, so it is read as optional."""
     stops: tuple[str, ...] = ()
@@ -163,7 +160,7 @@ class ReasoningSyntax:
 
     @cached_property
     def closers(self) -> tuple[str, ...]:
-        """The spellings of `close`. The last is the shortest, and starts the others."""
+        """The ways in which `close` may arrive. The last is a prefix of the others."""
         close = self.close.strip()
         if not self.turn_opener:
             return (close,)
@@ -172,7 +169,7 @@ class ReasoningSyntax:
 
 @dataclass(frozen=True)
 class Wrapper:
-    """What a model writes round a plain answer."""
+    """What a model writes around a plain answer."""
 
     open: str = ""
     close: str = ""
@@ -188,5 +185,5 @@ class OutputSyntax:
     wrapper: Wrapper = Wrapper()
 
     @cached_property
-    def silent(self) -> tuple[str, ...]:
-        return tuple(marker for part in (self.calls, self.reasoning) if part for marker in part.silent)
+    def ignored(self) -> tuple[str, ...]:
+        return tuple(marker for part in (self.calls, self.reasoning) if part for marker in part.ignored)

@@ -15,12 +15,12 @@ _CONTAINERS = {"{": "object", "[": "array"}
 
 
 class RawArguments:
-    """Strings stream. A value that could be text or other JSON waits for the whole call to settle that."""
+    """Streams strings as they come. A value that could be a string or other JSON waits for the call's end."""
 
     def __init__(self, emit: Emit, types: MemberTypes) -> None:
         self.keys: set[str] = set()
         self._members: list[tuple[str, list[str]]] = []
-        """Each key so far, with the JSON that its value may stand for, the likelier first."""
+        """Each finished key, with the readings of its value."""
         self._emit = emit
         self._types = types
         self._sent = 0
@@ -28,20 +28,18 @@ class RawArguments:
         self._kinds = frozenset[str]()
         self._is_string: bool | None = None
         self._pieces: list[str] = []
-        self._length = 0
         self._streaming = False
         emit("{")
 
     def begin(self, key: str, is_string: bool | None) -> None:
-        """`is_string` is what the markup says of the value, which outranks the schema."""
+        """Starts a value. `is_string` is what the markup says of it, which outranks the schema."""
         self.keys.add(key)
         self._key, self._is_string = key, is_string
         self._kinds = frozenset({"string"}) if is_string else self._types.kinds(key)
-        self._pieces, self._length, self._streaming = [], 0, False
+        self._pieces, self._streaming = [], False
 
     def add(self, text: str) -> None:
         self._pieces.append(text)
-        self._length += len(text)
         if self._streaming:
             self._emit(escape(text))
         elif self._can_stream():
@@ -54,7 +52,7 @@ class RawArguments:
         return "".join(self._pieces)
 
     def end(self) -> None:
-        readings = self._read(self.raw)
+        readings = self._readings(self.raw)
         self._members.append((self._key, readings))
         if self._streaming:
             self._emit('"')
@@ -69,14 +67,15 @@ class RawArguments:
 
     def _can_stream(self) -> bool:
         is_text = self._kinds - {"null"} == {"string"} and self._is_string is not False
-        may_be_null = "null" in self._kinds and self._length <= len("null")
-        return is_text and not may_be_null and self._sent == len(self._members)
+        is_next = self._sent == len(self._members)
+        return is_text and is_next and ("null" not in self._kinds or len(self.raw) > len("null"))
 
     def _send(self, key: str, value: str) -> None:
         self._emit(f"{', ' * bool(self._sent)}{encode_basestring(key)}: {value}")
         self._sent += 1
 
-    def _read(self, raw: str) -> list[str]:
+    def _readings(self, raw: str) -> list[str]:
+        """Returns the JSON values that a raw text may stand for, the likelier first."""
         text = encode_basestring(raw)
         value = None if self._streaming else json_text(raw)
         if value and self._is_string is False:
@@ -88,7 +87,7 @@ class RawArguments:
         return [value, text] if _kind(value) in self._kinds and raw == raw.strip() else [text]
 
     def _choose(self) -> tuple[str, ...]:
-        """The first reading of all the values that is valid, or else the likeliest."""
+        """Returns the first reading of all the values that is valid, or else the likeliest."""
         keys = [encode_basestring(key) for key, _ in self._members]
         for values in islice(self._candidates(), _MAX_TRIALS):
             members = (f"{key}: {value}" for key, value in zip(keys, values, strict=True))
@@ -97,7 +96,7 @@ class RawArguments:
         return tuple(readings[0] for _, readings in self._members)
 
     def _candidates(self) -> Iterator[tuple[str, ...]]:
-        """The readings that each branch of the schema suggests, then every other combination."""
+        """Yields the readings that each branch of the schema suggests, then every other combination."""
         yield from dict.fromkeys(
             tuple(
                 readings[0] if _kind(readings[0]) in branch.kinds(key) else readings[-1]

@@ -1,27 +1,23 @@
 """Turns a value in JSON, Python or a marker-quoted notation into JSON, as it arrives.
 
-Valid JSON passes unchanged. Slips with one plain meaning are mended: a raw line break or unknown
+Valid JSON passes unchanged. Mistakes with one plain meaning are repaired: a raw line break or unknown
 escape in a string, a trailing comma, single quotes, a bare key, a missing opening quote marker.
 """
 
+import json
 import math
 import re
 from json.encoder import encode_basestring
 
-from chatshim.parsers.scanner import SPACE, Emit, Scanner, Wait, needles
+from chatshim.parsers.scanner import SPACE, Emit, Scanner, Wait, search_for
 
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
-_CONSTANTS = {
-    "true": "true",
-    "false": "false",
-    "null": "null",
-    "True": "true",
-    "False": "false",
-    "None": "null",
-}
+PYTHON_CONSTANTS = {"true": "True", "false": "False", "null": "None"}
+_FROM_PYTHON = {python: name for name, python in PYTHON_CONSTANTS.items()}
 _QUOTES = ('"""', "'''", '"', "'")
+_BARE_MEMBER = re.compile(r"\w*")
 _WORD = re.compile(r"[\w.+-]*")
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+_JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _LOOSE_NUMBER = re.compile(r"[+-]?(?:[0-9]+\.[0-9]*|\.[0-9]+)")
 _AS_IN_JSON = re.compile(r"""(?:[^"'\\\x00-\x1f]+|\\["\\/bfnrt])*""")
 _UNOPENED = re.compile(r"[^<{}\n]*")
@@ -33,12 +29,12 @@ BARE_KEY = re.compile(f"[^{re.escape(NOT_IN_KEYS)}]*")
 
 
 def escape(text: str) -> str:
-    """Text as it stands inside a JSON string."""
+    """Returns text as it stands inside a JSON string."""
     return encode_basestring(text)[1:-1]
 
 
 def read_value(scan: Scanner, emit: Emit, *, quote: str = "", keywords: bool = False) -> Wait[bool]:
-    """Reads one value, and says whether it was whole. If not, the scanner is at the fault.
+    """Reads one value, and returns whether it was well-formed. If not, the scanner is at the error.
 
     With `keywords`, outer parentheses hold a call's keyword arguments and not a tuple.
     """
@@ -70,14 +66,39 @@ def read_value(scan: Scanner, emit: Emit, *, quote: str = "", keywords: bool = F
             return False
 
 
+def read_json(scan: Scanner) -> Wait[str | None]:
+    """Reads one value and returns its JSON, or None if it is malformed."""
+    pieces: list[str] = []
+    return "".join(pieces) if (yield from read_value(scan, pieces.append)) else None
+
+
+def read_member_key(scan: Scanner) -> Wait[str]:
+    """Reads up to the value of an object's next member, and returns its key, or "" if there is none."""
+    yield from scan.take_spaced(",")
+    yield from scan.spaces()
+    if (yield from scan.sees('"', "'")):
+        key = decode_string((yield from read_json(scan)) or "")
+    else:
+        key = yield from scan.run(_BARE_MEMBER)
+    if not (key and (yield from scan.take_spaced(":"))):
+        return ""
+    yield from scan.spaces()
+    return key
+
+
+def decode_string(value: str) -> str:
+    """Returns the text of a JSON string, or "" for another value or one that has no UTF-8 form."""
+    text: str = json.loads(value) if value.startswith('"') else ""
+    return text if text.encode(errors="ignore").decode() == text else ""
+
+
 def json_text(text: str) -> str | None:
-    """The JSON for a text that is one whole value."""
-    scan, pieces = Scanner(text.strip(), ended=True), list[str]()
+    """Returns the JSON for a text that is exactly one value, or else None."""
+    scan = Scanner(text.strip(), ended=True)
     try:
-        next(read_value(scan, pieces.append))
+        next(read_json(scan))
     except StopIteration as stop:
-        if stop.value and scan.drained:
-            return "".join(pieces)
+        return stop.value if scan.drained else None
     return None
 
 
@@ -100,7 +121,7 @@ def _scalar(scan: Scanner, emit: Emit, quote: str) -> Wait[bool]:
     if opener := (yield from scan.take(quote, *_QUOTES)):
         return (yield from _string(scan, emit, opener))
     word = yield from scan.run(_WORD)
-    value = word if _NUMBER.fullmatch(word) else _CONSTANTS.get(word)
+    value = word if _JSON_SCALAR.fullmatch(word) else _FROM_PYTHON.get(word)
     if not value and _LOOSE_NUMBER.fullmatch(word) and math.isfinite(float(word)):
         value = repr(float(word))
     if not value and word and quote:
@@ -110,7 +131,7 @@ def _scalar(scan: Scanner, emit: Emit, quote: str) -> Wait[bool]:
 
 
 def _unopened_string(scan: Scanner, emit: Emit, quote: str, start: str) -> Wait[bool]:
-    """A string that has only its closing marker. One that may have run into the next key is refused."""
+    """Reads a string that has only its closing marker. One that may have run into the next key is refused."""
     text = start + (yield from scan.run(_UNOPENED))
     if text.rstrip().endswith((":", "=", ",", "[")) or not (yield from scan.take(quote)):
         return False
@@ -121,13 +142,14 @@ def _unopened_string(scan: Scanner, emit: Emit, quote: str, start: str) -> Wait[
 def _string(scan: Scanner, emit: Emit, quote: str) -> Wait[bool]:
     emit('"')
     if quote not in _QUOTES:
-        space, closer = yield from scan.until(needles(quote), lambda text: emit(escape(text)))
+        space, closer = yield from scan.until(search_for(quote), lambda text: emit(escape(text)))
         emit(escape(space) + ('"' if closer else ""))
         return bool(scan.read(len(closer)))
     while True:
         yield from scan.stream(_AS_IN_JSON, emit)
         if (yield from scan.take(quote)):
-            if quote != "'" or (yield from _value_ends(scan)):
+            # Some templates teach models not to escape an apostrophe, so what follows it must tell.
+            if quote != "'" or (yield from scan.look(_next_visible(scan))) in ",:)]}":
                 emit('"')
                 return True
             emit(quote)
@@ -139,17 +161,13 @@ def _string(scan: Scanner, emit: Emit, quote: str) -> Wait[bool]:
             emit(escape(char))
 
 
-def _value_ends(scan: Scanner) -> Wait[bool]:
-    """Tells a closing single quote from an apostrophe, which some templates teach models not to escape."""
-    start = scan.position
+def _next_visible(scan: Scanner) -> Wait[str]:
     yield from scan.spaces()
-    following = yield from scan.peek()
-    scan.seek(start)
-    return following in ",:)]}"
+    return scan.read(1)
 
 
 def _escaped(scan: Scanner) -> Wait[str]:
-    """What follows a backslash. Where that is no escape, the backslash stands for itself."""
+    """Reads what follows a backslash, as JSON. If that is no escape, the backslash stands for itself."""
     char = yield from scan.peek()
     if not char:
         return "\\"

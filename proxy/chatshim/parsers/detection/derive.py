@@ -1,6 +1,5 @@
-"""Learns a syntax from what a template writes for known calls and thoughts."""
+"""Learns a syntax from what a template writes for known calls and reasoning."""
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -8,13 +7,8 @@ from itertools import takewhile
 
 from chatshim.markers import MARKER
 from chatshim.parsers.syntax import SLOT, CallSyntax, Code, ReasoningSyntax, Tags, words
-from chatshim.request import ToolCall
+from chatshim.samples import CALLS
 
-_ARGUMENTS = {"keyone": "valueone", "keytwo": "valuetwo"}
-SAMPLE_CALLS = (
-    ToolCall("idofcall1", "toolone", json.dumps(_ARGUMENTS)),
-    ToolCall("idofcall2", "tooltwo", json.dumps(_ARGUMENTS)),
-)
 _ATOM = re.compile(rf"{MARKER.pattern}|{SLOT.pattern}|</?\w+|\w+|.", re.DOTALL)
 _JSON = re.compile(r'\{\s*"keyone":\s*"valueone",\s*"keytwo":\s*"valuetwo"\s*\}')
 _CODE = re.compile(
@@ -25,7 +19,7 @@ _TAGGED = re.compile(r"keyone(.+?)valueone(.+?)keytwo\1valuetwo", re.DOTALL)
 
 
 def shared_start(one: str, other: str) -> str:
-    """What two texts start with, never ending inside a marker or a word."""
+    """Returns the common prefix of two texts, which never ends inside a marker or a word."""
     return "".join(_shared(_atoms(one), _atoms(other)))
 
 
@@ -33,9 +27,9 @@ def shared_end(one: str, other: str) -> str:
     return "".join(reversed(_shared(reversed(_atoms(one)), reversed(_atoms(other)))))
 
 
-def derive_calls(written: str) -> CallSyntax | None:
-    """The syntax in which the first, or both, of `SAMPLE_CALLS` were written."""
-    for call in SAMPLE_CALLS:
+def call_syntax(written: str) -> CallSyntax | None:
+    """Returns the syntax in which one or both of the sample calls were written."""
+    for call in CALLS:
         written = written.replace(call.name, "$name").replace(call.id, "$id")
     pattern, notation = _derive_arguments(written.strip())
     parts = re.fullmatch(
@@ -43,13 +37,13 @@ def derive_calls(written: str) -> CallSyntax | None:
     )
     if not parts or "$name" in parts[4]:
         return None
-    start, middle, joint, end = parts.groups()
-    if joint is None:
+    start, middle, separator, end = parts.groups()
+    if separator is None:
         syntax = CallSyntax(start + middle + end, between=None, arguments=notation)
     else:
-        lead = shared_end(start, joint).lstrip()
-        tail = shared_start(joint.removesuffix(lead), end).rstrip()
-        between = joint.removesuffix(lead).removeprefix(tail)
+        lead = shared_end(start, separator).lstrip()
+        tail = shared_start(separator.removesuffix(lead), end).rstrip()
+        between = separator.removesuffix(lead).removeprefix(tail)
         syntax = CallSyntax(
             lead + middle + tail, start.removesuffix(lead), between, end[len(tail) :], notation
         )
@@ -60,15 +54,15 @@ def derive_calls(written: str) -> CallSyntax | None:
     return replace(syntax, bare=syntax.opening in ((), ("[",)))
 
 
-def derive_reasoning(before: str, after: str) -> ReasoningSyntax | None:
-    """The syntax of a template that writes `before` its thoughts and `after` them."""
+def reasoning_syntax(before: str, after: str) -> ReasoningSyntax | None:
+    """Returns the syntax of a template that writes these texts before and after the reasoning."""
     if MARKER.fullmatch(before.strip()) and MARKER.fullmatch(after.strip()):
         return ReasoningSyntax(before.lstrip(), after)
     return None
 
 
 def same_words(one: CallSyntax, other: CallSyntax) -> bool:
-    """Whether two syntaxes differ only in their spacing."""
+    """Returns whether two syntaxes differ only in their spacing."""
     return _outline(one) == _outline(other)
 
 
@@ -79,7 +73,7 @@ def _outline(syntax: CallSyntax) -> tuple[object, ...]:
 
 
 def _derive_arguments(written: str) -> tuple[str, Tags | Code | None]:
-    """The text with a slot for each call's arguments, and their notation."""
+    """Returns the text with a slot for each call's arguments, and their notation."""
     if _JSON.search(written):
         return _JSON.sub("$arguments", written), None
     if code := _CODE.search(written):
@@ -87,9 +81,9 @@ def _derive_arguments(written: str) -> tuple[str, Tags | Code | None]:
         notation = Code(code["open"] + code["close"], code["assign"], code["comma"], quote)
         return written.replace(code[0], "$arguments"), notation
     if tagged := _TAGGED.search(written):
-        inner, joint = tagged.groups()
-        closer = re.match(rf"\s*(?:{MARKER.pattern})\s*", joint)
-        opener = joint[closer.end() :] if closer else ""
+        inner, separator = tagged.groups()
+        closer = re.match(rf"\s*(?:{MARKER.pattern})\s*", separator)
+        opener = separator[closer.end() :] if closer else ""
         if closer and opener and inner.strip():
             pattern = f"{opener}$key{inner}$value{closer[0]}".replace('"true"', '"$is_string"')
             whole = re.escape(opener + tagged[0] + closer[0].rstrip()) + r"\s*"

@@ -9,43 +9,29 @@ from chatshim.errors import ApiError
 from chatshim.events import CallArguments, CallStart, Text
 from chatshim.markers import MARKER
 from chatshim.parsers.call_writer import CallWriter
-from chatshim.parsers.detection.derive import (
-    SAMPLE_CALLS,
-    derive_calls,
-    derive_reasoning,
-    same_words,
-    shared_end,
-    shared_start,
-)
+from chatshim.parsers.detection import derive
 from chatshim.parsers.detection.reasoning_switches import find_switches
 from chatshim.parsers.families import REASONING_FAMILIES, TOOL_FAMILIES, WRAPPERS
 from chatshim.parsers.reply_format import ReplyFormat, parser_for
 from chatshim.parsers.syntax import OutputSyntax, ReasoningSyntax, ToolFamily, Wrapper
 from chatshim.request import Message, Tool, ToolCall
+from chatshim.samples import CALL_AND_RESULT, CALLS, NESTED_CALL, REASONING, RESULT, TOOLS
 from chatshim.templates import ChatFormat
 
 TOOL_FORMATS = tuple(TOOL_FAMILIES)
 REASONING_FORMATS = (*REASONING_FAMILIES, "none")
 DERIVED = "derived"
 
-_QUESTION, _ANSWER, _THOUGHT, _RESULT = "samplequestion", "sampleanswer", "samplethought", "sampleresult"
-_PARAMETERS = {
-    "type": "object",
-    "properties": {key: {"type": "string", "description": "Text"} for key in ("keyone", "keytwo")},
-    "required": ["keyone"],
-}
-_TOOLS = [
-    Tool({"name": call.name, "description": "A tool", "parameters": _PARAMETERS}) for call in SAMPLE_CALLS
-]
-_NESTED_CALL = ToolCall("idofcall1", "toolone", '{"keyone": "7", "nested": {"list": [1, true, "a b"]}}')
+_QUESTION, _ANSWER = "samplequestion", "sampleanswer"
 
 
 def detect_format(
     chat: ChatFormat, *, tool_format: str = "auto", reasoning_format: str = "auto"
 ) -> ReplyFormat:
+    """Returns how a template's model replies. A format that is named overrides the detected one."""
     samples = _Samples(chat)
-    reasoning_name, reasoning = _choose_thoughts(samples, reasoning_format)
-    tool_name, calls = _choose_calls(samples, reasoning or _choose_thoughts(samples, "auto")[1], tool_format)
+    reasoning_name, reasoning = _choose_reasoning(samples, reasoning_format)
+    tool_name, calls = _choose_calls(samples, reasoning or _choose_reasoning(samples, "auto")[1], tool_format)
     return ReplyFormat(
         tool_name,
         reasoning_name,
@@ -57,7 +43,7 @@ def detect_format(
 
 
 class _Samples:
-    """What a template writes after a user's question. Empty where it refuses."""
+    """Renders sample turns after a user's question. The text is empty where the template refuses them."""
 
     def __init__(self, chat: ChatFormat) -> None:
         self.chat = chat
@@ -68,13 +54,13 @@ class _Samples:
         return self._render([], [], True, variables)
 
     def after(self, *turns: Message, generate: bool = False) -> str:
-        return self._render(turns, _TOOLS, generate, {}).rpartition(_QUESTION)[2]
+        return self._render(turns, TOOLS, generate, {}).rpartition(_QUESTION)[2]
 
     def own_part(self, turn: Message) -> str:
-        """A turn, less what it shares at either end with a plain answer."""
+        """Returns a rendered turn without the prefix and suffix that it shares with a plain answer."""
         text = self.after(turn)
-        text = text.removeprefix(shared_start(text, self.answer))
-        return text.removesuffix(shared_end(text, self.answer))
+        text = text.removeprefix(derive.shared_start(text, self.answer))
+        return text.removesuffix(derive.shared_end(text, self.answer))
 
     def calls(self, *calls: ToolCall) -> str:
         return self.own_part(Message("assistant", tool_calls=calls))
@@ -90,12 +76,14 @@ class _Samples:
             return ""
 
 
-def _choose_thoughts(samples: _Samples, wanted: str) -> tuple[str | None, ReasoningSyntax | None]:
+def _choose_reasoning(samples: _Samples, wanted: str) -> tuple[str | None, ReasoningSyntax | None]:
     if wanted != "auto":
         return (None, None) if wanted == "none" else (wanted, REASONING_FAMILIES[wanted])
-    before, _, after = samples.own_part(Message("assistant", _ANSWER, reasoning=_THOUGHT)).partition(_THOUGHT)
-    derived = derive_reasoning(before, after)
-    # Many templates never write thoughts, but they all name the closer, if only to cut history at it.
+    before, _, after = samples.own_part(Message("assistant", _ANSWER, reasoning=REASONING)).partition(
+        REASONING
+    )
+    derived = derive.reasoning_syntax(before, after)
+    # Many templates never write reasoning, but they all name the closer, if only to cut history at it.
     for name, syntax in REASONING_FAMILIES.items():
         named = all(marker in samples.source for marker in MARKER.findall(syntax.close) or syntax.closers)
         if derived.closers == syntax.closers if derived else named:
@@ -116,58 +104,55 @@ def _choose_calls(
 
 
 def _written_family(samples: _Samples, reasoning: ReasoningSyntax | None) -> tuple[str, ToolFamily] | None:
-    """The first candidate that reads the template's own calls back, with nothing left over."""
-    written = {call.arguments: samples.calls(call) for call in (SAMPLE_CALLS[0], _NESTED_CALL)}
+    """Returns the first family that reads the template's own calls back, with nothing left over."""
+    written = [(call, samples.calls(call)) for call in (CALLS[0], NESTED_CALL)]
     wrapper = _find_wrapper(samples)
     for name, family in _candidates(samples, reasoning):
         output_syntax = OutputSyntax(family, reasoning, wrapper)
         ends = (*family.stops, *samples.chat.end_of_turn)
-        if all(
-            _reads_back(output_syntax, _cut(text, ends), arguments) for arguments, text in written.items()
-        ):
+        if all(_reads_back(output_syntax, _before_any(text, ends), call) for call, text in written):
             return name, family
     return None
 
 
 def _candidates(samples: _Samples, reasoning: ReasoningSyntax | None) -> Iterator[tuple[str, ToolFamily]]:
-    """Known families that spell a call as the template does, in its own spacing; then the derived one."""
-    one = "".join(samples.calls(SAMPLE_CALLS[0]).split())
-    both = samples.calls(*SAMPLE_CALLS).lstrip()
+    """Yields the known families that write a call as the template does, and then a derived one."""
+    one = "".join(samples.calls(CALLS[0]).split())
+    both = samples.calls(*CALLS).lstrip()
     for marker in (reasoning.opener, *reasoning.closers) if reasoning else ():
         both = both.removeprefix(marker).lstrip()
-    both = _cut(both, samples.chat.end_of_turn)
+    both = _before_any(both, samples.chat.end_of_turn)
     for name, family in TOOL_FAMILIES.items():
-        derived = derive_calls(_cut(both, family.stops))
-        if derived and derived.between is not None and same_words(derived, family.syntax):
+        derived = derive.call_syntax(_before_any(both, family.stops))
+        if derived and derived.between is not None and derive.same_words(derived, family.syntax):
             yield name, replace(family, syntax=derived)
     for rank in range(max(len(family.syntaxes) for family in TOOL_FAMILIES.values())):
         for name, family in TOOL_FAMILIES.items():
             for syntax in family.syntaxes[rank : rank + 1]:
-                before, found, _ = one.partition(
-                    "".join(CallWriter(syntax).write_calls(SAMPLE_CALLS[:1]).split())
-                )
-                # The reader forgives any wrapper, so reading back would not show one that the family lacks.
-                known = "".join((*family.silent, reasoning.open + reasoning.close if reasoning else ""))
+                expected = "".join(CallWriter(syntax).write_calls(CALLS[:1]).split())
+                before, found, _ = one.partition(expected)
+                # The parser forgives any wrapper, so reading back would not show one that the family lacks.
+                known = "".join((*family.ignored, reasoning.open + reasoning.close if reasoning else ""))
                 if found and "```" not in before and all(tag in known for tag in MARKER.findall(before)):
                     yield name, family
-    if derived := derive_calls(both):
+    if derived := derive.call_syntax(both):
         yield DERIVED, ToolFamily(derived)
 
 
 def _mentioned_family(source: str) -> tuple[str, ToolFamily] | None:
-    """The family with the most markers, among those whose markers a template names without writing calls."""
+    """Returns the family with the most markers, of those whose markers all occur in a template's source."""
     best, most = None, 0
     for name, family in TOOL_FAMILIES.items():
-        markers = set(MARKER.findall(CallWriter(family.syntax).write_calls(SAMPLE_CALLS)))
+        markers = set(MARKER.findall(CallWriter(family.syntax).write_calls(CALLS)))
         named = all(marker in source for marker in markers) or (family.cue and family.cue in source)
         if named and len(markers) > most:
             best, most = (name, family), len(markers)
     return best
 
 
-def _reads_back(output_syntax: OutputSyntax, text: str, arguments: str) -> bool:
-    reader = parser_for(output_syntax)(output_syntax, "possible", _TOOLS)
-    events = reader.feed(text) + reader.close()
+def _reads_back(output_syntax: OutputSyntax, text: str, call: ToolCall) -> bool:
+    parser = parser_for(output_syntax)(output_syntax, "possible", TOOLS)
+    events = parser.feed(text) + parser.close()
     if any(isinstance(event, Text) and event.text.strip() for event in events):
         return False
     try:
@@ -175,7 +160,7 @@ def _reads_back(output_syntax: OutputSyntax, text: str, arguments: str) -> bool:
     except ValueError:
         return False
     names = [event.name for event in events if isinstance(event, CallStart)]
-    return names == [SAMPLE_CALLS[0].name] and bool(read == json.loads(arguments))
+    return names == [call.name] and bool(read == json.loads(call.arguments))
 
 
 def _find_wrapper(samples: _Samples) -> Wrapper:
@@ -189,19 +174,17 @@ def _find_wrapper(samples: _Samples) -> Wrapper:
 def _turn_starts(samples: _Samples, reasoning: ReasoningSyntax | None) -> tuple[str, ...]:
     if not reasoning:
         return ()
-    call = SAMPLE_CALLS[0]
-    turns = Message("assistant", tool_calls=(call,)), Message("tool", _RESULT, tool_call_id=call.id)
-    endings = samples.prompt({}).rpartition(_QUESTION)[2], samples.after(*turns, generate=True)
+    endings = samples.prompt({}).rpartition(_QUESTION)[2], samples.after(*CALL_AND_RESULT, generate=True)
     starts = []
     for ending in endings:
-        ending = ending.rpartition(_RESULT)[2].partition(reasoning.opener)[0].rstrip()
+        ending = ending.rpartition(RESULT)[2].partition(reasoning.opener)[0].rstrip()
         ending = ending if reasoning.turn_opener else ending.removesuffix(reasoning.closers[0])
         last_marker = max((marker.start() for marker in MARKER.finditer(ending)), default=0)
         starts.append(ending[last_marker:].strip())
     return tuple(dict.fromkeys(filter(None, starts)))
 
 
-def _cut(text: str, ends: Sequence[str]) -> str:
+def _before_any(text: str, ends: Sequence[str]) -> str:
     for end in ends:
         text = text.partition(end)[0]
     return text

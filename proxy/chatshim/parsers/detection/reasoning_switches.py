@@ -1,4 +1,4 @@
-"""Finds the variables with which a template turns thinking on, off, up or down."""
+"""Finds the variables with which a template turns reasoning on, off, up or down."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -14,7 +14,7 @@ _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 4096}
 def find_switches(
     source: str, variables: Collection[str], prompt: Callable[[Mapping[str, Any]], str]
 ) -> dict[str, dict[str, Any]]:
-    """For each `reasoning_effort`, the variables to set. `prompt` renders a chat with some."""
+    """Returns the variables to set for each `reasoning_effort`. `prompt` renders a chat with given ones."""
 
     def matters(name: str, one: object, other: object) -> bool:
         return name in variables and prompt({name: one}) != prompt({name: other})
@@ -34,5 +34,5 @@ def find_switches(
 
 
 def _nearest(effort: str, known: list[str]) -> str:
-    """A model that is told a level it was not trained on behaves unpredictably. A tie goes to the higher."""
+    """Returns the nearest known level, or the higher of two. A model behaves unpredictably on any other."""
     return min(reversed(known), key=lambda other: abs(_EFFORTS.index(other) - _EFFORTS.index(effort)))

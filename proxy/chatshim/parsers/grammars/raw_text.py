@@ -1,4 +1,4 @@
-"""The grammar of a string that has no escapes, and so may not hold the markers that would end it."""
+"""Builds the grammar of a string without escapes, which may not hold the markers that would end it."""
 
 from functools import lru_cache
 
@@ -17,12 +17,15 @@ from chatshim.grammar.ir.nodes import (
 from chatshim.grammar.limits import Budget
 
 MAX_COUNTED = 64
-"""Counting characters while watching for markers takes a rule for each pair of states."""
+"""The longest length that is enforced exactly, since that takes a rule for each count and marker prefix."""
 
 
 @lru_cache(maxsize=128)
 def raw_text(markers: tuple[str, ...], low: int, high: int | None) -> Node:
-    """Above `MAX_COUNTED`, a length holds only until a character that could start the first marker."""
+    """Returns a grammar for text of `low` to `high` characters without the markers.
+
+    Above `MAX_COUNTED`, the length is enforced only up to a character that could start the first marker.
+    """
     free = _without(*markers)
     if not low and high is None:
         return free
@@ -36,7 +39,7 @@ def raw_text(markers: tuple[str, ...], low: int, high: int | None) -> Node:
 
 
 def _without(closer: str, *others: str) -> Node:
-    """Text with none of the markers. The stand-in for a regex misses a closer that follows a broken one."""
+    """Returns text without the markers. Its looser version, for regexes, misses `<` before `</tag>`."""
     broken: Node = NOTHING
     for letter in reversed(closer[1:]):
         broken = choice(none_of(letter), sequence(letter, broken))

@@ -1,4 +1,4 @@
-"""Grammars for whole replies: thoughts, then calls or an answer."""
+"""Builds grammars for whole replies: reasoning, then calls or an answer."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ from chatshim.grammar.ir.nodes import (
     text_without,
 )
 from chatshim.grammar.ir.rewrite import factored
-from chatshim.parsers.call_writer import spell_name
+from chatshim.parsers.call_writer import write_name
 from chatshim.parsers.families import HARMONY_ANSWER, HARMONY_CALLS, HARMONY_REASONING
 from chatshim.parsers.grammars.arguments import argument_grammars
 from chatshim.parsers.syntax import (
@@ -38,7 +38,7 @@ from chatshim.parsers.syntax import (
 from chatshim.request import Tool
 
 MAX_CALLS = 32
-"""In one constrained reply. A small model may otherwise repeat a call until the context is full."""
+"""The most calls in a constrained reply. A small model may otherwise repeat one until the context is full."""
 
 _LINE_BREAKS = repeat("\n", 0, 2)
 _SPACE = repeat(one_of(" \n"), 0, 2)
@@ -73,11 +73,10 @@ def answer_grammar(
         return {name: Rule("arguments", grammar) for name, grammar in grammars.items()}, relaxed
 
     def calls(syntax: CallSyntax) -> Node:
-        # A model that would go on in prose finds that space, and then only the end, is open to it.
+        # A model that would go on in prose is allowed some whitespace, and then only the end.
         ending = choice(_SPACE, *family.stops)
-        return Rule(
-            "calls", sequence(_calls(syntax, arguments(syntax.arguments)[0], parallel=parallel), ending)
-        )
+        rules, _ = arguments(syntax.arguments)
+        return Rule("calls", sequence(_calls(syntax, rules, parallel=parallel), ending))
 
     _, relaxed = arguments(family.syntax.arguments)
     if not required and answer is None:
@@ -89,10 +88,10 @@ def answer_grammar(
 def _text_then_calls(
     family: ToolFamily, wrapper: Wrapper, names: list[str], calls: Callable[[CallSyntax], Node]
 ) -> Node:
-    """Any text, until something starts a call. From there on, only valid calls."""
+    """Returns a grammar that allows any text until a call starts, and only valid calls from there on."""
     if family is HARMONY_CALLS:
         return _harmony_messages(choice(*map(calls, _HARMONY_HEADERS)))
-    text = text_without(*family.triggers, *family.silent)
+    text = text_without(*family.triggers, *family.ignored)
     syntaxes = [syntax for syntax in family.syntaxes if syntax.arguments == family.syntax.arguments]
     announced = optional(choice(*(calls(one) for syntax in syntaxes for one in _from_each_trigger(syntax))))
     if not family.syntax.bare:
@@ -101,12 +100,12 @@ def _text_then_calls(
     if not wrapper.open:
         starts = [start for syntax in bare for start in _call_starts(syntax, names)]
         text = sequence(_SPACE, _not_starting(starts, text))
-    leading = sequence(optional(choice(*family.silent)), _SPACE, choice(*map(calls, bare)))
+    leading = sequence(optional(choice(*family.ignored)), _SPACE, choice(*map(calls, bare)))
     return choice(leading, sequence(wrapper.open, text, announced))
 
 
 def _from_each_trigger(syntax: CallSyntax) -> Iterator[CallSyntax]:
-    """The syntax as it stands after each marker that can start a call, since models leave out outer tags."""
+    """Yields the syntax from each marker on that can start a call, since models leave out outer tags."""
     for trigger in syntax.triggers:
         if trigger in syntax.before:
             yield replace(syntax, before=syntax.before[syntax.before.index(trigger) :])
@@ -118,7 +117,7 @@ def _from_each_trigger(syntax: CallSyntax) -> Iterator[CallSyntax]:
 
 
 def _call_starts(syntax: CallSyntax, names: Iterable[str]) -> list[str]:
-    """The starts of a reply that make it a call, where no marker announces one."""
+    """Returns the prefixes that make a reply a call, in a syntax where no marker announces one."""
     lead, _, rest = (syntax.before + syntax.call).partition("$name")
     if syntax.in_json:
         return [lead]
@@ -127,7 +126,7 @@ def _call_starts(syntax: CallSyntax, names: Iterable[str]) -> list[str]:
 
 
 def _not_starting(starts: list[str], text: Node) -> Node:
-    """`text`, but beginning neither with space nor with one of `starts`."""
+    """Returns a grammar for `text` that begins neither with whitespace nor with one of `starts`."""
     following: dict[str, set[str]] = defaultdict(set, {"": set(" \n")})
     for start in starts:
         for length, letter in enumerate(start):
@@ -140,21 +139,21 @@ def _not_starting(starts: list[str], text: Node) -> Node:
 
 
 def _harmony_messages(call: Node) -> Node:
-    """Any number of messages of reasoning or commentary, then a call or the final answer."""
+    """Returns a grammar for messages of reasoning or commentary, then a call or the final answer."""
     text = text_without("<|channel|>", "<|end|>", "<|start|>")
     aside = sequence("<|channel|>", choice("analysis", "commentary"), "<|message|>", text)
     final = sequence(optional(HARMONY_ANSWER.open), text, optional(choice("<|end|>", call)))
     return sequence(repeat(sequence(aside, HARMONY_REASONING.close)), choice(call, final, aside))
 
 
-def with_reasoning(syntax: ReasoningSyntax | None, thinking: ReasoningState, node: Node) -> Node:
-    if not syntax or thinking == "closed":
+def with_reasoning(syntax: ReasoningSyntax | None, state: ReasoningState, node: Node) -> Node:
+    if not syntax or state == "closed":
         return node
     answer = Rule("answer", node)
     closer = sequence(syntax.closers[0], _LINE_BREAKS)
     text = text_without(syntax.closers[-1], *syntax.ended_by)
     reasoning = sequence(text, optional(optional(closer) if syntax.ended_by else closer, answer))
-    if thinking == "open":
+    if state == "open":
         return reasoning
     return choice(sequence(_LINE_BREAKS, syntax.opener, reasoning), answer)
 
@@ -168,7 +167,7 @@ def _calls(syntax: CallSyntax, arguments: dict[str, Rule], *, parallel: bool) ->
     def call_of(name: str) -> Node:
         slots = {**_SLOTS, "$arguments": arguments[name]}
         parts = SLOT.split(syntax.call)
-        return sequence(*(slots.get(part) or fill(part, name=spell_name(name, syntax)) for part in parts))
+        return sequence(*(slots.get(part) or fill(part, name=write_name(name, syntax)) for part in parts))
 
     call = Rule("call", factored(map(call_of, arguments)))
     more: Node = EMPTY

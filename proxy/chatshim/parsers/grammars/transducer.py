@@ -29,12 +29,11 @@ from chatshim.grammar.ir.nodes import (
 )
 from chatshim.grammar.json_schema.punctuation import ARRAY, OBJECT, SPACE
 from chatshim.grammar.json_schema.strings import STRING
-from chatshim.parsers.calls.values import NOT_IN_KEYS
+from chatshim.parsers.calls.values import NOT_IN_KEYS, PYTHON_CONSTANTS
 from chatshim.parsers.grammars.raw_text import raw_text
-from chatshim.parsers.syntax import Code, Tags, fill
+from chatshim.parsers.syntax import Code, Tags, fill, words
 
 _TOKEN = re.compile("true|false|null|.", re.DOTALL)
-_PYTHON = {"true": "True", "false": "False", "null": "None"}
 _UNESCAPED = {'"': '"', "\\": "\\", "n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 _ANY_CHARACTER = next(part.item for part in children(STRING.body) if isinstance(part, Repeat))
 _EAGER_DEPTH = 16
@@ -59,43 +58,47 @@ class _Punctuation:
 
 
 class _State(NamedTuple):
+    """A place in a JSON text: the brackets that are open, and what is being written."""
+
     brackets: str
     at: Is["before key", "key start", "key", "before value", "string", "after"]
     escaped: bool = False
 
 
-_Ways = dict[_State, Node]
+_Use = tuple[Rule, _State]
+"""A rule, and the state in which it is entered."""
+_Translations = dict[_State, Node]
 """The translations of a node, by the state that each ends in."""
 
 
 class NotationTransducer:
-    """One serves many schemas, so that the rules they share are translated once."""
+    """Translates grammars into one notation. The rules that several schemas share are translated once."""
 
     def __init__(self, notation: Tags | Code | None, *, bare_keys: bool) -> None:
         self._outer, self._inner = _punctuation(notation, bare_keys)
-        self._rules: dict[tuple[Rule, _State], dict[_State, Rule]] = {}
-        self._users: dict[tuple[Rule, _State], dict[tuple[Rule, _State], None]] = defaultdict(dict)
-        self._queue: dict[tuple[Rule, _State], None] = {}
-        self._path: list[tuple[Rule, _State]] = []
-        self._known: dict[tuple[Node, _State], _Ways] = {}
+        self._rules: dict[_Use, dict[_State, Rule]] = {}
+        self._users: dict[_Use, dict[_Use, None]] = defaultdict(dict)
+        self._queue: dict[_Use, None] = {}
+        self._path: list[_Use] = []
+        self._known: dict[tuple[Node, _State], _Translations] = {}
 
     def arguments(self, root: Node) -> Node:
-        """The objects among the JSON values of `root`, in the notation."""
+        """Returns a grammar for the objects among the JSON values of `root`, in the notation."""
         start = (Rule("arguments", root), _State("", "before value"))
         self._rules[start] = {}
         self._queue[start] = None
         while self._queue:
-            self._settle(*self._queue.popitem()[0])
+            self._translate_rule(*self._queue.popitem()[0])
         return choice(*self._rules[start].values())
 
-    def _settle(self, rule: Rule, state: _State) -> None:
+    def _translate_rule(self, rule: Rule, state: _State) -> None:
         """Translates a rule's body. If it can end in a new state, the rules that use it are done again."""
         self._path.append((rule, state))
         outer_known, self._known = self._known, {}
         copies = self._rules[rule, state]
-        # The stand-ins for free-form values are not JSON, so they cannot be translated.
-        looser = self._ways(rule.looser, state) if rule.looser and rule not in (OBJECT, ARRAY) else {}
-        for end, body in self._ways(rule.body, state).items():
+        # The looser versions of free-form values are not JSON, so they cannot be translated.
+        looser = self._translations(rule.looser, state) if rule.looser and rule not in (OBJECT, ARRAY) else {}
+        for end, body in self._translations(rule.body, state).items():
             if end not in copies:
                 copies[end] = Rule(rule.name, is_compact=rule.is_compact)
                 self._queue.update(self._users[rule, state])
@@ -103,42 +106,44 @@ class NotationTransducer:
         self._known = outer_known
         self._path.pop()
 
-    def _ways(self, node: Node, state: _State) -> _Ways:
+    def _translations(self, node: Node, state: _State) -> _Translations:
         if (node, state) not in self._known:
             self._known[node, state] = self._translate(node, state)
         return self._known[node, state]
 
-    def _translate(self, node: Node, state: _State) -> _Ways:
+    def _translate(self, node: Node, state: _State) -> _Translations:
         if isinstance(node, Literal):
             return self._tokens(_TOKEN.findall(node.text), state)
         if isinstance(node, Chars):
             return self._chars(node, state)
         if isinstance(node, Choice):
-            return _merged([self._ways(option, state) for option in node.options])
+            return _merged([self._translations(option, state) for option in node.options])
         if isinstance(node, Sequence):
             return self._sequence(node.items, state)
         return self._repeat(node, state) if isinstance(node, Repeat) else self._rule(node, state)
 
-    def _rule(self, rule: Rule, state: _State) -> _Ways:
+    def _rule(self, rule: Rule, state: _State) -> _Translations:
         if rule is SPACE:
             return {state: rule if self._level(state.brackets).spaced else EMPTY}
-        # A rule closes the brackets that it opens, so only the innermost of those round it matters.
+        # A rule closes the brackets that it opens, so only the innermost of those around it matters.
         brackets = state.brackets
         use = (rule, state._replace(brackets=brackets[:1] + brackets[1:][-1:]))
         if use not in self._rules:
             self._rules[use] = {}
             if len(self._path) < _EAGER_DEPTH:
-                self._settle(*use)
+                self._translate_rule(*use)
             else:
                 self._queue[use] = None
         self._users[use][self._path[-1]] = None
         return {end._replace(brackets=brackets): copy for end, copy in self._rules[use].items()}
 
-    def _sequence(self, items: tuple[Node, ...], state: _State) -> _Ways:
+    def _sequence(self, items: tuple[Node, ...], state: _State) -> _Translations:
         runs: dict[_State, list[Node]] = {state: []}
         for item in items:
             steps = [
-                (run, end, node) for at, run in runs.items() for end, node in self._ways(item, at).items()
+                (run, end, node)
+                for at, run in runs.items()
+                for end, node in self._translations(item, at).items()
             ]
             if len(steps) == 1:
                 ((run, end, node),) = steps
@@ -149,17 +154,17 @@ class NotationTransducer:
                 runs = {end: [node] for end, node in merged.items()}
         return {end: sequence(*run) for end, run in runs.items()}
 
-    def _repeat(self, node: Repeat, state: _State) -> _Ways:
+    def _repeat(self, node: Repeat, state: _State) -> _Translations:
         markers = self._level(state.brackets).raw_until
         if markers and state.at == "string" and node.item is _ANY_CHARACTER:
             return {state: raw_text(markers, node.low, node.high)}
-        once = self._ways(node.item, state)
+        once = self._translations(node.item, state)
         if set(once) == {state}:
             return {state: repeat(once[state], node.low, node.high)}
         rest = repeat(node.item, max(node.low - 1, 0), node.high and node.high - 1)
         return _merged([self._sequence((node.item, rest), state), {} if node.low else {state: EMPTY}])
 
-    def _chars(self, node: Chars, state: _State) -> _Ways:
+    def _chars(self, node: Chars, state: _State) -> _Translations:
         ranges = charset.members(node)
         if state.at in ("key start", "key") and not state.escaped:
             if self._level(state.brackets).key[1] != '"':
@@ -170,11 +175,13 @@ class NotationTransducer:
             return {state: node}
         letters = [chr(point) for low, high in ranges for point in range(low, high + 1)]
         options = [self._tokens([letter], state) for letter in letters]
-        ways = _merged(options)
-        unchanged = all(Literal(letter) in way.values() for letter, way in zip(letters, options, strict=True))
-        return dict.fromkeys(ways, node) if unchanged and len(ways) == 1 else ways
+        translations = _merged(options)
+        unchanged = all(
+            Literal(letter) in option.values() for letter, option in zip(letters, options, strict=True)
+        )
+        return dict.fromkeys(translations, node) if unchanged and len(translations) == 1 else translations
 
-    def _tokens(self, tokens: list[str], state: _State) -> _Ways:
+    def _tokens(self, tokens: list[str], state: _State) -> _Translations:
         written = []
         for token in tokens:
             quoted = state.at in ("key start", "key", "string")
@@ -226,19 +233,19 @@ class NotationTransducer:
             return level.string[0], _State(brackets, "string")
         if token.isspace():
             return token if level.spaced else "", state
-        spelled = choice(_PYTHON[token], token) if level.python and token in _PYTHON else token
-        return sequence(before, spelled), _State(brackets, "after")
+        python = PYTHON_CONSTANTS.get(token) if level.python else None
+        return sequence(before, choice(python, token) if python else token), _State(brackets, "after")
 
     def _level(self, brackets: str) -> _Punctuation:
         return self._inner if len(brackets) > 1 else self._outer
 
 
 def _punctuation(notation: Tags | Code | None, bare_keys: bool) -> tuple[_Punctuation, _Punctuation]:
-    """For the arguments themselves, and for the values nested in them."""
+    """Returns the punctuation of the arguments themselves, and that of the values nested in them."""
     if notation is None:
         return _Punctuation(), _Punctuation()
     if isinstance(notation, Tags):
-        opener, middle, closer = re.split(r"\$key|\$value", notation.pattern)
+        opener, middle, closer = notation.parts
         tags = _Punctuation(
             braces=("", ""),
             key=(opener, ""),
@@ -247,7 +254,7 @@ def _punctuation(notation: Tags | Code | None, bare_keys: bool) -> tuple[_Punctu
             string=(fill(middle, is_string="true"), ""),
             before_other=fill(middle, is_string="false"),
             after_value=closer,
-            raw_until=(notation.closer, "\n" + notation.before_key[0]),
+            raw_until=(notation.closer, "\n" + words(opener)[0]),
             spaced=False,
         )
         return tags, _Punctuation()
@@ -260,9 +267,9 @@ def _punctuation(notation: Tags | Code | None, bare_keys: bool) -> tuple[_Punctu
     return replace(code, braces=(notation.brackets[0], notation.brackets[1])), inner
 
 
-def _merged(options: list[_Ways]) -> _Ways:
+def _merged(options: list[_Translations]) -> _Translations:
     by_end = defaultdict(list)
-    for ways in options:
-        for end, node in ways.items():
+    for translations in options:
+        for end, node in translations.items():
             by_end[end].append(node)
     return {end: choice(*nodes) for end, nodes in by_end.items()}
