@@ -35,10 +35,8 @@ def follow_pointer(root: Any, pointer: str) -> list[Any]:
     path = [root]
     for step in pointer.split("/")[1:]:
         key = step.replace("~1", "/").replace("~0", "~")
-        if not isinstance(path[-1], (dict, list)):
-            raise LookupError(pointer)
         try:
             path.append(path[-1][int(key) if isinstance(path[-1], list) else key])
-        except ValueError:
+        except (TypeError, ValueError):
             raise LookupError(pointer) from None
     return path
