@@ -8,7 +8,7 @@ import sys
 from chatshim.config import split_address
 from chatshim.errors import ConfigError
 
-BACKLOG = 65535  # the kernel lowers this to its own ceiling
+BACKLOG = 65535  # The kernel lowers this to its own limit.
 
 _ADVICE = {
     errno.EADDRINUSE: "the port is taken. Stop what uses it, or choose another with --listen",
@@ -23,7 +23,7 @@ def open_listeners(address: str, count: int) -> list[socket.socket]:
     try:
         # For a name with both kinds of address, such as localhost, IPv4 is what every client can reach.
         family, _, _, _, target = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-        # Bound alone first, since a shared port would be split in silence with another chatshim.
+        # The port is bound unshared first, so that another chatshim on it is an error and not a partner.
         first = _listener(target, family, share=False)
         if count == 1 or sys.platform != "linux":
             return [first, *(first.dup() for _ in range(count - 1))]

@@ -29,8 +29,7 @@ class WorkerPool:
         self.counts = WorkerCounts()
         self._channels: dict[Channel, asyncio.Task[None]] = {}
         self._exits: dict[asyncio.subprocess.Process, asyncio.Task[None]] = {}
-        self._status: list[dict[str, Any]] = []
-        self._probed = asyncio.Event()
+        self._first_status: asyncio.Future[list[dict[str, Any]]] = asyncio.Future()
 
     def reload(self, config: Config) -> None:
         self._config = config
@@ -43,8 +42,7 @@ class WorkerPool:
 
     async def probed(self) -> list[dict[str, Any]]:
         """Returns the status of each model, once a worker has found it."""
-        await self._probed.wait()
-        return self._status
+        return await self._first_status
 
     async def keep_worker_on(self, listener: socket.socket) -> None:
         """Runs one worker after another on a socket, which stays open so that no connection is refused."""
@@ -93,9 +91,8 @@ class WorkerPool:
         async with asyncio.TaskGroup() as answers:
             async for message in channel:
                 match message:
-                    case Probed(status):
-                        self._status = status
-                        self._probed.set()
+                    case Probed(status) if not self._first_status.done():
+                        self._first_status.set_result(status)
                     case Counts():
                         self.counts.received(channel, message)
                     case Notice.COUNTS_WANTED:

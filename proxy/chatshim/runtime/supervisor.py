@@ -110,9 +110,8 @@ async def _reload_on_change(
             _refuse_own_address(config, *address)
             service.reload(config)
         except Exception as error:
-            log.error(
-                "Not reloaded; the old config stays. %s", error, exc_info=not isinstance(error, ConfigError)
-            )
+            is_bug = not isinstance(error, ConfigError)
+            log.error("Not reloaded; the old config stays. %s", error, exc_info=is_bug)
         else:
             set_up_logging(config.log_format)
             log.info("Reloaded the config and templates.")
