@@ -13,7 +13,7 @@ from chatshim.api.codec import to_json
 from chatshim.errors import ApiError, BadRequest
 from chatshim.server.exchange import Exchange, Handler, Route
 from chatshim.server.gateway import Gateway
-from chatshim.server.relay.handlers import is_public, preflight, relay, relay_public
+from chatshim.server.relay.forward import is_public, preflight, relay, relay_public
 from chatshim.server.routes import ROUTES
 
 CLIENT_LEFT = 499

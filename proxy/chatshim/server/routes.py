@@ -5,11 +5,11 @@ from functools import partial
 from chatshim.api.chat import ChatCodec
 from chatshim.api.completions import CompletionsCodec
 from chatshim.backends.registry import BACKENDS
-from chatshim.server import info, inspector, responses
 from chatshim.server.exchange import Route
-from chatshim.server.explain import explain
-from chatshim.server.generate import generate
-from chatshim.server.native import native
+from chatshim.server.handlers import info, inspector, responses
+from chatshim.server.handlers.explain import explain
+from chatshim.server.handlers.generate import generate
+from chatshim.server.handlers.native import native
 
 ROUTES = [
     Route("POST", "/v1/chat/completions", partial(generate, ChatCodec)),

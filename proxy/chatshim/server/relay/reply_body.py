@@ -40,7 +40,7 @@ def reply_filter(exchange: Exchange, target: Reachable, asked_for: object) -> Re
         exchange.key.require_any()
         if (names := _public_names(exchange, target)) is None:
             return None
-        kind = _ModelEvents if exchange.path == MODEL_EVENTS else _ModelList
+        kind = _ModelEventFilter if exchange.path == MODEL_EVENTS else _ModelListFilter
         return kind(names, exchange.limits.event_bytes)
     if exchange.model is None or not (asked_for or exchange.http.body_exists):
         return None
@@ -88,7 +88,7 @@ class _Renamer(ReplyFilter):
         return field[1] + self._name if name in self._server_names else field[0]
 
 
-class _ModelList(ReplyFilter):
+class _ModelListFilter(ReplyFilter):
     """Keeps only the served models in a list of OpenAI's or Ollama's form."""
 
     def __init__(self, names: Mapping[str, str], max_bytes: int) -> None:
@@ -109,7 +109,7 @@ class _ModelList(ReplyFilter):
         return to_json(listing)
 
 
-class _ModelEvents(ReplyFilter):
+class _ModelEventFilter(ReplyFilter):
     """Keeps only the events about served models, and those about all, whose `model` is `*`."""
 
     def __init__(self, names: Mapping[str, str], max_bytes: int) -> None:

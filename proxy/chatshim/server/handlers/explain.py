@@ -13,9 +13,9 @@ from chatshim.errors import BadRequest
 from chatshim.plan import Plan, ServerChat, TextPrompt, TokenPrompt
 from chatshim.profile import Profile
 from chatshim.routing.replica import Ready
-from chatshim.server import responses
 from chatshim.server.exchange import Exchange
-from chatshim.server.generate import Decode, read_request
+from chatshim.server.handlers import responses
+from chatshim.server.handlers.generate import Decode, read_request
 
 
 async def explain(exchange: Exchange) -> web.StreamResponse:

@@ -12,7 +12,7 @@ from chatshim.api.responses import ResponsesCodec, StoredHistory, recall, refers
 from chatshim.errors import ApiError, BadRequest
 from chatshim.request import Change
 from chatshim.server.exchange import Exchange, Route
-from chatshim.server.generate import Decode, answer
+from chatshim.server.handlers.generate import Decode, answer
 from chatshim.store import StoreError
 
 

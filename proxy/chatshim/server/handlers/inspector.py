@@ -9,7 +9,7 @@ from aiohttp import web
 
 from chatshim.server.exchange import Exchange, Route
 
-_FOLDER = files(__package__) / "page"
+_FOLDER = files("chatshim.server") / "page"
 _PAGE = "index.html"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _HEADERS = {

@@ -18,7 +18,7 @@ from chatshim.errors import ApiError
 from chatshim.request import Request
 from chatshim.routing.replica import Ready
 from chatshim.server.exchange import Exchange
-from chatshim.server.generate import answer
+from chatshim.server.handlers.generate import answer
 from chatshim.server.passthrough import UNABLE, Declined, pass_through, sanitize_body
 from chatshim.server.stream import Stream
 

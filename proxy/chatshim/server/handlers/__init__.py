@@ -1,0 +1,1 @@
+"""The handlers of the routes that chatshim answers itself, which `server/routes.py` lists."""
