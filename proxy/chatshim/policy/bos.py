@@ -1,4 +1,4 @@
-"""One meaning for the leading BOS, and for an empty prompt."""
+"""Makes the leading BOS token, and an empty prompt, mean the same on every server."""
 
 from chatshim.errors import BadRequest
 from chatshim.plan import TextPrompt, TokenPrompt
@@ -6,11 +6,8 @@ from chatshim.profile import Profile
 from chatshim.request import Change, Request
 
 _ADDED = Change("bos", "One BOS was put first.")
-_SINGLE = Change("bos", "The text starts with BOS, so no other is added.")
 _REPEATED = Change("bos", "The leading BOS was repeated; one is kept.")
 _REMOVED = Change("bos", "The leading BOS was removed.")
-_UNINDENTED = Change("bos", "White space before the leading BOS was removed.")
-_WITHHELD = Change("bos", "The tokenizer is kept from adding BOS.")
 
 _LONGEST_INDENT = 16
 
@@ -21,7 +18,7 @@ def mode_for(request: Request, profile: Profile) -> str:
 
 
 def lead_text(pieces: list[str], mode: str, profile: Profile, changes: list[Change]) -> TextPrompt:
-    """The text with the leading BOS that `mode` calls for."""
+    """Returns the prompt with the leading BOS that `mode` calls for."""
     if pieces == [""]:
         return _new_document(mode, profile, changes)
     if (bos := profile.bos) is None:
@@ -41,12 +38,12 @@ def lead_text(pieces: list[str], mode: str, profile: Profile, changes: list[Chan
     if written == wanted and not (indent and bos_is_first):
         return TextPrompt(pieces)
     if indent:
-        changes.append(_UNINDENTED)
+        changes.append(Change("bos", "White space before the leading BOS was removed."))
     return TextPrompt([bos + rest, *later], added_bos=not written and bos == profile.model_info.bos)
 
 
 def lead_ids(ids: list[int], mode: str, profile: Profile, changes: list[Change]) -> TokenPrompt:
-    """Harnesses count on the offsets of their ids, so only `always` and `never` touch them."""
+    """Changes token ids only under `always` and `never`, since evaluation harnesses rely on their offsets."""
     bos = profile.model_info.special_tokens.get(profile.bos or "")
     if bos is None or mode not in ("always", "never"):
         return TokenPrompt(ids)
@@ -62,17 +59,19 @@ def lead_ids(ids: list[int], mode: str, profile: Profile, changes: list[Change])
 def ask_server_for_bos(profile: Profile, changes: list[Change]) -> bool:
     """Whether a chat that the server renders must ask it to add BOS."""
     if profile.chat_route_bos == "wrong":
-        fault = f"{profile.server.name}'s chat route cannot honour bos: {profile.config.bos} for this model."
+        problem = (
+            f"{profile.server.name}'s chat route cannot honour bos: {profile.config.bos} for this model."
+        )
         if profile.config.bos in ("always", "never"):
-            raise BadRequest(fault, "messages")
-        changes.append(Change("bos", fault))
+            raise BadRequest(problem, "messages")
+        changes.append(Change("bos", problem))
     elif profile.chat_route_bos == "on request":
         changes.append(_ADDED)
     return profile.chat_route_bos == "on request"
 
 
 def _split_bos(text: str, bos: str) -> tuple[int, int, str]:
-    """The white space that some templates write before BOS, the count of BOS, and the text after them."""
+    """Returns the length of any white space before the leading BOS, the number of BOS, and the rest."""
     indent = text.find(bos, 0, _LONGEST_INDENT + len(bos))
     if indent < 0 or text[:indent].strip():
         return 0, 0, text
@@ -83,7 +82,7 @@ def _split_bos(text: str, bos: str) -> tuple[int, int, str]:
 
 
 def _wanted(mode: str, written: int, profile: Profile) -> int:
-    """How many leading BOS the model is to see, where the prompt has so many."""
+    """Returns how many leading BOS the model is to see, given how many the prompt has."""
     if mode == "auto":
         return int(written > 0 or profile.adds_bos)
     return written if mode == "template" else int(mode == "always")
@@ -94,9 +93,9 @@ def _change(written: int, wanted: int, profile: Profile) -> Change | None:
         return _REPEATED if wanted else _REMOVED
     if written < wanted:
         return None if profile.adds_bos else _ADDED
-    if profile.adds_bos:
-        return _SINGLE if written else _WITHHELD
-    return None
+    if profile.adds_bos and written:
+        return Change("bos", "The text starts with BOS, so no other is added.")
+    return Change("bos", "The tokenizer is kept from adding BOS.") if profile.adds_bos else None
 
 
 def _new_document(mode: str, profile: Profile, changes: list[Change]) -> TextPrompt:

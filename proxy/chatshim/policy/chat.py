@@ -1,4 +1,4 @@
-"""The rules for a chat, in the order in which they apply."""
+"""Plans a chat by applying its rules in order, for chatshim or for the server to render."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,18 +7,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from chatshim.errors import BadRequest
-from chatshim.parsers import ReasoningState
 from chatshim.plan import OutputConstraints, ParserConfig, Plan, ServerChat
 from chatshim.policy import bos, output_constraints, prefill, special_tokens, unsupported_fields
-from chatshim.policy.call_grammar import call_grammar
 from chatshim.policy.describe import describe
-from chatshim.policy.grammar_gate import pass_gate
+from chatshim.policy.grammar_choice import call_grammar, pass_gate
 from chatshim.policy.reasoning import must_find_reasoning, thinking_variables, with_answer_stops, with_budget
 from chatshim.policy.route import why_chat_route
 from chatshim.policy.stops import with_stops
 from chatshim.profile import Profile, Templating
 from chatshim.request import Change, Message, Request
 
+_TOOLS_HIDDEN = Change("tool-choice", "'tool_choice' is none, so the tools are not shown to the model.")
 _UNENFORCED = "the whole answer, since the server's chat route takes no grammar beside tools"
 
 
@@ -26,7 +25,7 @@ class _Draft(Struct):
     """A chat after the rules that both routes share."""
 
     request: Request
-    words: special_tokens.UserContent
+    content: special_tokens.UserContent
     variables: dict[str, Any]
     continued: bool
     constraints: OutputConstraints | None
@@ -45,59 +44,46 @@ def plan_chat(
     feedback: Sequence[Message] = (),
     must_call: bool = False,
 ) -> Plan:
-    """`feedback` tells the model of a failed attempt, after all that the attempt's prompt held.
+    """Returns the plan for a chat. `must_render` rules the server's chat route out.
 
-    With `must_call`, the reply can only be calls, which replace those of that attempt.
+    A retry passes `feedback`, which is appended to the chat, and `must_call` if only its calls failed.
     """
     changes = [*request.changes]
     server, templating = profile.server, profile.templating
     if request.tools and request.tool_choice == "none":
         request = replace(request, tools=[])
-        changes.append(
-            Change("tool-choice", "'tool_choice' is none, so the tools are not shown to the model.")
-        )
+        changes.append(_TOOLS_HIDDEN)
     if by_server := why_chat_route(request, profile, must_render=must_render):
         changes.append(Change("chat-route", f"The server renders the chat: {by_server}."))
-    request = unsupported_fields.filter_unsupported(
-        request, server.chat_fields if by_server else server.fields, server.name, changes
-    )
+    honoured = server.chat_fields if by_server else server.fields
+    request = unsupported_fields.filter_unsupported(request, honoured, server.name, changes)
     constraints = output_constraints.compile_constraints(request, profile, changes, must_call=must_call)
 
     messages = request.messages or []
-    continued = prefill.continues(
-        request, profile.model_info, bool(constraints and constraints.binds_all), changes
-    )
+    binds_all = bool(constraints and constraints.binds_all)
+    continued = prefill.continues(request, profile.model_info, binds_all, changes)
     if constraints and profile.config.json_policy.describe:
         messages = describe(request, messages, changes)
-    if feedback:
-        messages = [*messages, *feedback]
-    words = special_tokens.UserContent(messages, request.tools, request.template_vars)
+    content = special_tokens.UserContent([*messages, *feedback], request.tools, request.template_vars)
     if by_server:
-        words = special_tokens.break_special_tokens(words, profile, changes, trusted=request.trusted)
+        content = special_tokens.break_special_tokens(content, profile, changes, trusted=request.trusted)
     elif not request.trusted:
-        words = special_tokens.escape_special_tokens(words, profile)
+        content = special_tokens.escape_special_tokens(content, profile)
 
-    draft = _Draft(
-        request, words, _variables(request, words, templating, changes), continued, constraints, changes
+    configured = templating.variables if templating else {}
+    variables = {**configured, **thinking_variables(request, templating, changes), **content.variables}
+    draft = _Draft(request, content, variables, continued, constraints, changes)
+    plan = (
+        _render(draft, templating, profile)
+        if templating and not by_server
+        else _leave_to_server(draft, profile)
     )
-    if templating and not by_server:
-        plan = _render(draft, templating, profile)
-    else:
-        plan = _leave_to_server(draft, profile)
     return with_budget(with_answer_stops(plan), profile)
 
 
-def _variables(
-    request: Request, words: special_tokens.UserContent, templating: Templating | None, changes: list[Change]
-) -> dict[str, Any]:
-    configured = templating.variables if templating else {}
-    return {**configured, **thinking_variables(request, templating, changes), **words.variables}
-
-
 def _prompt_text(draft: _Draft, templating: Templating, changes: list[Change]) -> str:
-    chat = templating.chat
-    fitted = chat.fit(draft.words.messages, draft.words.tools, templating.reply.notation)
-    text = chat.render(
+    fitted = templating.chat.fit(draft.content.messages, draft.content.tools, templating.reply.notation)
+    text = templating.chat.render(
         fitted,
         variables=draft.variables,
         add_generation_prompt=draft.opens_turn,
@@ -109,15 +95,14 @@ def _prompt_text(draft: _Draft, templating: Templating, changes: list[Change]) -
 
 def _prompt_in_reasoning(draft: _Draft, templating: Templating, changes: list[Change]) -> str | None:
     """Returns the prompt for a final turn whose reasoning goes on, which no template leaves open."""
-    *earlier, final = draft.words.messages
+    *earlier, final = draft.content.messages
     if not (earlier and (reasoning := prefill.open_reasoning(draft.request, final))):
         return None
-    before = replace(draft, words=replace(draft.words, messages=earlier), continued=False)
+    before = replace(draft, content=replace(draft.content, messages=earlier), continued=False)
     before.request = replace(draft.request, add_generation_prompt=True)
     fitting: list[Change] = []
-    if text := prefill.resume_reasoning(
-        _prompt_text(before, templating, fitting), reasoning, templating.reply
-    ):
+    prompt = _prompt_text(before, templating, fitting)
+    if text := prefill.resume_reasoning(prompt, reasoning, templating.reply):
         changes += fitting
     return text
 
@@ -127,30 +112,28 @@ def _render(draft: _Draft, templating: Templating, profile: Profile) -> Plan:
     resumed = _prompt_in_reasoning(draft, templating, changes) if draft.continued else None
     text = resumed or _prompt_text(draft, templating, changes)
     thinking = reply.thinking(text)
-    pieces = special_tokens.pieces(text, profile, changes, "messages", has_joints=draft.words.has_joints)
+    pieces = special_tokens.pieces(
+        text, profile, changes, "messages", has_separators=draft.content.has_separators
+    )
     prompt = bos.lead_text(pieces, bos.mode_for(request, profile), profile, changes)
     plan = Plan(request, prompt, changes, constraints=constraints)
     if constraints and constraints.is_optional:
-        plan.grammar = call_grammar(constraints, thinking, request, profile, continued=draft.continued)
+        plan.grammar = call_grammar(constraints, thinking, request, profile, draft.continued)
     elif constraints and profile.model_info.grammar_gate:
         plan.prompt, thinking = pass_gate(prompt, thinking, reply, profile, changes)
         plan.grammar = constraints.grammars["closed"]
     elif constraints:
         plan.grammar = constraints.grammars[thinking]
     if request.tools or reply.reasoning_format or reply.output_syntax.wrapper.open:
-        said = draft.continued and not resumed and bool(draft.words.messages[-1].content)
-        plan.parser_config = ParserConfig(reply, thinking, request.tools, said)
+        has_text = draft.continued and not resumed and bool(draft.content.messages[-1].content)
+        plan.parser_config = ParserConfig(reply, thinking, request.tools, has_text)
     return with_stops(plan, reply.stops, profile)
 
 
 def _leave_to_server(draft: _Draft, profile: Profile) -> Plan:
-    request, constraints, changes, templating = (
-        draft.request,
-        draft.constraints,
-        draft.changes,
-        profile.templating,
-    )
-    messages, tools = draft.words.messages, draft.words.tools
+    request, constraints, changes = draft.request, draft.constraints, draft.changes
+    templating = profile.templating
+    messages, tools = draft.content.messages, draft.content.tools
     if templating:
         messages, tools, fitting = templating.chat.fit_for_server(messages, tools, templating.reply.notation)
         changes += fitting
@@ -160,34 +143,37 @@ def _leave_to_server(draft: _Draft, profile: Profile) -> Plan:
     chat = ServerChat(messages, tools, draft.variables, draft.continued, draft.opens_turn, add_bos)
     plan = Plan(request, chat, changes, constraints=constraints)
 
-    # The server reads the reply, unless chatshim described the tools or a grammar spans the thoughts.
-    splits_thoughts = bool(profile.model_info.grammar_gate)
-    spans_thoughts = constraints and templating and templating.reply.reasoning_format and not splits_thoughts
-    if templating and (
-        (not tools and (request.tools or spans_thoughts)) or must_find_reasoning(request, profile)
-    ):
-        thinking: ReasoningState = "closed"
-        if templating.reply.reasoning_format and not splits_thoughts:
-            thinking = templating.reply.thinking(_prompt_text(draft, templating, []))
-        plan.parser_config = ParserConfig(templating.reply, thinking, [] if tools else request.tools)
+    if templating:
+        plan.parser_config = _chat_route_parser(draft, templating, profile, has_tools=bool(tools))
+    thinking = plan.parser_config.thinking if plan.parser_config else "closed"
     if constraints and tools:
         plan.constraints = _only_validated(constraints, request, changes)
     elif constraints and constraints.is_optional:
-        thinking = plan.parser_config.thinking if plan.parser_config else "closed"
-        plan.grammar = call_grammar(constraints, thinking, request, profile, continued=draft.continued)
+        plan.grammar = call_grammar(constraints, thinking, request, profile, draft.continued)
     elif constraints:
-        plan.grammar = (
-            constraints.grammars[plan.parser_config.thinking]
-            if plan.parser_config
-            else constraints.bare_grammar
-        )
+        plan.grammar = constraints.grammars[thinking] if plan.parser_config else constraints.bare_grammar
     return with_stops(plan, (), profile)
+
+
+def _chat_route_parser(
+    draft: _Draft, templating: Templating, profile: Profile, has_tools: bool
+) -> ParserConfig | None:
+    """Returns how chatshim parses a reply from the chat route, or None if the server's parsing is enough."""
+    request, reply = draft.request, templating.reply
+    described_tools = [] if has_tools else request.tools
+    has_raw_reasoning = reply.reasoning_format and not profile.model_info.grammar_gate
+    grammar_spans_reasoning = draft.constraints and has_raw_reasoning and not has_tools
+    if not (described_tools or grammar_spans_reasoning or must_find_reasoning(request, profile)):
+        return None
+    thinking = reply.thinking(_prompt_text(draft, templating, [])) if has_raw_reasoning else "closed"
+    return ParserConfig(reply, thinking, described_tools)
 
 
 def _only_validated(
     constraints: OutputConstraints, request: Request, changes: list[Change]
 ) -> OutputConstraints | None:
-    if constraints.is_optional:  # The server holds the calls that it parses as it would for any client.
+    """Returns the constraints to validate by, for a chat route that takes no grammar beside tools."""
+    if constraints.is_optional:  # The server constrains the calls that it parses, as it would for any client.
         changes.remove(output_constraints.CALLS_HELD)
         return None
     if constraints.answer and (constraint := request.constraint) and not constraint.can_be_checked:

@@ -24,7 +24,7 @@ def describe(request: Request, messages: list[Message], changes: list[Change]) -
         return messages
     changes.append(_DESCRIBED)
     text = "Unless you call a tool, answer" if request.tools else "Answer"
-    text += f" with {_form(constraint.value)}"
+    text += f" with {_description(constraint.value)}"
     if constraint.description:
         text = f"{constraint.description}\n{text}"
 
@@ -43,7 +43,7 @@ def describe(request: Request, messages: list[Message], changes: list[Change]) -
     return [*messages[:place], turn, *messages[place + 1 :]]
 
 
-def _form(schema: Any) -> str:
+def _description(schema: Any) -> str:
     if schema == {"type": "object"}:
         return "a JSON object."
     # With spaces, since a model that is shown compact JSON writes it, and then copies numbers less well.

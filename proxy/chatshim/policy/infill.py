@@ -1,4 +1,4 @@
-"""`suffix`: filling in the middle."""
+"""Builds the fill-in-the-middle prompt for a completion that has a `suffix`."""
 
 import re
 
@@ -11,7 +11,7 @@ from chatshim.request import Change, Message
 def fill_in(
     prefix: str | list[int], suffix: str, profile: Profile, changes: list[Change]
 ) -> tuple[list[str], tuple[str, ...]]:
-    """The prompt's pieces, and the markers that end the middle."""
+    """Returns the prompt's pieces, and the markers that end the middle."""
     if profile.infill is None:
         message = (
             "'suffix' needs a model with fill-in-the-middle tokens, or `fim_format` in chatshim's config."
@@ -19,12 +19,10 @@ def fill_in(
         raise BadRequest(message, "suffix", "unsupported_parameter")
     if not isinstance(prefix, str):
         raise BadRequest("'suffix' needs a prompt of text, not token ids.", "suffix", "unsupported_parameter")
-    words = special_tokens.escape_special_tokens(
-        special_tokens.UserContent([Message("user", prefix), Message("user", suffix)]), profile
-    )
-    texts = {"{prefix}": words.messages[0].content, "{suffix}": words.messages[1].content}
+    content = special_tokens.UserContent([Message("user", prefix), Message("user", suffix)])
+    content = special_tokens.escape_special_tokens(content, profile)
+    texts = {"{prefix}": content.messages[0].content, "{suffix}": content.messages[1].content}
     prompt = re.sub(r"\{prefix\}|\{suffix\}", lambda slot: texts[slot[0]], profile.infill.format)
     changes.append(Change("fill-in-the-middle", f"The prompt has the form {profile.infill.format}"))
-    return special_tokens.pieces(
-        prompt, profile, changes, "prompt", has_joints=words.has_joints
-    ), profile.infill.stops
+    pieces = special_tokens.pieces(prompt, profile, changes, "prompt", has_separators=content.has_separators)
+    return pieces, profile.infill.stops

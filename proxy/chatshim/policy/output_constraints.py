@@ -1,4 +1,4 @@
-"""What a constrained reply must be, compiled once for each form that clients ask for."""
+"""Compiles a request's constraint and tools into grammars and validators, and caches the result."""
 
 import time
 from collections.abc import Callable
@@ -45,8 +45,8 @@ _HELD = Change("grammar", "The reply is held to a grammar, and then validated.")
 CALLS_HELD = Change("constrain-calls", "Calls are held to the tools' names and schemas. Text is free.")
 
 
-class _Demand(Struct, array_like=True):
-    """All that a contract depends on in a request."""
+class _Requirements(Struct, array_like=True):
+    """Everything in a request that its output constraints depend on. It is half of the cache's key."""
 
     constraint: Constraint | None
     tools: list[Tool]
@@ -60,8 +60,8 @@ class _Demand(Struct, array_like=True):
         return not (self.required or self.constraint or any(tool.strict for tool in self.tools))
 
 
-class _Target(Struct, frozen=True):
-    """All that it depends on in a model."""
+class _GrammarTarget(Struct, frozen=True):
+    """Everything in a model that output constraints depend on. It is the other half of the key."""
 
     reply: ReplyFormat | None
     dialect: str
@@ -75,56 +75,55 @@ class _Target(Struct, frozen=True):
 def compile_constraints(
     request: Request, profile: Profile, changes: list[Change], *, must_call: bool = False
 ) -> OutputConstraints | None:
-    """`must_call` is for a second attempt at calls that the model chose to make."""
-    if (demand := _demand(request, profile, must_call=must_call)) is None:
+    """Returns the reply's constraints, if any. `must_call` is for retrying calls that the model chose."""
+    if (needs := _requirements(request, profile, must_call=must_call)) is None:
         return None
     try:
-        constraints = _compiled(demand, _target(profile))
+        constraints = _compiled(needs, _target(profile))
     except SchemaError as error:
-        if demand.may_loosen and replace(demand, required=False).is_optional:
+        if needs.may_loosen and replace(needs, required=False).is_optional:
             changes.append(Change("relaxed", f"the tools' names and schemas, since {error}"))
             return None
-        raise _refusal(demand.constraint.param if demand.constraint else "tools", error) from None
+        raise _refusal(needs.constraint.param if needs.constraint else "tools", error) from None
     changes.append(CALLS_HELD if constraints.is_optional else _HELD)
     changes += [Change("relaxed", place) for place in constraints.relaxed]
     return constraints
 
 
-def _compiled(demand: _Demand, target: _Target) -> OutputConstraints:
+def _compiled(needs: _Requirements, target: _GrammarTarget) -> OutputConstraints:
     try:
-        return CACHE.get(_compile, demand, target)
+        return CACHE.get(_compile, needs, target)
     except SchemaError:
-        if not demand.may_loosen:
+        if not needs.may_loosen:
             raise
-    return CACHE.get(_compile, replace(demand, tools=tool_schemas.names_only(demand.tools)), target)
+    return CACHE.get(_compile, replace(needs, tools=tool_schemas.names_only(needs.tools)), target)
 
 
-def _demand(request: Request, profile: Profile, *, must_call: bool = False) -> _Demand | None:
+def _requirements(request: Request, profile: Profile, *, must_call: bool = False) -> _Requirements | None:
     tools, parallel = request.tools if request.tool_choice != "none" else [], request.may_call_several
-    if request.tool_choice == "required":  # A forced tool wins over a form for the answer.
+    if request.tool_choice == "required":  # A forced tool wins over a constraint on the answer.
         offered = [tool for tool in tools if request.forced_tool in (None, tool.name)]
-        return _Demand(None, offered, True, parallel, may_loosen=False)
+        return _Requirements(None, offered, True, parallel, may_loosen=False)
     if not (tools or request.constraint):
         return None
-    demand = _Demand(None if must_call else request.constraint, tools, must_call, parallel, may_loosen=True)
-    if demand.is_optional:
+    needs = _Requirements(
+        None if must_call else request.constraint, tools, must_call, parallel, may_loosen=True
+    )
+    if needs.is_optional:
         reads_calls = profile.templating and profile.templating.reply.output_syntax.calls
-        return demand if profile.config.constrain_calls and reads_calls else None
-    return demand
+        return needs if profile.config.constrain_calls and reads_calls else None
+    return needs
 
 
-def _target(profile: Profile) -> _Target:
+def _target(profile: Profile) -> _GrammarTarget:
     reply = profile.templating.reply if profile.templating else None
-    model_info, token_ids = profile.model_info, tuple[tuple[str, int], ...]()
+    model_info, vocabulary = profile.model_info, profile.model_info.special_tokens
+    token_ids: tuple[tuple[str, int], ...] = ()
     if reply and model_info.masks_special_tokens:
         reasoning = reply.output_syntax.reasoning
         markers = (*reply.markers, *reply.stops, reasoning.turn_opener if reasoning else "")
-        token_ids = tuple(
-            (marker, model_info.special_tokens[marker])
-            for marker in markers
-            if marker in model_info.special_tokens
-        )
-    return _Target(
+        token_ids = tuple((marker, vocabulary[marker]) for marker in markers if marker in vocabulary)
+    return _GrammarTarget(
         reply,
         "lark" if token_ids else profile.server.grammar,
         profile.config.json_policy.extra_keys,
@@ -133,61 +132,61 @@ def _target(profile: Profile) -> _Target:
     )
 
 
-def _compile(source: Any, target: _Target) -> OutputConstraints:
-    demand = msgspec.convert(source, _Demand)
-    constraint = demand.constraint
-    if demand.may_loosen:
-        demand.tools = tool_schemas.affordable(demand.tools, extra_keys=target.extra_keys)
-    calls = _argument_schemas(demand.tools, target.extra_keys)
+def _compile(source: Any, target: _GrammarTarget) -> OutputConstraints:
+    needs = msgspec.convert(source, _Requirements)
+    constraint = needs.constraint
+    if needs.may_loosen:
+        needs.tools = tool_schemas.affordable(needs.tools, extra_keys=target.extra_keys)
+    calls = _argument_schemas(needs.tools, target.extra_keys)
     answer = _answer(constraint, target) if constraint else None
-    forms, of_calls = _reply_grammars(demand, answer, target)
+    grammars, relaxed_in_calls = _reply_grammars(needs, answer, target)
     relaxed = answer.relaxed if answer else ()
-    every = [*forms.values(), *([answer.grammar] if answer else [])]
-    if target.dialect == "regex" and any(form.regex_is_looser for form in every):
+    all_grammars = [*grammars.values(), *([answer.grammar] if answer else [])]
+    if target.dialect == "regex" and any(grammar.regex_is_looser for grammar in all_grammars):
         if constraint and not constraint.can_be_checked:
             raise SchemaError("the server takes only a regex, and an exact one would be too large")
         if relaxed != ("#",):  # That says already that the whole schema is left to validation.
             relaxed += (_LOOSER,)
 
-    def written(form: Grammar) -> str:
-        if target.dialect == "lark" and not (answer and form is answer.grammar):
-            return print_lark(form.root, dict(target.token_ids))
-        return form.regex if target.dialect == "regex" else form.gbnf
+    def written(grammar: Grammar) -> str:
+        if target.dialect == "lark" and not (answer and grammar is answer.grammar):
+            return print_lark(grammar.root, dict(target.token_ids))
+        return grammar.regex if target.dialect == "regex" else grammar.gbnf
 
     return OutputConstraints(
         answer=answer,
         calls=calls,
-        strict=frozenset(tool.name for tool in demand.tools if tool.strict),
-        call_required=demand.required,
-        relaxed=relaxed + of_calls,
+        strict=frozenset(tool.name for tool in needs.tools if tool.strict),
+        call_required=needs.required,
+        relaxed=relaxed + relaxed_in_calls,
         is_answer_relaxed=bool(answer and relaxed),
-        grammars={state: written(form) for state, form in forms.items()},
+        grammars={state: written(grammar) for state, grammar in grammars.items()},
         bare_grammar=written(answer.grammar) if answer else None,
     )
 
 
 def _reply_grammars(
-    demand: _Demand, answer: Compiled | None, target: _Target
+    needs: _Requirements, answer: Compiled | None, target: _GrammarTarget
 ) -> tuple[dict[ReasoningState, Grammar], tuple[str, ...]]:
-    """A whole reply's grammar for each state of the thoughts, and what it leaves unenforced in calls."""
+    """Returns the whole reply's grammar for each reasoning state, and what it leaves unenforced in calls."""
     # Free text is not worth a grammar on TGI, which stops everyone while it compiles one and then cuts the
     # reply at 1,024 tokens, nor on llguidance, which would bar every special token that is not named.
-    if (reply := target.reply) is None or (demand.is_optional and target.dialect != "gbnf"):
+    if (reply := target.reply) is None or (needs.is_optional and target.dialect != "gbnf"):
         return {}, ()
     node, relaxed = reply.answer_grammar(
-        demand.tools,
-        required=demand.required,
-        parallel=demand.parallel,
+        needs.tools,
+        required=needs.required,
+        parallel=needs.parallel,
         answer=answer.grammar.root if answer else None,
         extra_keys=target.extra_keys,
     )
-    forms = {}
+    grammars = {}
     for state in _STATES if reply.reasoning_format else _STATES[:1]:
         root = reply.with_reasoning(state, node)
         if answer and target.may_start_at_answer:
             root = choice(root, answer.grammar.root)
-        forms[state] = answer.grammar if answer and root is answer.grammar.root else Grammar(root)
-    return forms, relaxed
+        grammars[state] = answer.grammar if answer and root is answer.grammar.root else Grammar(root)
+    return grammars, relaxed
 
 
 def _argument_schemas(tools: list[Tool], extra_keys: bool) -> dict[str, Compiled]:
@@ -204,7 +203,7 @@ def _argument_schemas(tools: list[Tool], extra_keys: bool) -> dict[str, Compiled
     return calls
 
 
-def _answer(constraint: Constraint, target: _Target) -> Compiled:
+def _answer(constraint: Constraint, target: _GrammarTarget) -> Compiled:
     if constraint.kind != "json":
         return _COMPILERS[constraint.kind](constraint.value)
     schema = compile_schema(constraint.value, extra_keys=target.extra_keys)

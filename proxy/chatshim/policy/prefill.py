@@ -1,9 +1,11 @@
-"""A final assistant turn is continued, unless something calls for a new one."""
+"""Decides whether a final assistant turn is continued (a prefill) or closed."""
 
 from chatshim.errors import BadRequest
 from chatshim.parsers import ReplyFormat
 from chatshim.profile import ModelInfo
 from chatshim.request import Change, Message, Request
+
+_CLOSED = Change("prefill", "The last assistant turn is closed: a grammar starts from its beginning.")
 
 
 def continues(request: Request, model_info: ModelInfo, constrained: bool, changes: list[Change]) -> bool:
@@ -19,9 +21,7 @@ def continues(request: Request, model_info: ModelInfo, constrained: bool, change
     if asked is False or request.add_generation_prompt or not (asked or model_info.continues_final_turn):
         return False
     if constrained:
-        changes.append(
-            Change("prefill", "The last assistant turn is closed: a grammar starts from its beginning.")
-        )
+        changes.append(_CLOSED)
         return False
     changes.append(Change("prefill", "The last assistant turn is continued."))
     return True
@@ -43,7 +43,7 @@ def resume_reasoning(prompt: str, reasoning: str, reply: ReplyFormat) -> str | N
 
 
 def close_for_server(messages: list[Message], changes: list[Change]) -> list[Message]:
-    """For a chat route that would continue any final assistant turn."""
+    """Adds a blank user turn, for a chat route that would otherwise continue the final assistant turn."""
     if messages[-1].role != "assistant":
         return messages
     changes.append(Change("prefill", "A blank user turn was added, so that the server closes the last turn."))

@@ -9,8 +9,6 @@ from chatshim.policy.route import rendering_obstacle
 from chatshim.profile import Profile, Templating
 from chatshim.request import Change, Request
 
-_NO_SWITCH = "the template has no such switch"
-
 
 def thinking_variables(
     request: Request, templating: Templating | None, changes: list[Change]
@@ -32,28 +30,25 @@ def thinking_variables(
         if switches:
             changes.append(Change("reasoning-effort", f"'{field}' set {', '.join(switches)}."))
         else:
-            changes.append(Change.no_effect(field, _NO_SWITCH))
+            changes.append(Change.no_effect(field, "the template has no such switch"))
     return variables
 
 
 def must_find_reasoning(request: Request, profile: Profile) -> bool:
     """Whether a budget or a stop string needs chatshim to parse the reasoning on the server's chat route."""
-    model_info, templating = profile.model_info, profile.templating
-    if (
-        model_info.budget_fields
-        or model_info.grammar_gate
-        or not (templating and templating.reply.reasoning_format)
-    ):
+    if profile.model_info.budget_fields or profile.model_info.grammar_gate:
+        return False
+    if not (profile.templating and profile.templating.reply.reasoning_format):
         return False
     return request.reasoning_budget is not None or bool(request.stop)
 
 
 def with_answer_stops(plan: Plan) -> Plan:
     """Keeps a client's stop strings from matching in the reasoning."""
-    reading = plan.parser_config
-    if plan.request.stop and reading and reading.thinking != "closed":
+    parser_config = plan.parser_config
+    if plan.request.stop and parser_config and parser_config.thinking != "closed":
         # The parser consumes the format's markers, so a stop that is one must be matched before it.
-        markers = {*reading.format.markers, *reading.format.stops}
+        markers = {*parser_config.format.markers, *parser_config.format.stops}
         plan.answer_stops = tuple(stop for stop in plan.stops if stop not in markers)
         plan.stops = tuple(stop for stop in plan.stops if stop in markers)
     return plan
@@ -71,11 +66,8 @@ def with_budget(plan: Plan, profile: Profile) -> Plan:
             fields["reasoning_budget_message"] = request.reasoning_budget_message
         plan.request = replace(request, extra=request.extra | fields)
     elif not (plan.parser_config and plan.parser_config.format.reasoning_format):
-        plan.changes.append(
-            Change.no_effect(
-                "thinking_budget_tokens", "neither chatshim nor the server can find reasoning here"
-            )
-        )
+        reason = "neither chatshim nor the server can find reasoning here"
+        plan.changes.append(Change.no_effect("thinking_budget_tokens", reason))
     elif obstacle := rendering_obstacle(request, profile):
         reason = f"the server has no budget of its own, and {obstacle.reason}"
         plan.changes.append(Change.no_effect("thinking_budget_tokens", reason))

@@ -1,4 +1,4 @@
-"""Whether a chat is rendered here or by the server."""
+"""Decides whether chatshim or the server renders a chat."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ class Obstacle(NamedTuple):
 
 
 def why_chat_route(request: Request, profile: Profile, *, must_render: bool) -> str | None:
-    """The reason for which the server renders this chat, or None if chatshim does."""
+    """Returns the reason why the server renders this chat, or None if chatshim does."""
     templating = profile.templating
     if not profile.model_info.templates_chats and (templating is None or profile.chat_route):
         raise BadRequest(
