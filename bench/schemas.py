@@ -48,7 +48,7 @@ def coverage():
         counts["exact"] += not schema.relaxed
         counts["judge every instance right"] += all(valid == verdict for (_, valid), verdict in judged)
         for (text, valid), verdict in judged:
-            if (schema.fault(text) is None) != valid:
+            if (schema.find_error(text) is None) != valid:
                 print(f"{row['name']}: validation disagrees; valid={valid}, the grammar accepts={verdict}")
     plain = []
     for row, _ in pairs:

@@ -9,7 +9,7 @@ def test_validation_agrees_with_a_sample_of_the_corpus():
     assert len(pairs) >= 99
     for row, schema in pairs:
         for text, valid in corpus.instances(row):
-            assert (schema.fault(text) is None) == valid, row["name"]
+            assert (schema.find_error(text) is None) == valid, row["name"]
 
 
 def test_a_part_that_matches_nothing_still_has_a_regex():

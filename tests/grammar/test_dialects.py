@@ -40,7 +40,11 @@ def test_a_pattern_means_the_same_wherever_it_stands(pattern, good, bad):
     for compiled, reply in uses:
         assert not compiled.relaxed
         for text in (good, bad):
-            assert accepts(compiled.root, reply(text)) == (not compiled.fault(reply(text))) == (text == good)
+            assert (
+                accepts(compiled.root, reply(text))
+                == (not compiled.find_error(reply(text)))
+                == (text == good)
+            )
     assert standard(standard(pattern)) == standard(pattern)
 
 
@@ -49,5 +53,5 @@ def test_a_pattern_means_the_same_wherever_it_stands(pattern, good, bad):
 )
 def test_a_pattern_that_is_left_to_validation_must_match_the_whole_reply(pattern, good, bad):
     compiled = compile_regex(pattern)
-    assert compiled.fault(good) is None
-    assert compiled.fault(bad)
+    assert compiled.find_error(good) is None
+    assert compiled.find_error(bad)

@@ -41,15 +41,15 @@ def test_a_constraint_means_the_same_once_printed(compile_text, source, good, ba
         assert accepts(reread, text) == (text in good)
         if text in good or not compiled.grammar.regex_is_looser:
             assert bool(re.fullmatch(compiled.grammar.regex, text)) == (text in good)
-    assert not any(map(compiled.fault, good))
+    assert not any(map(compiled.find_error, good))
     assert not compiled.relaxed
 
 
 def test_a_regex_and_a_choice_are_checked_too():
     doubled = compile_regex(r"(\w)\1")
     assert doubled.relaxed
-    assert [bool(doubled.fault(text)) for text in ("aa", "ab", "aaa")] == [False, True, True]
-    assert "not one of" in compile_choice(["a"]).fault("b")
+    assert [bool(doubled.find_error(text)) for text in ("aa", "ab", "aaa")] == [False, True, True]
+    assert "not one of" in compile_choice(["a"]).find_error("b")
 
 
 DOUBLING = "".join(f'a{n} ::= a{n + 1} "x" | b{n}\nb{n} ::= a{n + 1} "y"\n' for n in range(40))

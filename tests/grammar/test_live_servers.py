@@ -89,7 +89,7 @@ def test_xgrammar_agrees_with_the_corpus():
         judged = list(zip(corpus.instances(row), accepted, strict=True))
         right += all(valid == verdict for (_, valid), verdict in judged)
         passed = [text for (text, valid), verdict in judged if verdict and not valid]
-        if passed and (not schema.relaxed or not all(map(schema.fault, passed))):
+        if passed and (not schema.relaxed or not all(map(schema.find_error, passed))):
             leaks.add(row["name"])
     assert len(pairs) >= 0.99 * total
     assert right >= 0.94 * total

@@ -60,15 +60,15 @@ def test_ordinary_patterns_work_however_large_their_automata(pattern, good, bad)
         (compile_regex(pattern), str),
         (compile_schema({"pattern": f"^{pattern}$"}), json.dumps),
     ]:
-        assert compiled.fault(reply(good)) is None
-        assert "does not match" in compiled.fault(reply(bad))
+        assert compiled.find_error(reply(good)) is None
+        assert "does not match" in compiled.find_error(reply(bad))
 
 
 def test_patterns_for_keys_are_refused_past_their_limit():
     def keyed(count):
         return {"patternProperties": {rf"^{n}\p{{L}}{{1,64}}$": {"type": "null"} for n in range(count)}}
 
-    assert compile_schema(keyed(2)).fault('{"1é": 1}')
+    assert compile_schema(keyed(2)).find_error('{"1é": 1}')
     with pytest.raises(SchemaError, match="#/patternProperties: the patterns for keys would take over"):
         compile_schema(keyed(100))
 
@@ -82,4 +82,4 @@ def test_patterns_for_keys_are_refused_past_their_limit():
     ids=["value", "key"],
 )
 def test_a_search_that_is_too_costly_makes_the_reply_invalid(schema, instance):
-    assert compile_schema(schema).fault(json.dumps(instance)) == TOO_SLOW
+    assert compile_schema(schema).find_error(json.dumps(instance)) == TOO_SLOW

@@ -31,4 +31,4 @@ TO_PORT = {"$ref": "#/$defs/port"}
 def test_the_grammar_and_the_validator_agree(schema, allowed, refused):
     compiled = compile_schema(schema)
     for text in allowed + refused:
-        assert accepts(compiled.root, text) == (compiled.fault(text) is None) == (text in allowed), text
+        assert accepts(compiled.root, text) == (compiled.find_error(text) is None) == (text in allowed), text

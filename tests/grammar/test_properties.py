@@ -142,7 +142,7 @@ def test_number_bounds_are_exact(seed):
         for each in near:
             assert accepts(compiled.root, json.dumps(each)) == validator.is_valid(each), (schema, each)
         for text in written(compiled.root, random, 15):
-            assert compiled.fault(text) is None, (schema, text)
+            assert compiled.find_error(text) is None, (schema, text)
 
 
 @pytest.mark.parametrize("name", [name for name, known in FORMATS.items() if known])
@@ -152,7 +152,7 @@ def test_all_that_a_format_writes_is_valid(name, beside):
     texts = written(compiled.root, Random(0), 100 * len(SEEDS))
     assert not compiled.relaxed
     assert len(texts) > 100
-    assert [text for text in texts if compiled.fault(text)] == []
+    assert [text for text in texts if compiled.find_error(text)] == []
 
 
 def random_pattern(random, depth=2):
@@ -219,7 +219,7 @@ def test_a_damaged_source_compiles_or_is_refused_clearly(compile_text, source, s
         with contextlib.suppress(SchemaError):
             compiled = compile_text(text)
             assert compile_gbnf(compiled.grammar.gbnf).grammar.regex is not None
-            assert isinstance(compiled.fault("ab"), str | None)
+            assert isinstance(compiled.find_error("ab"), str | None)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -247,4 +247,4 @@ def test_a_damaged_schema_compiles_or_is_refused_clearly(seed):
         schema = random.choice([damaged, draft | damaged, {"$ref": "#/x", "x": damaged}, {"not": damaged}])
         with contextlib.suppress(SchemaError):
             compiled = compile_schema(schema, extra_keys=random.random() < 0.5)
-            assert isinstance(compiled.fault(json.dumps(random.choice(INSTANCES))), str | None)
+            assert isinstance(compiled.find_error(json.dumps(random.choice(INSTANCES))), str | None)

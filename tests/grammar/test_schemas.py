@@ -116,7 +116,7 @@ def test_keywords_are_enforced_by_the_grammar_alone(schema, valid, invalid):
     for instance, expected in [*((each, True) for each in valid), *((each, False) for each in invalid)]:
         for layout in ({}, {"indent": 2}, {"separators": ",:"}):
             text = json.dumps(instance, ensure_ascii=False, **layout)
-            assert accepts(gbnf, text) == (compiled.fault(text) is None) == expected, text
+            assert accepts(gbnf, text) == (compiled.find_error(text) is None) == expected, text
             if "indent" not in layout:
                 matches = bool(regex.fullmatch(text))
                 assert matches == expected or (compiled.grammar.regex_is_looser and not expected), text
@@ -137,7 +137,7 @@ def test_what_a_grammar_cannot_say_is_listed_and_left_to_validation(schema, plac
     compiled = compile_schema(schema)
     assert compiled.relaxed == (place,)
     assert accepts(compiled.root, json.dumps(invalid))
-    assert compiled.fault(json.dumps(invalid))
+    assert compiled.find_error(json.dumps(invalid))
 
 
 @pytest.mark.parametrize(
@@ -277,7 +277,7 @@ def test_a_bad_schema_is_refused_with_its_place(schema, message):
     ids=lambda value: value[:20],
 )
 def test_a_fault_is_short_and_says_where(text, message):
-    fault = compile_schema(tagged("a", n=INT)).fault(text)
+    fault = compile_schema(tagged("a", n=INT)).find_error(text)
     assert message in fault
     assert len(fault) < 400
 
@@ -298,4 +298,4 @@ COSTLY = {
 
 @pytest.mark.parametrize(("schema", "instance"), COSTLY.values(), ids=COSTLY)
 def test_a_check_that_could_run_for_ever_ends_with_a_fault(schema, instance):
-    assert compile_schema(schema).fault(json.dumps(instance) if instance else "[" * 60 + '""' + "]" * 60)
+    assert compile_schema(schema).find_error(json.dumps(instance) if instance else "[" * 60 + '""' + "]" * 60)

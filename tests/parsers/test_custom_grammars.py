@@ -34,12 +34,12 @@ def test_the_grammar_allows_only_valid_input(family, syntax, definition, valid, 
     assert not accepts(node, written(form, ("edit", {"input": invalid})))
     for text, reply in replies(form, node, 5, tools=[tool]):
         ((_, arguments),) = reply.raw_calls
-        assert compile_arguments(tool).fault(custom_arguments(custom_input(arguments))) is None, text
+        assert compile_arguments(tool).find_error(custom_arguments(custom_input(arguments))) is None, text
 
 
 @pytest.mark.parametrize(("syntax", "definition", "valid", "invalid"), CASES.values(), ids=CASES)
 def test_input_is_checked_too(syntax, definition, valid, invalid):
-    fault = compile_arguments(custom(syntax, definition)).fault
+    fault = compile_arguments(custom(syntax, definition)).find_error
     assert fault(custom_arguments(valid)) is None
     assert fault(custom_arguments(invalid)).startswith("/input: it does not")
     assert "input" in fault("{}")
@@ -50,4 +50,4 @@ def test_a_recursive_grammar_is_enforced_at_any_depth():
     node, deep = grammar(form, [tool]), "(" * 9 + ")" * 9
     assert accepts(node, written(form, ("edit", {"input": deep})))
     assert not accepts(node, written(form, ("edit", {"input": deep[1:]})))
-    assert compile_arguments(tool).fault(custom_arguments(deep)) is None
+    assert compile_arguments(tool).find_error(custom_arguments(deep)) is None

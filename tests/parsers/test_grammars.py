@@ -87,7 +87,7 @@ def replies(form, node, count, thinking="closed", tools=SCHEMAS, **options):
 
 def faults(reply):
     schemas = {tool.name: tool.parameters for tool in SCHEMAS}
-    found = (compile_schema(schemas[name]).fault(arguments) for name, arguments in reply.raw_calls)
+    found = (compile_schema(schemas[name]).find_error(arguments) for name, arguments in reply.raw_calls)
     return [fault for fault in found if fault]
 
 
@@ -149,7 +149,7 @@ def test_beside_a_schema_the_reply_is_a_call_or_a_valid_answer(family):
     form, kinds = named(family), set()
     node = grammar(form, TOOLS, required=False, parallel=False, answer=ANSWER.root)
     for text, reply in replies(form, node, 30, constrained=True):
-        outcome = len(reply.calls), faults(reply), reply.text and ANSWER.fault(reply.text)
+        outcome = len(reply.calls), faults(reply), reply.text and ANSWER.find_error(reply.text)
         assert outcome in [(1, [], ""), (0, [], None)], text
         kinds.add(len(reply.calls))
     assert kinds == {0, 1}
@@ -209,7 +209,7 @@ def test_thoughts_are_free_and_only_the_answer_is_constrained(family, thinking):
     assert not allows(node, thoughts + form.close_reasoning + "Noon")
     assert not allows(node, thoughts + form.close_reasoning)
     for text, reply in replies(form, node, 60, thinking, constrained=True):
-        assert not reply.text or ANSWER.fault(reply.text) is None, text
+        assert not reply.text or ANSWER.find_error(reply.text) is None, text
     assert (
         read(form, thoughts + form.close_reasoning + answer, thinking, constrained=True).text
         == '{"time": "noon"}'

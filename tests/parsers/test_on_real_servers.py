@@ -32,4 +32,4 @@ async def test_a_forced_call_is_valid(real_server, family):
     reply = read(form, choice["text"], "closed", [TIDE])
     ((name, arguments),) = reply.raw_calls
     assert (name, reply.text, choice["finish_reason"]) == ("tide", "", "stop")
-    assert compile_schema(TIDE.parameters).fault(arguments) is None
+    assert compile_schema(TIDE.parameters).find_error(arguments) is None

@@ -34,7 +34,7 @@ class Branch:
 @dataclass(frozen=True)
 class MemberTypes:
     branches: tuple[Branch, ...]
-    fault: Callable[[str], str | None]
+    find_error: Callable[[str], str | None]
     """Returns what is wrong with a whole object of arguments, or None."""
 
     @cached_property
@@ -82,4 +82,4 @@ def _build(schema: dict[str, Any]) -> MemberTypes:
         return Branch(declared, kinds(others) if others else KINDS)
 
     cases = solver.cases(solver.reader.terms(validator.document.root))
-    return MemberTypes(tuple(branch(case) for case in cases if "object" in case.kinds), validator.fault)
+    return MemberTypes(tuple(branch(case) for case in cases if "object" in case.kinds), validator.find_error)

@@ -55,7 +55,8 @@ def build_schema(
         if not extra_keys:  # the only valid values may be those with undeclared keys
             return build_schema(schema, True, any_order, validator.document.budget)
         raise SchemaError(f"{compiler.impossible_place(root)}: no value can satisfy this schema") from None
-    return Schema(root, grammar, tuple(compiler.relaxed), validator.fault, members, validator.automaton_bytes)
+    relaxed = tuple(compiler.relaxed)
+    return Schema(root, grammar, relaxed, validator.find_error, members, validator.automaton_bytes)
 
 
 def compile_regex(pattern: str) -> Compiled:
@@ -80,12 +81,12 @@ def _regex(source: Any) -> Compiled:
     root, exact = read_regex(_text(source), budget)
     matcher = whole_text_matcher(source, budget)
 
-    def fault(text: str) -> str | None:
+    def find_error(text: str) -> str | None:
         if (matches := in_time(lambda: matcher.search_reply(text))) is None:
             return TOO_SLOW
         return None if matches else f"it does not match the pattern {source[:200]}"
 
-    return Compiled(root, Grammar(root), () if exact else ("#/pattern",), fault)
+    return Compiled(root, Grammar(root), () if exact else ("#/pattern",), find_error)
 
 
 def _choice(options: Any) -> Compiled:
@@ -142,14 +143,14 @@ def _custom_arguments(definition: Any, syntax: str) -> Compiled:
     text = _with_regex_check(compile_lark(definition)) if syntax == "lark" else compile_regex(definition)
     root = enclosed("{}", sequence('"input"', COLON, quoted(text.root)), may_be_empty=False)
 
-    def fault(arguments: str) -> str | None:
+    def find_error(arguments: str) -> str | None:
         try:
-            wrong = text.fault(msgspec.json.decode(arguments, type=_CustomArguments).input)
+            wrong = text.find_error(msgspec.json.decode(arguments, type=_CustomArguments).input)
         except msgspec.DecodeError as error:
             return str(error)
         return wrong and f"/input: {wrong}"
 
-    return Compiled(root, Grammar(root), text.relaxed, fault)
+    return Compiled(root, Grammar(root), text.relaxed, find_error)
 
 
 def _with_regex_check(lark: Compiled) -> Compiled:
@@ -158,9 +159,9 @@ def _with_regex_check(lark: Compiled) -> Compiled:
         return lark
     matcher = whole_text_matcher(lark.grammar.regex, Budget())
 
-    def fault(text: str) -> str | None:
+    def find_error(text: str) -> str | None:
         # A text too long to check in time passes, since the server has held it to the exact grammar.
         is_wrong = in_time(lambda: matcher.search_reply(text)) is False
         return "it does not fit the tool's grammar" if is_wrong else None
 
-    return replace(lark, fault=fault)
+    return replace(lark, find_error=find_error)

@@ -51,7 +51,7 @@ class Compiled:
     grammar: Grammar
     relaxed: tuple[str, ...]
     """JSON Pointers to the keywords that the grammar does not enforce, which only validation checks."""
-    fault: Callable[[str], str | None]
+    find_error: Callable[[str], str | None]
     """Returns what is wrong with a whole reply, in words fit to show the model, or None."""
 
     @property

@@ -145,7 +145,7 @@ class SchemaValidator:
             self.document.referenced(sub)  # A bad reference has a clearer message than the library's.
         raise SchemaError(_described(errors[0], "#"))
 
-    def fault(self, text: str) -> str | None:
+    def find_error(self, text: str) -> str | None:
         try:
             instance = _decode(text)
         except (ValueError, RecursionError, ArithmeticError) as error:

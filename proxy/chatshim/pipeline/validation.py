@@ -18,7 +18,7 @@ def validate_reply(plan: Plan, reply: Reply) -> ValidationFailure | None:
     if constraints.answer and not calls:
         if reply.reasoning and not reply.text:
             return ValidationFailure("it ended before its answer began", "")
-        if problem := constraints.answer.fault(reply.text):
+        if problem := constraints.answer.find_error(reply.text):
             return ValidationFailure(problem, reply.text)
     checks_all = constraints.call_required or plan.lacks_call_grammar
     failures = (
@@ -30,7 +30,7 @@ def validate_reply(plan: Plan, reply: Reply) -> ValidationFailure | None:
 def _validate_call(constraints: OutputConstraints, call: ToolCall) -> ValidationFailure | None:
     if call.name not in constraints.calls:
         problem, tolerated = _wrong_tool(constraints), not constraints.call_required
-    elif detail := constraints.calls[call.name].fault(call.arguments):
+    elif detail := constraints.calls[call.name].find_error(call.arguments):
         problem, tolerated = f"the arguments of {call.name}: {detail}", call.name not in constraints.strict
     else:
         return None

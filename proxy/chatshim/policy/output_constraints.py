@@ -210,7 +210,7 @@ def _answer(constraint: Constraint, target: _GrammarTarget) -> Compiled:
     if target.dialect != "regex" or schema.grammar.has_regex:
         return schema
     free = compile_schema({"type": "object"} if schema.members else {})
-    return Compiled(free.root, free.grammar, relaxed=("#",), fault=schema.fault)
+    return Compiled(free.root, free.grammar, relaxed=("#",), find_error=schema.find_error)
 
 
 def _refusal(param: str, reason: object) -> BadRequest:

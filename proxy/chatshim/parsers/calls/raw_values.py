@@ -91,7 +91,7 @@ class RawArguments:
         keys = [encode_basestring(key) for key, _ in self._members]
         for values in islice(self._candidates(), _MAX_TRIALS):
             members = (f"{key}: {value}" for key, value in zip(keys, values, strict=True))
-            if not self._types.fault("{" + ", ".join(members) + "}"):
+            if not self._types.find_error("{" + ", ".join(members) + "}"):
                 return values
         return tuple(readings[0] for _, readings in self._members)
 
