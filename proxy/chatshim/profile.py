@@ -1,10 +1,11 @@
-"""What probing learns about a model, once, for every request to use."""
+"""What discovery learns about a model and its server. Every request is planned from this."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from chatshim.config import ModelConfig
+from chatshim.errors import Problem
 from chatshim.markers import Markers
 from chatshim.parsers import ReplyFormat
 from chatshim.templates import ChatFormat
@@ -41,7 +42,7 @@ class BackendCapabilities:
     fields: frozenset[str]
     """The request fields, of those that some server ignores, that work on its raw route."""
     chat_fields: frozenset[str]
-    """The same, on its chat route."""
+    """The request fields that work on its chat route."""
     grammar: Literal["gbnf", "regex"] = "gbnf"
     takes_ids: bool = True
     prompt_logprobs: bool = False
@@ -52,9 +53,9 @@ class BackendCapabilities:
     templates_tools: bool = True
     """Whether its chat route leaves the listing of tools to the template."""
     hazards: tuple[str, ...] = ()
-    """Text that makes it act, wherever in a prompt it stands."""
+    """Texts that it acts on wherever they stand in a prompt, such as an image link that it would fetch."""
     harmless: tuple[str, ...] = ()
-    """Longer forms of those that fetch nothing, which a raw prompt may use."""
+    """Longer forms of the hazards that fetch nothing, which a raw prompt may use."""
 
 
 @dataclass
@@ -62,7 +63,7 @@ class ModelInfo:
     """What a server says of one model."""
 
     fingerprint: tuple[Any, ...]
-    """Equal on replicas of the same model."""
+    """Values that are equal on all replicas of the same model."""
     context: int | None
     slots: int = 8
     """How many requests it serves at once before one is better sent elsewhere."""
@@ -79,7 +80,7 @@ class ModelInfo:
     added_after: list[int] = field(default_factory=list)
     """The tokens that its tokenizer puts round a text."""
     special_tokens: dict[str, int] = field(default_factory=dict)
-    """Control tokens and their ids: the special ones, and then the single-token markers of the template."""
+    """The ids of the vocabulary's special tokens, and of the template's markers that are single tokens."""
     grammar_gate: str | None = None
     """A marker before which the server holds every grammar back."""
     may_gate_at_answer: bool = False
@@ -93,13 +94,15 @@ class ModelInfo:
     warnings: list[str] = field(default_factory=list)
 
     def note_wrapping(self, wrapped: list[int], plain: list[int]) -> None:
-        """From one text's tokens, with and without what the tokenizer adds."""
+        """Sets `added_before` and `added_after` from one text's ids with and without the added tokens."""
         start = wrapped.index(plain[0])
         self.added_before, self.added_after = wrapped[:start], wrapped[start + len(plain) :]
 
 
 @dataclass(frozen=True)
 class Infill:
+    """How a model is prompted to fill in the middle of a text."""
+
     format: str
     """A prompt that holds `{prefix}` and `{suffix}`."""
     stops: tuple[str, ...]
@@ -117,8 +120,12 @@ class Templating:
 
 @dataclass(frozen=True, eq=False)
 class Profile:
+    """All that planning needs to know about one model on one server."""
+
     config: ModelConfig
     server: BackendCapabilities
+    known_fields: frozenset[str]
+    """The request fields that any kind of server reads, of those that others ignore."""
     model_info: ModelInfo
     templating: Templating | None
     template_lack: str | None
@@ -131,9 +138,11 @@ class Profile:
     eos: str | None
     adds_bos: bool
     all_tokens: frozenset[str]
+    """The text of every special token."""
     special_tokens: Markers
+    """The same tokens, compiled to be found in a text."""
     reply_tokens: frozenset[str]
-    """The reasoning and tool-call markers that are control tokens."""
+    """The reasoning and tool-call markers that are special tokens."""
     hazards: Markers
     infill: Infill | None
-    warnings: tuple[str, ...]
+    warnings: tuple[Problem, ...]

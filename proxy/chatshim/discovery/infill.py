@@ -1,4 +1,4 @@
-"""Finding a model's fill-in-the-middle format from the tokens that it has."""
+"""Finds a model's fill-in-the-middle format from the tokens that it has."""
 
 import re
 
@@ -19,16 +19,16 @@ _FORMATS = (
 _ENDS = ("<|endoftext|>", "<|fim_pad|>", "<|file_sep|>", "<|file_separator|>", "<file_sep>", "<EOT>")
 
 
-def _markers(form: str) -> list[str]:
-    return marker_like(re.sub(r"\{prefix\}|\{suffix\}", " ", form))
+def _markers(fim_format: str) -> list[str]:
+    return marker_like(re.sub(r"\{prefix\}|\{suffix\}", " ", fim_format))
 
 
 async def find_infill(backend: Backend, configured: str | None) -> tuple[Infill | None, dict[str, int]]:
-    """The format, and those of its markers that are single tokens."""
-    forms = (configured,) if configured else _FORMATS
-    tokens = await backend.single_tokens([*_ENDS, *(marker for form in forms for marker in _markers(form))])
-    for form in forms:
-        if configured or tokens.keys() >= set(_markers(form)):
-            own = {marker: tokens[marker] for marker in (*_markers(form), *_ENDS) if marker in tokens}
-            return Infill(form, tuple(own)), own
+    """Returns the format, and those of its markers that are single tokens."""
+    formats = (configured,) if configured else _FORMATS
+    tokens = await backend.single_tokens([*_ENDS, *(marker for each in formats for marker in _markers(each))])
+    for each in formats:
+        if configured or tokens.keys() >= set(_markers(each)):
+            own = {marker: tokens[marker] for marker in (*_markers(each), *_ENDS) if marker in tokens}
+            return Infill(each, tuple(own)), own
     return None, {}

@@ -1,29 +1,33 @@
-"""Learning, once, all that the policy needs to know about a model."""
+"""Builds a model's `Profile`: its template, its special tokens and how it gets its BOS."""
 
-import re
 from typing import NamedTuple
 
+from chatshim import samples
 from chatshim.backends.base import Backend
+from chatshim.backends.registry import BACKENDS
 from chatshim.config import ModelConfig
 from chatshim.discovery.infill import find_infill
-from chatshim.discovery.server_variables import SAMPLE_CHAT
 from chatshim.discovery.template import TemplateChoice, choose_template
-from chatshim.errors import BadRequest, ConfigError
-from chatshim.markers import Markers, marker_like
+from chatshim.errors import TEMPLATE_HINT, BadRequest, ConfigError, Problem
+from chatshim.markers import MARKER, Markers, marker_like
 from chatshim.profile import ChatRouteBos, ModelInfo, Profile, Templating
 
-# A vocabulary may have `###` or `":` as one token too, but only a marker mixes signs and letters.
-_MARKER = re.compile(r"[^\w\s]\S*[\w|]\S*[^\w\s]")
+_KNOWN_FIELDS = frozenset(name for kind in BACKENDS.values() for name in kind.capabilities.fields)
+_RAW_ROUTE_HINT = "chats_as: completion"
+_WRONG_BOS = Problem(
+    "The server's chat route gets the leading BOS wrong. Use chats_as: completion.", _RAW_ROUTE_HINT
+)
 
 
 class _Bos(NamedTuple):
     token: str | None
     is_added: bool
+    """Whether the server's tokenizer adds it."""
     on_chat_route: ChatRouteBos
 
 
 async def probe(backend: Backend, config: ModelConfig) -> Profile:
-    """Raises ConfigError for a policy that this server cannot honour."""
+    """Returns the model's profile, or raises ConfigError if this server cannot honour the config."""
     model_info = backend.model_info = await backend.discover()
     choice = await choose_template(backend, config)
     templating = choice.templating
@@ -35,18 +39,19 @@ async def probe(backend: Backend, config: ModelConfig) -> Profile:
     chat_route = _why_chat_route(config, choice, model_info)
     bos = await _learn_bos(backend, config, choice)
     _check_bos(bos, backend, config, chat_route)
-    warnings = [*model_info.warnings, *choice.warnings]
+    warnings = [Problem(message) for message in (*model_info.warnings, *choice.warnings)]
     if chat_route and bos.on_chat_route == "wrong":
-        warnings.append("The server's chat route gets the leading BOS wrong. Use chats_as: completion.")
+        warnings.append(_WRONG_BOS)
     if templating:
         warnings += _foreign_markers(templating, tokens)
 
     return Profile(
         config=config,
         server=backend.capabilities,
+        known_fields=_KNOWN_FIELDS,
         model_info=model_info,
         templating=templating,
-        template_lack=choice.lack if model_info.templates_chats else None,
+        template_lack=choice.why_none if model_info.templates_chats else None,
         chat_route=chat_route,
         chat_route_bos=bos.on_chat_route,
         bos=bos.token,
@@ -62,11 +67,11 @@ async def probe(backend: Backend, config: ModelConfig) -> Profile:
 
 
 def _possible_tokens(choice: TemplateChoice) -> list[str]:
-    """Those of these that are single tokens are control tokens, even if the server does not say so."""
+    """Returns the words that count as special tokens if each is one token, whatever the server says."""
     words = [token for token in (choice.bos, choice.eos) if token]
     if templating := choice.templating:
-        written = (*templating.chat.markers, *templating.reply.stops, *templating.reply.markers)
-        words += filter(_MARKER.fullmatch, written)
+        reply = templating.reply
+        words += [*templating.chat.markers, *reply.markers, *filter(MARKER.fullmatch, reply.stops)]
     return words
 
 
@@ -74,7 +79,7 @@ def _why_chat_route(config: ModelConfig, choice: TemplateChoice, model_info: Mod
     if config.chats_as == "chat":
         return "chats_as is chat"
     if config.chats_as == "auto" and choice.templating is None and model_info.templates_chats:
-        return choice.lack
+        return choice.why_none
     return None
 
 
@@ -99,7 +104,7 @@ async def _learn_bos(backend: Backend, config: ModelConfig, choice: TemplateChoi
 
 
 async def _chat_starts_with(backend: Backend, token: int | None) -> bool | None:
-    """None if the server's chat route cannot be asked, or there is no such token."""
+    """Returns whether the chat route's prompts start with this token, or None if that cannot be known."""
     if token is None or not backend.model_info.templates_chats:
         return None
     try:
@@ -111,25 +116,33 @@ async def _chat_starts_with(backend: Backend, token: int | None) -> bool | None:
 def _check_bos(bos: _Bos, backend: Backend, config: ModelConfig, chat_route: str | None) -> None:
     mode, server = config.bos, backend.capabilities.name
     if mode == "always" and bos.token is None and not bos.is_added:
-        raise ConfigError("bos is always, but the model has no known BOS. Set bos_token, or use bos: auto")
+        raise ConfigError(
+            "bos is always, but the model has no known BOS. Set bos_token, or use bos: auto",
+            hint='bos_token: "<the token>"',
+        )
     if bos.is_added and not backend.capabilities.takes_ids:
         if mode == "never":
-            raise ConfigError(f"bos is never, but {server} always lets this tokenizer add one. Use bos: auto")
+            raise ConfigError(
+                f"bos is never, but {server} always lets this tokenizer add one. Use bos: auto",
+                hint="bos: auto",
+            )
         if bos.token != backend.model_info.bos:
             raise ConfigError(f"{server} adds a BOS that is not {bos.token}. Correct or remove bos_token")
     if mode in ("always", "never") and chat_route and bos.on_chat_route == "wrong":
         raise ConfigError(
             f"bos is {mode}, which {server}'s chat route cannot honour ({chat_route}). "
-            "Use chats_as: completion with a template, or bos: auto"
+            "Use chats_as: completion with a template, or bos: auto",
+            hint=_RAW_ROUTE_HINT,
         )
 
 
-def _foreign_markers(templating: Templating, tokens: frozenset[str]) -> list[str]:
+def _foreign_markers(templating: Templating, tokens: frozenset[str]) -> list[Problem]:
+    """Warns if the template writes markers that are not tokens of this model."""
     chat = templating.chat
-    sample = chat.render(chat.fit(SAMPLE_CHAT, [], templating.reply.notation))
-    if missing := [word for word in marker_like(sample) if word not in tokens]:
-        return [
-            f"The template writes {', '.join(missing)}, which the model's vocabulary has no token for. "
-            "Unless the model was trained on that as plain text, the template is another model's."
-        ]
-    return []
+    prompt = chat.render(chat.fit(samples.chat("suau"), [], templating.reply.notation))
+    missing = [word for word in marker_like(prompt) if word not in tokens and " " not in word]
+    message = (
+        f"The template writes {', '.join(missing)}, which the model's vocabulary has no token for. "
+        "Unless the model was trained on that as plain text, the template is another model's."
+    )
+    return [Problem(message, TEMPLATE_HINT)] if missing else []

@@ -13,26 +13,18 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
+from chatshim import samples
 from chatshim.backends.base import Backend
 from chatshim.backends.http.client import Json
 from chatshim.errors import ApiError, BadRequest
 from chatshim.profile import Templating
-from chatshim.request import Message, Tool
+from chatshim.request import Tool
 from chatshim.templates.rendering.functions import FUNCTIONS
 from chatshim.templates.rendering.variables import DATE_FORMATS, Today, preserving_reasoning
 
 Variables = dict[str, Any]
 
-SAMPLE_CHAT = [
-    Message("system", "Be brief."),
-    Message("user", "One?"),
-    Message("assistant", "Nile."),
-    Message("user", "Two?"),
-]
-_PARAMETERS = {"type": "object", "properties": {"port": {"type": "string", "description": "A port."}}}
-_SAMPLE_TOOL = Tool({"name": "tide", "description": "The tide.", "parameters": _PARAMETERS})
-_REASONING = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), "A river.")
-
+_REASONING = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), samples.REASONING)
 _NOT_VARIABLES = {"messages", "tools", "add_generation_prompt", "bos_token", "eos_token", *FUNCTIONS}
 _PLACEHOLDER = 987654321
 """Stands for a variable's value, to show where a template prints it."""
@@ -62,33 +54,31 @@ class _Sample:
 async def find_server_variables(
     backend: Backend, templating: Templating, bos: str | None, *, tools_must_match: bool
 ) -> ServerVariables:
-    start = backend.model_info.added_before or (await backend.tokenize(bos) if bos else [])
-    search = _Search(backend, templating, start)
-    plain = await search.match(SAMPLE_CHAT[1:2]), await search.match(SAMPLE_CHAT)
+    bos_ids = backend.model_info.added_before or (await backend.tokenize(bos) if bos else [])
+    search = _Search(backend, templating, bos_ids)
+    plain = await search.match("u"), await search.match("suau")
     # Servers rewrite reasoning and tools in their own ways, so these two may differ with the same template.
-    await search.match(SAMPLE_CHAT, with_reasoning=True)
-    tools_match = await search.match(SAMPLE_CHAT, [_SAMPLE_TOOL])
-    values = {name: _undated(value) for name, value in search.needed().items()}
+    await search.match("suau", with_reasoning=True)
+    tools_match = await search.match("suau", samples.TOOLS[:1])
+    values = {name: _as_today(value) for name, value in search.needed().items()}
     return ServerVariables(values, all(plain) and (tools_match or not tools_must_match))
 
 
 class _Search:
     """Collects, sample by sample, the variables that explain the server's prompts."""
 
-    def __init__(self, backend: Backend, templating: Templating, start: list[int]) -> None:
-        self.backend, self.templating, self.start = backend, templating, start
+    def __init__(self, backend: Backend, templating: Templating, bos_ids: list[int]) -> None:
+        self.backend, self.templating, self.bos_ids = backend, templating, bos_ids
         self.template = templating.chat.template
         self.found: Variables = {}
-        self.samples: list[_Sample] = []
+        self.asked: list[_Sample] = []
         self.matched: list[_Sample] = []
 
-    async def match(
-        self, chat: list[Message], tools: Sequence[Tool] = (), *, with_reasoning: bool = False
-    ) -> bool:
-        """Adds to `found` what this chat shows, and returns whether we then render it as the server does."""
+    async def match(self, pattern: str, tools: Sequence[Tool] = (), *, with_reasoning: bool = False) -> bool:
+        """Adds to `found` what a sample chat shows, and returns whether our prompt is then the server's."""
         try:
-            sample = await self._ask_server(chat, [*tools], with_reasoning)
-            self.samples.append(sample)
+            sample = await self._ask_server(pattern, [*tools], with_reasoning)
+            self.asked.append(sample)
             if not await self._agrees([sample], self.found) and not await self._explain(sample):
                 return False
         except ApiError as error:
@@ -100,39 +90,40 @@ class _Search:
         return True
 
     def needed(self) -> Variables:
-        """Returns `found` less what makes no difference, which could outrank a client's name for the same."""
+        """Returns `found` without the variables that have no effect, which might override a client's."""
         needed = self.found
         for name in reversed(self.found):
             rest = {other: value for other, value in needed.items() if other != name}
             with suppress(BadRequest):
-                if all(self._render(one, rest) == self._render(one, needed) for one in self.samples):
+                if all(self._render(one, rest) == self._render(one, needed) for one in self.asked):
                     needed = rest
         return needed
 
-    async def _ask_server(self, chat: list[Message], tools: list[Tool], with_reasoning: bool) -> _Sample:
+    async def _ask_server(self, pattern: str, tools: list[Tool], with_reasoning: bool) -> _Sample:
         chat_format, notation = self.templating.chat, self.templating.reply.notation
-        turns, _, _ = chat_format.fit_for_server(chat, [], notation)
-        body: Json = {"messages": [{"role": turn.role, "content": turn.content} for turn in turns]}
-        if tools:
-            body["tools"] = [{"type": "function", "function": tool.function} for tool in tools]
+        chat = samples.chat(pattern)
+        body = samples.request_body(chat_format.fit_for_server(chat, [], notation)[0], tools)
         fitted = chat_format.fit(chat, tools if chat_format.lists_tools else [], notation)
         for message in (*body["messages"], *fitted.messages):
             if with_reasoning and message["role"] == "assistant":
                 message.update(_REASONING)
-        tokens = self._after_start(await self.backend.chat_tokens(body))
+        tokens = self._without_bos(await self.backend.chat_tokens(body))
         return _Sample(fitted.messages, fitted.tools, dict(fitted.variables), tokens)
 
     async def _explain(self, sample: _Sample) -> bool:
-        """A usual value is kept if it brings us closer to the server. A guess must make the prompts equal."""
-        samples = [*self.matched, sample]
-        prompts = [(one, await self.backend.detokenize(one.server_tokens)) for one in samples]
+        """Searches for variables that give the server's prompt, and returns whether it found them.
+
+        A usual value is kept if it brings us closer to that prompt. A guess must make the prompts equal.
+        """
+        tried = [*self.matched, sample]
+        prompts = [(one, await self.backend.detokenize(one.server_tokens)) for one in tried]
         usual = await asyncio.to_thread(self._closest, prompts, self.found, guess=False)
         if await self._agrees(self.matched, usual):
             self.found = usual
             if await self._agrees([sample], usual):
                 return True
         guessed = await asyncio.to_thread(self._closest, prompts, self.found, guess=True)
-        if agrees := await self._agrees(samples, guessed):
+        if agrees := await self._agrees(tried, guessed):
             self.found = guessed
         return agrees
 
@@ -155,13 +146,13 @@ class _Search:
             found = best
 
     def _usual_values(self) -> list[Variables]:
-        """What servers set by default, or by a flag of their own."""
-        dates = [{name: str(Today(form))} for name, form in DATE_FORMATS.items()]
+        """Returns what servers set by default, or by a flag of their own."""
+        dates = [{name: str(Today(date_format))} for name, date_format in DATE_FORMATS.items()]
         history = map(preserving_reasoning, (True, False))
         return [*map(dict, self.templating.reply.efforts.values()), *history, *dates]
 
     def _guesses(self, sample: _Sample, prompt: str, found: Variables) -> Iterator[Variables]:
-        """For each variable: both booleans, the words near it in the source, and what the server printed."""
+        """Yields for each variable both booleans, words near it in the source, and the printed value."""
         for name in sorted(self.template.variables_read - _NOT_VARIABLES):
             mentions = re.findall(rf"(?<![\w.]){name}\b(?=((?:.*\n?){{1,5}}))", self.template.source)
             words = sorted(set(_QUOTED_WORD.findall("".join(mentions))))
@@ -175,9 +166,9 @@ class _Search:
                         values.append(kind(printed))
             yield from ({name: value} for value in values)
 
-    async def _agrees(self, samples: list[_Sample], variables: Variables) -> bool:
-        ours = [await self.backend.tokenize(self._render(sample, variables)) for sample in samples]
-        return [*map(self._after_start, ours)] == [sample.server_tokens for sample in samples]
+    async def _agrees(self, tried: list[_Sample], variables: Variables) -> bool:
+        ours = [await self.backend.tokenize(self._render(sample, variables)) for sample in tried]
+        return [*map(self._without_bos, ours)] == [sample.server_tokens for sample in tried]
 
     def _render(self, sample: _Sample, variables: Variables) -> str:
         """Renders without the config's `template_vars`, which the server lacks."""
@@ -189,8 +180,8 @@ class _Search:
         """Renders without the leading BOS, as the server's prompts are kept."""
         return self._render(sample, variables).removeprefix(self.template.bos_token)
 
-    def _after_start(self, tokens: list[int]) -> list[int]:
-        return tokens[len(self.start) :] if tokens[: len(self.start)] == self.start else tokens
+    def _without_bos(self, tokens: list[int]) -> list[int]:
+        return tokens[len(self.bos_ids) :] if tokens[: len(self.bos_ids)] == self.bos_ids else tokens
 
 
 def _words(text: str) -> Counter[str]:
@@ -205,10 +196,10 @@ def _printed(ours: str, theirs: str) -> str:
     return theirs[start : theirs.index(after[:_CONTEXT], start)]
 
 
-def _undated(value: Any) -> Any:
+def _as_today(value: Any) -> Any:
     """Turns today's date into `Today`, so that it does not go stale. The server's time zone may differ."""
-    for form in DATE_FORMATS.values():
+    for date_format in DATE_FORMATS.values():
         with suppress(TypeError, ValueError):
-            if abs((datetime.strptime(value, form).date() - date.today()).days) <= 1:
-                return Today(form)
+            if abs((datetime.strptime(value, date_format).date() - date.today()).days) <= 1:
+                return Today(date_format)
     return value

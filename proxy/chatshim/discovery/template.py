@@ -1,4 +1,4 @@
-"""Choosing a model's template, without ever changing the format that its server's operator chose."""
+"""Chooses a model's template, without ever changing the format that its server's operator chose."""
 
 import asyncio
 import re
@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from chatshim.backends.base import Backend
+from chatshim.concurrency.detached import run_detached
 from chatshim.config import ModelConfig
-from chatshim.detached import run_detached
 from chatshim.discovery.server_variables import find_server_variables
 from chatshim.errors import ConfigError
 from chatshim.parsers import detect_format
@@ -15,8 +15,8 @@ from chatshim.profile import Templating
 from chatshim.templates import ChatFormat, NoTemplate, Template, TemplateFiles, load_template
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_COMMON_ENDS = ("<|end_of_text|>", "<|endoftext|>", "</s>", "<eos>", "<｜end▁of▁sentence｜>")
-_RENDERS_OTHERWISE = (
+_COMMON_EOS_TOKENS = ("<|end_of_text|>", "<|endoftext|>", "</s>", "<eos>", "<｜end▁of▁sentence｜>")
+_RENDERS_DIFFERENTLY = (
     "The server renders its own template differently from chatshim. If it was started with "
     "template variables, repeat them in template_vars, or use chats_as: chat."
 )
@@ -24,72 +24,64 @@ _RENDERS_OTHERWISE = (
 
 @dataclass(frozen=True)
 class TemplateChoice:
-    templating: Templating | None
-    lack: str
-    """Why there is none."""
+    """The template with which chatshim renders a model's chats, or the reason why there is none."""
+
     bos: str | None
     eos: str | None
+    templating: Templating | None = None
+    why_none: str = ""
     warnings: tuple[str, ...] = ()
 
 
 async def choose_template(backend: Backend, config: ModelConfig) -> TemplateChoice:
     model_info = backend.model_info
-    if model_info.no_rendering:
+    if reason := model_info.no_rendering:
         if config.template != "auto" and config.chats_as != "chat":
-            raise ConfigError(
-                f"template is set, but the server cannot take a rendered chat: {model_info.no_rendering}"
-            )
-        return TemplateChoice(
-            None, model_info.no_rendering, model_info.bos, config.eos_token or model_info.eos
-        )
-    own = await _at_hand(backend, config)
-    hub, lack = None, "the server does not show its template"
+            raise ConfigError(f"template is set, but the server cannot take a rendered chat: {reason}")
+        return TemplateChoice(model_info.bos, config.eos_token or model_info.eos, why_none=reason)
+    own = await _configured_or_shown(backend, config)
+    hub, reason = None, "the server does not show its template"
     if own is None or not (config.eos_token or model_info.eos or own.eos_token):
         try:
             hub = await _from_hub(model_info.hub_id)
         except ConfigError as error:
-            lack = f"{lack}, and {error}"
+            reason = f"{reason}, and {error}"
 
     known = [files for files in (own, hub) if files]
     bos = _first([config.bos_token, model_info.bos, *(files.bos_token for files in known)])
     eos = _first([config.eos_token, model_info.eos, *(files.eos_token for files in known)])
-    eos = eos or _first(end for end in _COMMON_ENDS if end in model_info.special_tokens)
+    eos = eos or _first(end for end in _COMMON_EOS_TOKENS if end in model_info.special_tokens)
     if not known or not known[0].source:
-        return TemplateChoice(None, lack, bos, eos)
+        return TemplateChoice(bos, eos, why_none=reason)
 
     try:
         templating = await asyncio.to_thread(_compile, known[0], config, bos, eos)
     except ConfigError as error:
         if config.template != "auto":
             raise
-        return TemplateChoice(None, str(error), bos, eos)
+        return TemplateChoice(bos, eos, why_none=str(error))
     if config.template != "auto" or not model_info.templates_chats:
-        return TemplateChoice(templating, "", bos, eos)
+        return TemplateChoice(bos, eos, templating)
     # Operators often replace a published template for the sake of tools alone.
     with_tools = own is None and backend.capabilities.templates_tools
     variables = await find_server_variables(backend, templating, bos, tools_must_match=with_tools)
     if own is None and not variables.is_confirmed:
-        return TemplateChoice(None, f"the server's template differs from {known[0].name}", bos, eos)
+        return TemplateChoice(bos, eos, why_none=f"the server's template differs from {known[0].name}")
     templating = replace(templating, chat=templating.chat.with_server_variables(variables.values))
     is_explained = variables.is_confirmed or config.template_vars
-    return TemplateChoice(templating, "", bos, eos, () if is_explained else (_RENDERS_OTHERWISE,))
+    return TemplateChoice(bos, eos, templating, warnings=() if is_explained else (_RENDERS_DIFFERENTLY,))
 
 
-async def _at_hand(backend: Backend, config: ModelConfig) -> TemplateFiles | None:
-    """The configured template, else the one that the server shows."""
+async def _configured_or_shown(backend: Backend, config: ModelConfig) -> TemplateFiles | None:
     if config.template != "auto":
         files: TemplateFiles = config.template_files or await _load(config.template)
         return files
-    model_info = backend.model_info
-    return (
-        TemplateFiles(model_info.template, "from the server", model_info.variants)
-        if model_info.template
-        else None
-    )
+    source, variants = backend.model_info.template, backend.model_info.variants
+    return TemplateFiles(source, "from the server", variants) if source else None
 
 
 async def _from_hub(model: str | None) -> TemplateFiles | None:
-    """A base model's files have special tokens but no source."""
+    """Returns the files that the Hub has for a model. A base model's have special tokens but no source."""
     if not _HUB_ID.fullmatch(model or ""):
         return None
     try:

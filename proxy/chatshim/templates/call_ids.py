@@ -1,7 +1,7 @@
-"""The ids of tool calls.
+"""Makes the ids of tool calls, and recovers the model's own ids from them.
 
-A client gets a random id, since models repeat theirs. Where the model wrote one, it rides along at the
-end, so that the next prompt can show the call exactly as it was generated.
+A client gets a random id, since models repeat theirs. Where the model wrote one, it is appended to the
+random part, so that the next prompt can show the call exactly as it was generated.
 """
 
 import re
@@ -9,17 +9,17 @@ import secrets
 
 _PLAIN = re.compile(r"[A-Za-z0-9_-]{1,32}")
 _NUMBERED = re.compile(r".+:([0-9]{1,9})")
-_CARRIED = re.compile(rf"call_[0-9a-f]{{24}}(?:_({_PLAIN.pattern})|-([0-9]+))")
+_WITH_OWN_ID = re.compile(rf"call_[0-9a-f]{{24}}(?:_({_PLAIN.pattern})|-([0-9]+))")
 
 
 def new_call_id(own: str = "") -> str:
-    """Of an id such as `functions.search:3` only the number is kept, since some APIs allow no punctuation."""
+    """Returns a new id. Of `functions.search:3` it keeps only the number, as some APIs bar punctuation."""
     numbered = _NUMBERED.fullmatch(own)
-    carried = f"-{numbered[1]}" if numbered else f"_{own}" if _PLAIN.fullmatch(own) else ""
-    return f"call_{secrets.token_hex(12)}{carried}"
+    suffix = f"-{numbered[1]}" if numbered else f"_{own}" if _PLAIN.fullmatch(own) else ""
+    return f"call_{secrets.token_hex(12)}{suffix}"
 
 
 def own_call_id(call_id: str, name: str) -> str:
-    """The id that the model wrote for a call of this tool, if `new_call_id` kept one; else ""."""
-    carried = _CARRIED.fullmatch(call_id)
-    return (carried[1] or f"functions.{name}:{carried[2]}") if carried else ""
+    """Returns the id that the model wrote for a call of this tool, or "" if `new_call_id` kept none."""
+    suffix = _WITH_OWN_ID.fullmatch(call_id)
+    return (suffix[1] or f"functions.{name}:{suffix[2]}") if suffix else ""

@@ -1,4 +1,4 @@
-"""What a template can take, as probing found it. The defaults describe one that takes anything."""
+"""What probing learns about a template, and what fitting needs to know about it."""
 
 from collections.abc import Sequence
 from typing import Literal, Protocol
@@ -8,10 +8,10 @@ from msgspec import Struct
 from chatshim.request import Message, Tool, ToolCall
 
 Repair = Literal["merge", "user", "assistant"]
-"""How two turns that may not be neighbours are mended: joined, or parted by an empty turn of that role."""
+"""How to repair two turns that may not be neighbours: merge them, or insert an empty turn of that role."""
 
 REASONING_PART = "content"
-"""As a reasoning field: the template reads reasoning from a `thinking` part of the content."""
+"""The reasoning field of a template that reads reasoning from a `thinking` part of the content."""
 
 
 class TextSlot(Struct, frozen=True):
@@ -24,19 +24,23 @@ class TextSlot(Struct, frozen=True):
 
 
 class TemplateCapabilities(Struct, frozen=True):
+    """Which chats a template renders without loss. The defaults describe one that accepts anything."""
+
     system: Literal["kept", "kept-before-user", "dropped"] = "kept"
-    """The fate of a leading system turn. `kept-before-user`: only while the chat ends in a user turn."""
+    """What becomes of a leading system turn. It is `kept-before-user` if the chat must end in a user turn."""
     late_system: bool = True
+    """Whether a system turn may follow other turns."""
     needs_user: bool = False
     closes_final: bool = True
     """False where a final assistant turn is left open even when a new turn is asked for."""
     repairs: dict[tuple[str, str], Repair] = {}
-    """By the kinds of the two turns: a role, `call` for an assistant turn with calls, or `start`."""
+    """Keyed by the kinds of two turns: a role, `call` for an assistant turn with calls, or `start`."""
     named_roles: frozenset[str] = frozenset()
+    """The roles whose `name` the template shows."""
     fillers: dict[str, str] = {}
     """By role, what stands in for empty content where that is refused."""
-    listed_roles: frozenset[str] = frozenset()
-    """Roles whose content must be a list of parts."""
+    roles_needing_parts: frozenset[str] = frozenset()
+    """The roles whose content must be a list of parts."""
     reasoning_field: str | None = None
     call_reasoning_field: str | None = None
     required_reasoning_field: str | None = None
@@ -44,33 +48,36 @@ class TemplateCapabilities(Struct, frozen=True):
 
     lists_tools: bool = True
     needs_tool_list: bool = False
-    """It fails on `tools=None`."""
-    supplied: tuple[str, ...] = ()
-    """Conventional variables that it fails without."""
+    """Whether it fails on `tools=None`."""
+    required_variables: tuple[str, ...] = ()
+    """The variables that it expects its caller to set, and fails without."""
 
     renders_calls: bool = True
     arguments: Literal["object", "text"] = "object"
     call_content: str | None = ""
+    """The `content` of a turn that has calls but no text."""
     call_text: Literal["content", "reasoning", "own-turn"] = "content"
     """How the text beside a call must be given to the template for it to be shown."""
     text_slot: TextSlot | None = None
     """Takes the place of `call_text` where chatshim itself renders the prompt."""
-    several_calls: Literal["together", "apart", "interleaved"] = "together"
+    parallel_calls: Literal["together", "apart", "interleaved"] = "together"
     ids: Literal["any", "unique", "nine", "named"] = "any"
+    """The call ids that it accepts: `nine` is nine letters or digits, and `named` is `functions.NAME:0`."""
     results: Literal["anywhere", "paired", "dropped"] = "anywhere"
+    """Where it accepts tool results. A `paired` one must directly follow its call."""
     names_results: bool = False
     shows_ids: bool = True
     """False where only its position tells which call a result answers."""
 
 
 class ToolNotation(Protocol):
-    """How tools are written as ordinary text, where a template has no form of its own."""
+    """Writes tools as ordinary text, for a template that cannot render them. It must be hashable."""
 
     def describe(self, tools: Sequence[Tool]) -> str:
-        """Instructions for the system turn."""
+        """Returns instructions for the system turn."""
 
     def write_calls(self, calls: Sequence[ToolCall]) -> str:
-        """Text for an assistant turn."""
+        """Returns text for an assistant turn."""
 
     def write_result(self, message: Message) -> str:
-        """Text for a user turn. `message.name` is the tool's name where that is known."""
+        """Returns text for a user turn. `message.name` is the tool's name where that is known."""

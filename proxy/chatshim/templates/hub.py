@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from chatshim.detached import run_detached
+from chatshim.concurrency.detached import run_detached
 from chatshim.errors import ConfigError
 
 REFRESH_SECONDS = 3

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from chatshim.errors import ConfigError
+from chatshim.errors import TEMPLATE_HINT, ConfigError
 from chatshim.templates.hub import fetch_files
 
 BUILT_IN = ("chatml", "llama-2", "llama-3", "mistral", "gemma", "zephyr", "vicuna", "alpaca")
@@ -35,7 +35,7 @@ class TemplateFiles(Struct, frozen=True):
     bos_token: str | None = None
     eos_token: str | None = None
     special_tokens: Mapping[str, str] = {}
-    """The others, such as `pad_token`."""
+    """The other special tokens, such as `pad_token`."""
     paths: tuple[Path, ...] = ()
     """The operator's files that were read."""
 
@@ -45,16 +45,15 @@ class NoTemplate(ConfigError):
 
     def __init__(self, found: TemplateFiles) -> None:
         super().__init__(
-            f"{found.name} has no chat template; set `template` to a file or to one of {', '.join(BUILT_IN)}"
+            f"{found.name} has no chat template; set `template` to a file or to one of {', '.join(BUILT_IN)}",
+            hint=TEMPLATE_HINT,
         )
         self.bos_token = found.bos_token
         self.eos_token = found.eos_token
-        self.special_tokens = found.special_tokens
-        self.paths = found.paths
 
 
 def load_template(spec: str) -> TemplateFiles:
-    """`spec` is a built-in name, `hf:ORG/REPO[@REVISION]`, or the path of a file or a model's folder."""
+    """Loads a built-in name, `hf:ORG/REPO[@REVISION]`, or the path of a file or a model's folder."""
     if spec in BUILT_IN:
         return TemplateFiles((files(__package__) / "built_in" / f"{spec}.jinja").read_text("utf-8"), spec)
     if spec.startswith("hf:"):
@@ -122,7 +121,7 @@ def _from_gguf(path: Path, name: str) -> TemplateFiles:
 
 
 def _assemble(name: str, config: dict[str, Any], paths: list[Path]) -> TemplateFiles:
-    """From a mapping in the form of tokenizer_config.json."""
+    """Reads the templates and special tokens from a mapping in the form of tokenizer_config.json."""
     variants = _named_templates(name, config.get("chat_template") or {})
     if variants and _DEFAULT not in variants:
         raise ConfigError(f"{name} has no default chat template, only {', '.join(variants)}")

@@ -4,25 +4,27 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from chatshim import samples
 from chatshim.request import Message, Role
-from chatshim.templates.probing.trials import chat
 
 _PATTERNS = ("u", "su", "uau", "suau", "ua", "uu", "uaau", "uasu", "usu", "usau", "au", "sau")
-_MARK = re.compile(r"zqtext\d+qz")
+_SAMPLE_TEXT = re.compile(r"zqtext\d+qz")
 
 
-class Splitter:
+class PromptSplitter:
+    """Learns a template's separators from sample chats."""
+
     def __init__(self, render: Callable[[list[Message]], str | None]) -> None:
-        """`render` leaves a final assistant turn open, and gives None for a chat that needs fitting."""
+        """`render` leaves a final assistant turn open, and returns None for a chat that needs fitting."""
         heads: dict[str, Role] = {}
         # By the role of the turn before: each text that can follow it, and the role that the text opens.
         self._gaps: dict[Role, dict[str, Role]] = defaultdict(dict)
         tails: set[str] = set()
-        for messages in map(chat, _PATTERNS):
+        for messages in map(samples.chat, _PATTERNS):
             prompt = render(messages) or ""
-            if _MARK.findall(prompt) != [message.content for message in messages]:
+            if _SAMPLE_TEXT.findall(prompt) != [message.content for message in messages]:
                 continue
-            head, *gaps, tail = _MARK.split(prompt)
+            head, *gaps, tail = _SAMPLE_TEXT.split(prompt)
             heads.setdefault(head, messages[0].role)
             for before, gap, after in zip(messages, gaps, messages[1:], strict=False):
                 if gap.strip():
@@ -37,8 +39,8 @@ class Splitter:
             for role, gaps in self._gaps.items()
         }
 
-    def readings(self, prompt: str) -> Iterator[list[Message]]:
-        """A few ways to read the prompt, likeliest first. The caller checks them by rendering."""
+    def candidates(self, prompt: str) -> Iterator[list[Message]]:
+        """Yields a few chats that may have given this prompt, likeliest first, for the caller to check."""
         for head, role in self._heads:
             if not prompt.startswith(head):
                 continue

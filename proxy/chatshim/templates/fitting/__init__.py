@@ -1,0 +1,1 @@
+"""Rewrites messages and tools so that a template with given capabilities loses nothing of them."""

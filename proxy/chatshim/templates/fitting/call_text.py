@@ -1,8 +1,8 @@
 """Puts the text beside a tool call into the prompt, where the template would drop or misplace it.
 
 A turn of its own would make that text a final answer, after which some templates erase all earlier
-reasoning. So the template renders the call alone, with a mark after its name, and the text is then
-inserted before the marked call, where the model wrote it.
+reasoning. So the template renders the call alone, with a placeholder after its name, and the text is then
+inserted before that call, where the model wrote it.
 """
 
 import re
@@ -12,8 +12,8 @@ from secrets import token_hex
 
 from chatshim.templates.capabilities import TextSlot
 
-_MARK = f"zq{token_hex(8)}"
-_NUMBERED_MARK = re.compile(rf"{_MARK}(\d+)qz")
+_PREFIX = f"zq{token_hex(8)}"
+_PLACEHOLDER = re.compile(rf"{_PREFIX}(\d+)qz")
 
 _HARMONY_START = "<|start|>assistant"
 _HARMONY_ANSWER = f"{_HARMONY_START}<|channel|>final<|message|>"
@@ -32,17 +32,17 @@ def find_slot(before_answer: str, before_name: str) -> TextSlot | None:
     return TextSlot(opener)
 
 
-def mark(number: int) -> str:
-    """What is added to a call's name to say that the text with this number goes before it."""
-    return f"{_MARK}{number}qz"
+def placeholder(number: int) -> str:
+    """Returns what is added to a call's name to say that the text with this number goes before it."""
+    return f"{_PREFIX}{number}qz"
 
 
 def insert_texts(prompt: str, texts: Sequence[str], slot: TextSlot) -> str:
-    """Returns the prompt without its marks, and with each text before its call."""
-    pieces = _NUMBERED_MARK.split(prompt)
+    """Returns the prompt without its placeholders, and with each text before its call."""
+    pieces = _PLACEHOLDER.split(prompt)
     waiting = dict(enumerate(texts))
     for at in range(1, len(pieces), 2):
-        # A template may repeat the name, and so the mark, in the call's result.
+        # A template may repeat the name, and so the placeholder, in the call's result.
         if text := waiting.pop(int(pieces[at]), None):
             head, opener, rest = pieces[at - 1].rpartition(slot.call_opener)
             pieces[at - 1] = head + slot.prefix + text + slot.suffix + opener + rest

@@ -13,7 +13,7 @@ _UNINFORMATIVE = frozenset(
 """With a plain value, these tell a model nothing about what to write."""
 
 IsShown = Callable[[Any], bool]
-"""Says whether the prompt changes when this takes the place of the value under test."""
+"""Returns whether the prompt changes when this takes the place of the value under test."""
 
 
 def lost_keywords(schema: dict[str, Any], is_shown: IsShown) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def _with_item(is_shown: IsShown, whole: list[Any], at: int, value: Any) -> bool
 
 
 def _changed(value: Any) -> Any:
-    """Another value of the same kind. A type stays a type, since templates know only those."""
+    """Returns another value of the same kind. A type stays a type, since templates know only those."""
     match value:
         case "string" | "integer" | "number" | "array" | "object" | "null":
             return "boolean"

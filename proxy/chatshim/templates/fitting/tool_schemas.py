@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from chatshim.grammar.json_schema.display import inline_references, without_null_keywords
 from chatshim.request import Tool
+from chatshim.samples import NAME
 from chatshim.templates.fitting.lost_keywords import lost_keywords
-from chatshim.templates.probing.trials import NAME
 
 _TRIAL_BYTES = 2_000_000
 """The most that is rendered to try out one list of tools. What is left untried goes into descriptions."""
@@ -27,19 +27,19 @@ _RICH_PARAMETERS = {
 }
 """A template that loses nothing of this prints schemas whole, whatever they hold."""
 
-Render = Callable[[list[Tool]], str | None]
-"""Gives the prompt of a short chat with these tools, or None where the template fails on them."""
+RenderTools = Callable[[list[Tool]], str | None]
+"""Returns the prompt of a short chat with these tools, or None where the template fails on them."""
 
 
 def without_nulls(tool: Tool) -> Tool:
-    """The tool without the keywords that are null, which some templates fail on and others print as None."""
-    return _with_schema(tool, without_null_keywords) if _holds(tool, b":null") else tool
+    """Returns the tool without null keywords, which some templates fail on and others print as None."""
+    return _with_schema(tool, without_null_keywords) if _contains(tool, b":null") else tool
 
 
 class SchemaFitter:
     """Fits the schemas of tools to one template that lists tools."""
 
-    def __init__(self, render: Render) -> None:
+    def __init__(self, render: RenderTools) -> None:
         self._render = render
 
     def fit(self, tools: list[Tool]) -> list[Tool]:
@@ -55,31 +55,34 @@ class SchemaFitter:
 
     @cached_property
     def _bare_types(self) -> list[str]:
+        """The types that the template can render when a schema has no other keyword."""
         return [
-            kind for kind in _TYPES if self._render([_taking("value", {"type": kind, "description": ""})])
+            kind
+            for kind in _TYPES
+            if self._render([_tool_taking("value", {"type": kind, "description": ""})])
         ]
 
 
 class _OutOfTrials(Exception):
-    """`_TRIAL_BYTES` are used up."""
+    """Raised when `_TRIAL_BYTES` are used up."""
 
 
 class _ListRewriter:
     """Rewrites the tools of one list, by trying out what the template makes of their parts."""
 
-    def __init__(self, render: Render, bare_types: list[str]) -> None:
+    def __init__(self, render: RenderTools, bare_types: list[str]) -> None:
         self._render = render
         self._bare_types = bare_types
-        self._room = _TRIAL_BYTES
+        self._bytes_left = _TRIAL_BYTES
 
     def fitted(self, tool: Tool) -> Tool:
         try:
             fitted = self._rewritten(tool)
-            if fitted != tool and _holds(tool, b'"$ref"'):
+            if fitted != tool and _contains(tool, b'"$ref"'):
                 return self._rewritten(_with_schema(tool, inline_references))
         except _OutOfTrials:
             plain = self._simplified(tool, lambda *_: False)
-            return replace(plain, function=_describing(plain.function, _outer_keywords(tool)))
+            return replace(plain, function=_with_described(plain.function, _outer_keywords(tool)))
         return fitted
 
     def _rewritten(self, tool: Tool) -> Tool:
@@ -89,31 +92,30 @@ class _ListRewriter:
         prompt = self._try(tool)
         # Some templates show no parameters at all unless the schema says that they are an object.
         if not prompt or prompt == self._try(extended):
-            tool = self._simplified(tool, lambda name, schema: bool(self._try(_taking(name, schema))))
+            tool = self._simplified(tool, lambda name, schema: bool(self._try(_tool_taking(name, schema))))
         return self._with_lost_described(tool)
 
     def _try(self, tool: Tool) -> str | None:
-        self._room -= _BYTES_PER_TRIAL + len(msgspec.json.encode(tool))
-        if self._room < 0:
+        self._bytes_left -= _BYTES_PER_TRIAL + len(msgspec.json.encode(tool))
+        if self._bytes_left < 0:
             raise _OutOfTrials
         return self._render([tool])
 
     def _simplified(self, tool: Tool, renders: Callable[[str, Any], bool]) -> Tool:
+        """Replaces the schema of each argument that does not render by a plain one."""
         properties = {
             name: schema if renders(name, schema) else self._plain(schema)
             for name, schema in _properties(tool).items()
         }
-        return _with_properties(
-            replace(tool, function={**tool.function, "description": tool.function.get("description", "")}),
-            properties,
-        )
+        function = {**tool.function, "description": tool.function.get("description", "")}
+        return _with_properties(replace(tool, function=function), properties)
 
     def _plain(self, schema: Any) -> dict[str, Any]:
-        """A bare type, with all else that the schema says in its description."""
+        """Returns a bare type, with all else that the schema says in its description."""
         rest = dict(schema) if isinstance(schema, dict) else {}
         kind = next((kind for kind in (*_allowed_types(rest), "any") if kind in self._bare_types), "string")
         plain = {"type": kind, "description": str(rest.pop("description", ""))}
-        return plain if rest == {"type": kind} else _describing(plain, rest)
+        return plain if rest == {"type": kind} else _with_described(plain, rest)
 
     def _with_lost_described(self, tool: Tool) -> Tool:
         """Adds what the template loses to the nearest description that it shows."""
@@ -121,29 +123,31 @@ class _ListRewriter:
         lost_of_tool = self._lost(_outer_keywords(tool), lambda outer: _tool_with(sample | outer))
         described = {}
         for name, schema in _properties(tool).items():
-            if isinstance(schema, dict) and (lost := self._lost(schema, partial(_taking, name))):
-                if self._try(_taking(name, _describing(schema, lost))) != self._try(_taking(name, schema)):
-                    described[name] = _describing(schema, lost)
+            if isinstance(schema, dict) and (lost := self._lost(schema, partial(_tool_taking, name))):
+                if self._try(_tool_taking(name, _with_described(schema, lost))) != self._try(
+                    _tool_taking(name, schema)
+                ):
+                    described[name] = _with_described(schema, lost)
                 else:
                     lost_of_tool.setdefault("properties", {})[name] = lost
         if described:
             tool = _with_properties(tool, _properties(tool) | described)
-        return replace(tool, function=_describing(tool.function, lost_of_tool))
+        return replace(tool, function=_with_described(tool.function, lost_of_tool))
 
     def _lost(self, schema: dict[str, Any], tool_with: Callable[[dict[str, Any]], Tool]) -> dict[str, Any]:
         prompt = self._try(tool_with(schema)) if schema else None
         return lost_keywords(schema, lambda changed: self._try(tool_with(changed)) != prompt)
 
 
-def _describing(described: dict[str, Any], keywords: dict[str, Any]) -> dict[str, Any]:
-    """A schema or function with these keywords added to its description."""
+def _with_described(described: dict[str, Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    """Returns the schema or function with these keywords added to its description."""
     if not keywords:
         return described
     text = f"{described.get('description', '')} Schema: {json.dumps(keywords, ensure_ascii=False)}"
     return {**described, "description": text.lstrip()}
 
 
-def _holds(tool: Tool, json_text: bytes) -> bool:
+def _contains(tool: Tool, json_text: bytes) -> bool:
     return json_text in msgspec.json.encode(tool.parameters)
 
 
@@ -153,7 +157,7 @@ def _properties(tool: Tool) -> dict[str, Any]:
 
 
 def _outer_keywords(tool: Tool) -> dict[str, Any]:
-    """What the parameters say beyond the list of arguments that every template prints in its own way."""
+    """Returns what the parameters say beyond the arguments, which each template prints in its own way."""
     return {
         key: value for key, value in tool.parameters.items() if key not in ("type", "properties", "required")
     }
@@ -171,7 +175,7 @@ def _tool_with(parameters: dict[str, Any]) -> Tool:
     return Tool({"name": "tool", "description": "", "parameters": parameters})
 
 
-def _taking(name: str, schema: Any) -> Tool:
+def _tool_taking(name: str, schema: Any) -> Tool:
     return _tool_with({"type": "object", "properties": {name: schema}})
 
 

@@ -1,10 +1,13 @@
 """Fits a request's tools to a template: as its list of tools, or as a description in the system turn."""
 
+from threading import Lock
+
 import msgspec
+from cachetools import LRUCache, cached
 
 from chatshim.request import Change, Tool
 from chatshim.templates.capabilities import ToolNotation
-from chatshim.templates.fitting.tool_schemas import Render, SchemaFitter, without_nulls
+from chatshim.templates.fitting.tool_schemas import RenderTools, SchemaFitter, without_nulls
 
 _REWRITTEN = Change(
     "tool-schema", "Schemas that the template fails on, or shows only in part, were rewritten for it."
@@ -18,26 +21,23 @@ FittedTools = tuple[list[Tool], str, list[Change]]
 
 
 class ToolFitter:
-    """Clients send the same tools with every turn, so each list is fitted once."""
+    """Fits lists of tools to one template. Clients send the same list with every turn, so it is cached."""
 
-    def __init__(self, render: Render, *, lists_tools: bool) -> None:
-        self._schemas = SchemaFitter(render)
-        self._lists_tools = lists_tools
-        # None stands for a list that needs no change, which is then not worth keeping.
-        self._known: dict[int, tuple[ToolNotation, FittedTools | None]] = {}
+    def __init__(self, render: RenderTools, *, lists_tools: bool) -> None:
+        self._schemas = SchemaFitter(render) if lists_tools else None
+        self._cached_fit = cached(LRUCache(_CACHED_LISTS), key=_cache_key, lock=Lock())(self._fit)
 
     def fit(self, tools: list[Tool], notation: ToolNotation) -> FittedTools:
-        key = hash(msgspec.json.encode(tools))
-        known = self._known.get(key)
-        if known is None or (known[0] is not notation and not self._lists_tools):
-            if len(self._known) >= _CACHED_LISTS:
-                self._known.clear()
-            known = self._known[key] = (notation, self._changed(tools, notation))
-        return known[1] or (tools, "", [])
+        return (tools and self._cached_fit(tools, notation)) or (tools, "", [])
 
-    def _changed(self, sent: list[Tool], notation: ToolNotation) -> FittedTools | None:
+    def _fit(self, sent: list[Tool], notation: ToolNotation) -> FittedTools | None:
+        """Returns None for a list that needs no change, so that the cache does not hold on to it."""
         tools = list(map(without_nulls, sent))
-        if not self._lists_tools:
+        if self._schemas is None:
             return [], notation.describe(tools), [_DESCRIBED]
         tools = self._schemas.fit(tools)
         return None if tools == sent else (tools, "", [_REWRITTEN])
+
+
+def _cache_key(tools: list[Tool], notation: ToolNotation) -> tuple[int, ToolNotation]:
+    return hash(msgspec.json.encode(tools)), notation

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from chatshim.request import Change, Message
 from chatshim.templates.capabilities import Repair, TemplateCapabilities, ToolNotation
-from chatshim.templates.fitting.calls import SEPARATOR, fit_calls, with_text
+from chatshim.templates.fitting.calls import SEPARATOR, CallFitter, with_text
 
 _DEVELOPER = Change("developer-role", "Developer turns became system turns.")
 _JOIN_SYSTEM = Change("join-system", "The leading system turns were joined.")
@@ -20,96 +20,111 @@ _FILL = Change("empty-content", "The template refuses empty content, so a blank 
 _REASONING = Change("drop-reasoning", "The template has no place for earlier reasoning.")
 
 
-def fit_turns(
-    messages: list[Message],
-    description: str,
-    notation: ToolNotation,
-    capabilities: TemplateCapabilities,
-    changes: list[Change],
-) -> list[Message]:
-    """`description` is that of the tools, where the template does not list them."""
-    instructions = names = calls = reasoning = False
-    for index, message in enumerate(messages):
-        role = message.role
-        if role == "assistant":
-            if message.tool_calls:
-                calls = True
-            if message.reasoning:
-                reasoning = True
-        elif role == "tool":
-            calls = True
-            continue
-        elif role != "user" and (index or role == "developer"):
-            instructions = True
-        if message.name:
-            names = True
+class TurnFitter:
+    """Fits the turns of one chat, and collects what it did in `changes`."""
 
-    if instructions:
-        messages = _fit_instructions(messages, capabilities, changes)
-    if description:
-        messages = _with_instruction(messages, description)
-    if capabilities.needs_user and not any(message.role == "user" for message in messages):
-        at = bool(messages) and messages[0].role == "system"
-        messages = [*messages[:at], Message("user"), *messages[at:]]
-        changes.append(_INSERT)
-    if names:
-        messages = _fit_names(messages, capabilities, changes)
-    if calls:
-        if capabilities.text_slot or capabilities.call_text == "reasoning":
-            # Some clients send the text before a call as a turn of its own, which would be a final answer.
-            messages = _repair_order(messages, {("assistant", "call"): "merge"}, changes)
-        messages = fit_calls(messages, notation, capabilities, changes)
-    if capabilities.system != "kept" and messages and messages[0].role == "system":
-        messages = _fold_system(messages, capabilities, changes)
-    if capabilities.repairs:
-        messages = _repair_order(messages, capabilities.repairs, changes)
-    if capabilities.fillers:
-        messages = _fill_empty(messages, capabilities, changes)
-    if reasoning and capabilities.reasoning_field is None:
-        changes.append(_REASONING)
-    return messages
+    def __init__(self, capabilities: TemplateCapabilities, notation: ToolNotation) -> None:
+        self.capabilities = capabilities
+        self.changes: list[Change] = []
+        self._calls = CallFitter(capabilities, notation, self.changes)
+
+    def fit(self, sent: list[Message], tool_description: str) -> list[Message]:
+        """Returns the fitted messages. A `tool_description` is added to the system turn."""
+        capabilities = self.capabilities
+        messages = self._fit_system_turns(sent)
+        if tool_description:
+            system, rest = _split_system(messages)
+            messages = [with_text(system[0] if system else Message("system"), tool_description), *rest]
+        if capabilities.needs_user and not any(message.role == "user" for message in messages):
+            system, rest = _split_system(messages)
+            messages = [*system, Message("user"), *rest]
+            self.changes.append(_INSERT)
+        messages = [self._fit_name(message) if message.name else message for message in messages]
+        if any(message.tool_calls or message.role == "tool" for message in messages):
+            if capabilities.text_slot or capabilities.call_text == "reasoning":
+                # Some clients send the text before a call as a turn of its own, which reads as an answer.
+                messages = self._repair_order(messages, {("assistant", "call"): "merge"})
+            messages = self._calls.fit(messages)
+        if capabilities.system != "kept" and messages and messages[0].role == "system":
+            messages = self._fold_system(messages)
+        if capabilities.repairs:
+            messages = self._repair_order(messages, capabilities.repairs)
+        if capabilities.fillers:
+            messages = [self._fill_empty(message) for message in messages]
+        if not capabilities.reasoning_field and any(m.reasoning and m.role == "assistant" for m in sent):
+            self.changes.append(_REASONING)
+        return messages
+
+    def _fit_system_turns(self, messages: list[Message]) -> list[Message]:
+        leading: list[Message] = []
+        rest: list[Message] = []
+        for message in messages:
+            if message.role == "developer":
+                message = replace(message, role="system")
+                self.changes.append(_DEVELOPER)
+            if message.role == "system" and not rest:
+                leading.append(message)
+            elif message.role != "system" or self.capabilities.late_system:
+                rest.append(message)
+            else:
+                rest.append(replace(message, role="user"))
+                self.changes.append(_LATE_SYSTEM)
+        if len(leading) > 1:
+            leading = [_merged(leading)]
+            self.changes.append(_JOIN_SYSTEM)
+        return leading + rest
+
+    def _fit_name(self, message: Message) -> Message:
+        if message.role == "tool" or message.role in self.capabilities.named_roles:
+            return message
+        self.changes.append(_NAMES)
+        return _name_in_text(message)
+
+    def _fold_system(self, messages: list[Message]) -> list[Message]:
+        """Moves the leading system turn into a user turn."""
+        system, *rest = messages
+        at = 0
+        if self.capabilities.system == "kept-before-user":
+            if messages[-1].role == "user":
+                return messages
+            # Such a template writes it in the last user turn. Doing the same keeps the prompt's prefix.
+            at = max((index for index, message in enumerate(rest) if message.role == "user"), default=0)
+        self.changes.append(_FOLD_SYSTEM)
+        system = replace(_name_in_text(system), role="user")
+        if rest and rest[at].role == "user":
+            rest[at] = _merged([system, rest[at]])
+            return rest
+        return [system, *rest]
+
+    def _repair_order(self, messages: list[Message], repairs: dict[tuple[str, str], Repair]) -> list[Message]:
+        runs: list[list[Message]] = []
+        previous = "start"
+        for message in messages:
+            kind = "call" if message.tool_calls else message.role
+            repair = repairs.get((previous, kind))
+            if repair is None:
+                runs.append([message])
+            elif repair == "merge":
+                runs[-1].append(message)
+                self.changes.append(_MERGE)
+            else:
+                runs += [Message(repair)], [message]
+                self.changes.append(_INSERT)
+            if kind != "system" or previous != "start":
+                previous = kind
+        return [_merged(run) if len(run) > 1 else run[0] for run in runs]
+
+    def _fill_empty(self, message: Message) -> Message:
+        filler = self.capabilities.fillers.get(message.role)
+        if filler is None or message.content or message.tool_calls or message.parts:
+            return message
+        self.changes.append(_FILL)
+        return replace(message, content=filler)
 
 
-def _fit_instructions(
-    messages: list[Message], capabilities: TemplateCapabilities, changes: list[Change]
-) -> list[Message]:
-    leading: list[Message] = []
-    rest: list[Message] = []
-    for message in messages:
-        if message.role == "developer":
-            message = replace(message, role="system")
-            changes.append(_DEVELOPER)
-        if message.role != "system":
-            rest.append(message)
-        elif not rest:
-            leading.append(message)
-        elif capabilities.late_system:
-            rest.append(message)
-        else:
-            rest.append(replace(message, role="user"))
-            changes.append(_LATE_SYSTEM)
-    if len(leading) > 1:
-        leading = [_merged(leading)]
-        changes.append(_JOIN_SYSTEM)
-    return leading + rest
-
-
-def _with_instruction(messages: list[Message], text: str) -> list[Message]:
-    if messages and messages[0].role == "system":
-        return [with_text(messages[0], text), *messages[1:]]
-    return [Message("system", text), *messages]
-
-
-def _fit_names(
-    messages: list[Message], capabilities: TemplateCapabilities, changes: list[Change]
-) -> list[Message]:
-    fitted = []
-    for message in messages:
-        if message.name and message.role != "tool" and message.role not in capabilities.named_roles:
-            message = _name_in_text(message)
-            changes.append(_NAMES)
-        fitted.append(message)
-    return fitted
+def _split_system(messages: list[Message]) -> tuple[list[Message], list[Message]]:
+    """Returns the leading system turn, if there is one, and the other turns."""
+    return (messages[:1], messages[1:]) if messages and messages[0].role == "system" else ([], messages)
 
 
 def _name_in_text(message: Message) -> Message:
@@ -124,86 +139,18 @@ def _name_in_text(message: Message) -> Message:
     )
 
 
-def _fold_system(
-    messages: list[Message], capabilities: TemplateCapabilities, changes: list[Change]
-) -> list[Message]:
-    system, *rest = messages
-    at = 0
-    if capabilities.system == "kept-before-user":
-        if messages[-1].role == "user":
-            return messages
-        # Such a template writes it in the last user turn. Doing the same keeps the prompt's prefix.
-        at = max((index for index, message in enumerate(rest) if message.role == "user"), default=0)
-    changes.append(_FOLD_SYSTEM)
-    system = replace(_name_in_text(system), role="user")
-    if rest and rest[at].role == "user":
-        rest[at] = _merged([system, rest[at]])
-        return rest
-    return [system, *rest]
-
-
-def _repair_order(
-    messages: list[Message], repairs: dict[tuple[str, str], Repair], changes: list[Change]
-) -> list[Message]:
-    fitted: list[Message] = []
-    runs: dict[int, list[Message]] = {}
-    previous = "start"
-    for message in messages:
-        kind = "call" if message.tool_calls else message.role
-        repair = repairs.get((previous, kind))
-        if repair is None:
-            fitted.append(message)
-        elif repair == "merge":
-            runs.setdefault(len(fitted) - 1, [fitted[-1]]).append(message)
-            changes.append(_MERGE)
-        else:
-            fitted += (Message(repair), message)
-            changes.append(_INSERT)
-        if kind != "system" or previous != "start":
-            previous = kind
-    for index, run in runs.items():
-        fitted[index] = _merged(run)
-    return fitted
-
-
 def _merged(run: Sequence[Message]) -> Message:
-    """One turn with all of the run's text. Only the last of a run can hold calls."""
-    texts, reasoning = [], []
+    """Returns one turn with all that these neighbouring turns say. Only the last of them can hold calls."""
+    run = [_name_in_text(message) for message in run]
     parts: list[dict[str, Any]] = []
-    extra: dict[str, Any] = {}
-    has_media = False
-    for message in map(_name_in_text, run):
-        if message.content:
-            texts.append(message.content)
-        if message.reasoning:
-            reasoning.append(message.reasoning)
-        if message.extra:
-            extra |= message.extra
-        if message.parts:
-            parts += message.parts
-            has_media = True
-        elif message.content:
-            parts.append({"type": "text", "text": message.content})
+    if any(message.parts for message in run):
+        for message in run:
+            parts += message.parts or ([{"type": "text", "text": message.content}] if message.content else [])
     return Message(
         run[-1].role,
-        SEPARATOR.join(texts),
-        reasoning=SEPARATOR.join(reasoning) or None,
+        SEPARATOR.join(message.content for message in run if message.content),
+        reasoning=SEPARATOR.join(message.reasoning for message in run if message.reasoning) or None,
         tool_calls=run[-1].tool_calls,
-        parts=tuple(parts) if has_media else (),
-        extra=extra or None,
+        parts=tuple(parts),
+        extra={key: value for message in run for key, value in (message.extra or {}).items()} or None,
     )
-
-
-def _fill_empty(
-    messages: list[Message], capabilities: TemplateCapabilities, changes: list[Change]
-) -> list[Message]:
-    fitted = []
-    for message in messages:
-        if (
-            not (message.content or message.tool_calls or message.parts)
-            and message.role in capabilities.fillers
-        ):
-            message = replace(message, content=capabilities.fillers[message.role])
-            changes.append(_FILL)
-        fitted.append(message)
-    return fitted

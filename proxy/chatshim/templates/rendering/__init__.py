@@ -1,0 +1,1 @@
+"""Compiles and runs Jinja chat templates as transformers does, within limits on time and memory."""

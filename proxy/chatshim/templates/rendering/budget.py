@@ -1,10 +1,12 @@
-"""What one render may spend. The input is measured only once a render has proved slow or large."""
+"""Limits the CPU time of one render, and the size of the values that it builds."""
 
 import re
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterable, Sized
 from functools import cached_property
 from time import monotonic, thread_time
 from typing import Any
+
+from chatshim.json_values import walk_json
 
 BASE_SECONDS = 0.5
 SECONDS_PER_CHARACTER = 2e-6
@@ -20,10 +22,12 @@ _CHECK_INTERVAL = 0.01
 
 
 class OverBudget(Exception):
-    """The message completes the sentence "The template ..."."""
+    """Raised when a render passes a limit. The message completes the sentence "The template ..."."""
 
 
-class Budget:
+class RenderBudget:
+    """The limits of one render. They grow with the inputs, which are measured only if it is slow or large."""
+
     def __init__(self, inputs: dict[str, Any]) -> None:
         self._inputs = inputs
         self._started: float | None = None
@@ -31,18 +35,10 @@ class Budget:
 
     @cached_property
     def _input_size(self) -> int:
-        """About the length of the inputs written out, which would take longer than the render."""
-        size = 0
-        pending: list[Any] = [self._inputs]
-        for value in pending:
-            if isinstance(value, str):
-                size += len(value)
-            elif isinstance(value, dict):
-                size += sum(map(len, filter(str.__instancecheck__, value)))
-                pending += value.values()
-            elif isinstance(value, (list, tuple)):
-                pending += value
-        return size + _SIZE_PER_VALUE * len(pending)
+        """The approximate length of the inputs when written out."""
+        values = walk_json(self._inputs)
+        keys = [key for value in values if isinstance(value, dict) for key in value]
+        return _text_length(values + keys) + _SIZE_PER_VALUE * len(values)
 
     def check_time(self) -> None:
         if self._started is None:
@@ -59,13 +55,22 @@ class Budget:
         if size > BASE_SIZE and size > (allowed := BASE_SIZE + SIZE_PER_CHARACTER * self._input_size):
             raise OverBudget(f"built a value of more than {allowed:,} characters or items")
 
-    def checked(self, value: Any) -> Any:
-        if type(value) in _SEQUENCES and len(value) > BASE_SIZE:
-            self.check_size(len(value))
-        return value
+    def check_loop(self, output: Iterable[str] = ()) -> None:
+        """Checks both limits from inside a loop that has buffered this output so far."""
+        self.check_size(sum(map(len, output)))
+        self.check_time()
+
+    def join(self, pieces: Iterable[str]) -> str:
+        """Joins a template's output, and stops as soon as that grows too large."""
+        kept, size = [], 0
+        for piece in pieces:
+            kept.append(piece)
+            size += len(piece)
+            if size > BASE_SIZE:
+                self.check_size(size)
+        return "".join(kept)
 
 
-_SEQUENCES = frozenset({str, list, tuple})
 _NUMBER = re.compile(r"\d{1,18}")
 _FIELD = re.compile(r"%[-#+ \d.*]+|:[^}]{1,40}\}")
 # Arithmetic on long numbers is far slower than copying text, and cannot be interrupted.
@@ -73,7 +78,7 @@ _SIZE_PER_BIT = 16
 
 
 def operator_size(operator: str, left: Any, right: Any) -> int:
-    """About how large the result of `*`, `**` or `%` would be."""
+    """Estimates the size of the result of `*`, `**` or `%`."""
     if isinstance(left, int) and isinstance(right, int):
         bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
         return bits * _SIZE_PER_BIT
@@ -81,6 +86,10 @@ def operator_size(operator: str, left: Any, right: Any) -> int:
         repeated, times = (right, left) if isinstance(left, int) else (left, right)
         return len(str(repeated)) * _extent(times)
     return _formatted(left, *(right if isinstance(right, tuple) else ())) if isinstance(left, str) else 0
+
+
+def _text_length(values: list[Any]) -> int:
+    return sum(len(value) for value in values if isinstance(value, str))
 
 
 def _extent(value: Any) -> int:
@@ -101,7 +110,7 @@ def _replaced(text: Any, old: Any = "", new: Any = "", *rest: Any) -> int:
 
 def _joined(one: Any, other: Any = "", *rest: Any) -> int:
     items, separator = (one, other) if isinstance(other, str) else (other, one)
-    text = sum(map(_extent, filter(str.__instancecheck__, items))) if isinstance(items, list) else 0
+    text = _text_length(items) if isinstance(items, list) else 0
     return text + _extent(items) * _extent(separator)
 
 
@@ -113,7 +122,7 @@ def _formatted(text: Any, *rest: Any) -> int:
     return sum(widths)
 
 
-GROWTH: dict[str, Callable[..., int]] = {
+SIZE_ESTIMATES: dict[str, Callable[..., int]] = {
     **dict.fromkeys(("center", "ljust", "rjust", "zfill", "batch", "slice"), _padded),
     **dict.fromkeys(("indent", "expandtabs"), _indented),
     "replace": _replaced,

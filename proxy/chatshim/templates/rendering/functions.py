@@ -1,44 +1,31 @@
-"""The functions and filters that transformers gives to templates."""
+"""The functions, filters and tags that transformers gives to templates."""
 
 import json
 from contextlib import suppress
 from datetime import datetime
-from functools import lru_cache
+from functools import partial
 from typing import Any, NoReturn
 
 import msgspec
-from jinja2 import TemplateError
+from jinja2 import TemplateError, nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
 from jinja2.sandbox import safe_range
-from jinja2.utils import Cycler, Joiner
+from jinja2.utils import Cycler, Joiner, Namespace
 
 from chatshim.templates.rendering.budget import OverBudget
 
 _WIDEST_INDENT = 100
 
 
-class Namespace:
-    """Jinja's namespace with its values in one plain dict, which the sandbox reads directly."""
+class GenerationTags(Extension):
+    """Accepts `{% generation %}`, which marks text for training and changes nothing in a prompt."""
 
-    __slots__ = ("_values",)
+    tags = {"generation"}
 
-    def __init__(self, /, *args: Any, **values: Any) -> None:
-        self._values = dict(*args, **values)
-
-    def __getitem__(self, name: str) -> Any:
-        return self._values[name]
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._values[name] = value
-
-    def __repr__(self) -> str:
-        return f"<Namespace {self._values!r}>"
-
-
-@lru_cache(maxsize=64)
-def _encoder(ensure_ascii: bool, indent: Any, separators: Any, sort_keys: bool) -> json.JSONEncoder:
-    return json.JSONEncoder(
-        ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    )
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
 
 
 def to_json(
@@ -50,17 +37,16 @@ def to_json(
 ) -> str:
     if isinstance(indent, int) and indent > _WIDEST_INDENT:
         raise OverBudget(f"indented JSON by more than {_WIDEST_INDENT} columns")
+    dumps = partial(json.dumps, value, ensure_ascii=ensure_ascii, sort_keys=sort_keys)
     if isinstance(indent, int) and indent > 0 and separators is None:
         # `json` indents in pure Python. msgspec gives the same text, but refuses NaN and lone surrogates.
         with suppress(ValueError):
-            return msgspec.json.format(
-                _encoder(ensure_ascii, None, None, sort_keys).encode(value), indent=indent
-            )
-    return _encoder(ensure_ascii, indent, separators and tuple(separators), sort_keys).encode(value)
+            return msgspec.json.format(dumps(), indent=indent)
+    return dumps(indent=indent, separators=separators)
 
 
 class _Dict:
-    """`dict` without the attributes of a type."""
+    """Stands in for `dict`, whose unbound methods would let a template change its inputs."""
 
     fromkeys = dict.fromkeys
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from secrets import token_hex
 from typing import Any
 
-_CUT = f"zq{token_hex(8)}qz"
+_PLACEHOLDER = f"zq{token_hex(8)}qz"
 _OPENING_TAG = re.compile(r"<([\w:]{1,30})>")
 _LONGEST_BLOCK = 80
 
@@ -13,22 +13,25 @@ _LONGEST_BLOCK = 80
 def render_open(
     render: Callable[[list[dict[str, Any]], bool], str], messages: list[dict[str, Any]], was_empty: bool
 ) -> str:
-    """The prompt up to the last character of the final message. `render` takes `add_generation_prompt`."""
+    """Returns the prompt up to the last character of the final message.
+
+    `render` takes messages and `add_generation_prompt`. With `was_empty`, the final content is only a filler.
+    """
     *earlier, final = messages
-    listed = isinstance(final["content"], list)
-    prefill: str = "" if was_empty else final["content"][-1]["text"] if listed else final["content"]
-    reasoning_parts = final["content"][:-1] if listed else []
+    has_parts = isinstance(final["content"], list)
+    prefill: str = "" if was_empty else final["content"][-1]["text"] if has_parts else final["content"]
+    reasoning_parts = final["content"][:-1] if has_parts else []
     is_only_text = (
         final["role"] == "assistant" and not reasoning_parts and final.keys() <= {"role", "content", "name"}
     )
     if is_only_text and earlier and not prefill and "name" not in final:
         return render(earlier, True)
 
-    # The template sees only a stand-in, so it can neither trim the prefill nor cut reasoning out of it.
+    # The template sees only a placeholder, so it can neither trim the prefill nor cut reasoning out of it.
     text = prefill.lstrip() or prefill
-    stand_in = prefill.removesuffix(text) + _CUT
-    content = [*reasoning_parts, {"type": "text", "text": stand_in}] if listed else stand_in
-    head, found, _ = render([*earlier, {**final, "content": content}], False).rpartition(_CUT)
+    replacement = prefill.removesuffix(text) + _PLACEHOLDER
+    content = [*reasoning_parts, {"type": "text", "text": replacement}] if has_parts else replacement
+    head, found, _ = render([*earlier, {**final, "content": content}], False).rpartition(_PLACEHOLDER)
     if not found:
         head = render(earlier, True)
     return (_without_empty_block(head, text) if is_only_text else head) + text

@@ -1,22 +1,29 @@
-"""Jinja's immutable sandbox as transformers sets it up, with shortcuts for plain data and a budget."""
+"""Jinja's immutable sandbox, set up as transformers does it, with a budget for each render."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from time import monotonic
 from types import BuiltinMethodType
 from typing import Any
 
-from jinja2 import Undefined, nodes, pass_context
+from jinja2 import Undefined, pass_context
 from jinja2.ext import loopcontrols
-from jinja2.runtime import Context, LoopContext, Macro
+from jinja2.runtime import Context, LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
-from jinja2.utils import missing
+from jinja2.utils import Namespace
 
-from chatshim.templates.rendering.budget import BASE_SIZE, GROWTH, Budget, operator_size
-from chatshim.templates.rendering.compiler import DICT_ATTRIBUTES, GenerationTags, MeteredCode
-from chatshim.templates.rendering.functions import FUNCTIONS, Namespace, to_json
+from chatshim.json_values import walk_json
+from chatshim.templates.rendering.budget import SIZE_ESTIMATES, RenderBudget, operator_size
+from chatshim.templates.rendering.compiler import (
+    CHECK_SIZE_FILTER,
+    MUTATOR_FILTER,
+    MUTATORS,
+    BudgetedCodeGenerator,
+)
+from chatshim.templates.rendering.functions import GenerationTags, to_json
 
+_DICT_ATTRIBUTES = frozenset(dir(dict))
 _SAFE_ATTRIBUTES = {
     dict: frozenset({"get", "items", "keys", "values"}),
     str: frozenset(name for name in dir(str) if not name.startswith(("_", "format"))),
@@ -24,92 +31,48 @@ _SAFE_ATTRIBUTES = {
 }
 
 
-class Render(Context):
+class RenderContext(Context):
     """The state of one render. Compiled templates know it as `context`."""
 
-    def __init__(self, inputs: dict[str, Any], blocks: dict[str, list[Any]]) -> None:
-        self.environment = SANDBOX
-        self.parent = inputs
-        self.vars = {}
-        self.exported_vars = set()
-        self.eval_ctx = nodes.EvalContext(SANDBOX)
-        self.name = None
-        self.blocks = blocks
-        self.budget = Budget(inputs)
-
-    def resolve_or_missing(self, key: str) -> Any:
-        # Functions come before the inputs, so that no client variable can replace one.
-        return self.vars[key] if key in self.vars else FUNCTIONS.get(key) or self.parent.get(key, missing)
-
-    def collect(self, pieces: Iterable[str]) -> str:
-        kept, size = [], 0
-        for piece in pieces:
-            kept.append(piece)
-            size += len(piece)
-            if size > BASE_SIZE:
-                self.budget.check_size(size)
-        return "".join(kept)
-
-    def checkpoint(self, output: Iterable[str] = ()) -> None:
-        self.budget.check_size(sum(map(len, output)))
-        self.budget.check_time()
-
-    def mutator(self, owner: Any, name: str) -> Any:
-        """A method that changes a list or dict, provided that the template made that itself."""
-        if type(owner) in (list, dict) and id(owner) not in self._given and hasattr(owner, name):
-            return getattr(self.budget.checked(owner), name)
-        return SANDBOX.getattr(owner, name)
+    def __init__(self, inputs: dict[str, Any], blocks: dict[str, Any]) -> None:
+        super().__init__(SANDBOX, inputs, None, blocks)
+        self.budget = RenderBudget(inputs)
 
     @cached_property
-    def _given(self) -> set[int]:
-        return set(map(id, _containers(self.parent)))
-
-
-def _containers(value: Any) -> Iterator[Any]:
-    pending = [value]
-    while pending:
-        if isinstance(value := pending.pop(), dict | list | tuple):
-            yield value
-            pending.extend(value.values() if isinstance(value, dict) else value)
+    def input_ids(self) -> set[int]:
+        return set(map(id, walk_json(self.parent)))
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    code_generator_class = MeteredCode
+    code_generator_class = BudgetedCodeGenerator
     intercepted_binops = frozenset({"*", "**", "%"})
     clock = monotonic
-    namespace = Namespace
 
     def getattr(self, obj: Any, attribute: str) -> Any:
+        """Skips the sandbox's checks where they always pass, which nearly halves the time of a render."""
         kind = type(obj)
-        if kind is Namespace:
-            obj = obj._values
-        elif kind is not dict or attribute in DICT_ATTRIBUTES:
-            if attribute in _SAFE_ATTRIBUTES.get(kind, ()):
+        if kind is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else Undefined(None, obj, attribute)
+        if attribute in _SAFE_ATTRIBUTES.get(kind, ()) or (kind is Namespace and "__" not in attribute):
+            try:
                 return getattr(obj, attribute)
-            return super().getattr(obj, attribute)
-        return obj[attribute] if attribute in obj else Undefined(None, obj, attribute)
-
-    def lookup_missed(self, obj: Any, key: str) -> Any:
-        """`obj[key]`, once compiled code has found that this is not an entry of a plain dict."""
-        return Undefined(None, obj, key) if type(obj) is dict else self.getitem(obj, key)
+            except AttributeError:
+                return Undefined(None, obj, attribute)
+        return super().getattr(obj, attribute)
 
     def call(self, context: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # For these Jinja would derive a new context, which has no budget.
         kwargs.pop("_loop_vars", None)
         kwargs.pop("_block_vars", None)
-        kind = type(function)
-        if kind is BuiltinMethodType:
-            if growth := GROWTH.get(function.__name__):
-                context.budget.check_size(growth(function.__self__, *args, *kwargs.values()))
-            return function(*args, **kwargs)
-        if function is Namespace:
-            return Namespace(*args, **kwargs)
         budget = context.budget
+        if type(function) is BuiltinMethodType:
+            if estimate := SIZE_ESTIMATES.get(function.__name__):
+                budget.check_size(estimate(function.__self__, *args, *kwargs.values()))
+            return function(*args, **kwargs)
         if monotonic() > budget.next_check:
             budget.check_time()
         for argument in (*args, *kwargs.values()):
-            budget.checked(argument)
-        if kind is Macro:
-            return function(context.eval_ctx, *args, **kwargs)
+            _check_size(context, argument)
         return super().call(context, function, *args, **kwargs)
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
@@ -119,21 +82,41 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
         if (wrapped := super().wrap_str_format(value)) is None:
             return None
-        return _metered(lambda _, *args, **kwargs: wrapped(*args, **kwargs), GROWTH["format"], value.__self__)
+        return _budgeted(lambda _, *args, **kwargs: wrapped(*args, **kwargs), "format", value.__self__)
 
 
-def _metered(function: Callable[..., Any], growth: Callable[..., int], *bound: Any) -> Callable[..., Any]:
+def _budgeted(function: Callable[..., Any], name: str, *bound: Any) -> Callable[..., Any]:
+    """Wraps a function so that the size of its result is estimated and checked before it runs."""
+
     @pass_context
-    def metered(context: Render, /, *args: Any, **kwargs: Any) -> Any:
-        context.budget.check_size(growth(*bound, *args, *kwargs.values()))
+    def budgeted(context: RenderContext, /, *args: Any, **kwargs: Any) -> Any:
+        context.budget.check_size(SIZE_ESTIMATES[name](*bound, *args, *kwargs.values()))
         return context.call(function, *bound, *args, **kwargs)
 
-    return metered
+    return budgeted
+
+
+@pass_context
+def _check_size(context: RenderContext, value: Any) -> Any:
+    if type(value) in (str, list, tuple):
+        context.budget.check_size(len(value))
+    return value
+
+
+@pass_context
+def _mutator(context: RenderContext, owner: Any, name: str) -> Any:
+    """Returns a method that changes a list or dict, provided that the template made that value itself."""
+    is_own = type(owner) in (list, dict) and id(owner) not in context.input_ids
+    if is_own and name in MUTATORS and hasattr(owner, name):
+        return getattr(_check_size(context, owner), name)
+    return SANDBOX.getattr(owner, name)
 
 
 SANDBOX = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[GenerationTags, loopcontrols])
-SANDBOX.filters.update(
-    {name: _metered(SANDBOX.filters[name], GROWTH[name]) for name in GROWTH.keys() & SANDBOX.filters.keys()},
-    tojson=to_json,
-    from_json=json.loads,
-)
+SANDBOX.filters |= {
+    **{name: _budgeted(SANDBOX.filters[name], name) for name in SIZE_ESTIMATES if name in SANDBOX.filters},
+    CHECK_SIZE_FILTER: _check_size,
+    MUTATOR_FILTER: _mutator,
+    "tojson": to_json,
+    "from_json": json.loads,
+}

@@ -1,30 +1,27 @@
-"""A compiled chat template."""
+"""Compiles a chat template and renders it. Whatever goes wrong becomes an error that names the template."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from types import MappingProxyType
 from typing import Any
 
 import jinja2
-from jinja2 import nodes
+from jinja2 import meta, nodes
 from msgspec import Struct
 
 from chatshim.errors import BadRequest, ConfigError
 from chatshim.templates.rendering.budget import OverBudget
-from chatshim.templates.rendering.sandbox import SANDBOX, Render
+from chatshim.templates.rendering.functions import FUNCTIONS
+from chatshim.templates.rendering.sandbox import SANDBOX, RenderContext
 
 EMPTY: Mapping[str, Any] = MappingProxyType({})
 TOOL_VARIANT = "tool_use"
 OVER_BUDGET = "template_over_budget"
 _LONGEST_REASON = 300
-# How generated code reads a variable. `jinja2.meta` finds the same names by compiling a second time.
-_LOOKUP = re.compile(r"= resolve\('(\w+)'\)$", re.MULTILINE)
 
 
 class _Compiled(Struct):
-    run: Callable[[Render], Iterator[str]]
-    blocks: dict[str, list[Any]]
+    jinja: jinja2.Template
     literals: tuple[str, ...]
     """The texts and string constants in the source."""
     variables: frozenset[str]
@@ -56,7 +53,7 @@ class Template:
         self.literals = self._default.literals + self._with_tools.literals
         self.variables_read = self._default.variables | self._with_tools.variables
         self.erased = self._default.erased | self._with_tools.erased
-        """Texts that the template may delete from a message."""
+        """The texts that the template may delete from a message."""
 
     def render(
         self,
@@ -69,18 +66,17 @@ class Template:
         inputs = {
             "documents": None,
             **self.special_tokens,
+            **variables,
+            # These come last, so that no client variable can replace them.
+            **FUNCTIONS,
             "messages": messages,
             "tools": tools,
             "add_generation_prompt": add_generation_prompt,
         }
-        if variables:
-            inputs.update(
-                variables, messages=messages, tools=tools, add_generation_prompt=add_generation_prompt
-            )
-        compiled = self._default if tools is None else self._with_tools
-        context = Render(inputs, compiled.blocks)
+        compiled = (self._default if tools is None else self._with_tools).jinja
+        context = RenderContext(inputs, compiled.blocks)
         try:
-            return context.collect(compiled.run(context))
+            return context.budget.join(compiled.root_render_func(context))
         except OverBudget as error:
             raise self._failure(str(error), OVER_BUDGET) from None
         except RecursionError:
@@ -100,20 +96,17 @@ def _compile(source: str, name: str) -> _Compiled:
         literals = [node.data for node in tree.find_all(nodes.TemplateData)]
         literals += [node.value for node in tree.find_all(nodes.Const) if isinstance(node.value, str)]
         erased = frozenset(_erased(tree))
-        code = SANDBOX.compile(tree, raw=True)
-        compiled = jinja2.Template.from_code(SANDBOX, compile(code, name, "exec"), {})
+        variables = frozenset(meta.find_undeclared_variables(tree))
+        return _Compiled(SANDBOX.from_string(tree), tuple(literals), variables, erased)
     except jinja2.TemplateSyntaxError as error:
         raise ConfigError(f"chat template {name}, line {error.lineno}: {error.message}") from None
     except (SyntaxError, RecursionError) as error:
         # Python's own compiler refuses a stray `break` and very deep nesting.
         raise ConfigError(f"chat template {name} cannot be compiled: {error.args[0]}") from None
-    blocks = {block: [function] for block, function in compiled.blocks.items()}
-    variables = frozenset(_LOOKUP.findall(code))
-    return _Compiled(compiled.root_render_func, blocks, tuple(literals), variables, erased)
 
 
 def _erased(tree: nodes.Template) -> Iterator[str]:
-    """The words that are replaced by nothing, or split at."""
+    """Yields the words that the template replaces by nothing, or splits a text at."""
     calls = [(call.name, call.args) for call in tree.find_all(nodes.Filter)]
     calls += [(getattr(call.node, "attr", ""), call.args) for call in tree.find_all(nodes.Call)]
     for call in calls:

@@ -1,4 +1,4 @@
-"""Template variables that stand for something else: today's date, and one name for several."""
+"""Merges template variables, and expands two special kinds: today's date and `preserve_reasoning`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Today:
 
 
 def preserving_reasoning(preserve: bool) -> dict[str, bool]:
-    """The variables with which templates keep or drop the reasoning of earlier turns."""
+    """Returns the variables with which templates keep or drop the reasoning of earlier turns."""
     drop = dict.fromkeys(("clear_thinking", "drop_thinking", "truncate_history_thinking"), not preserve)
     return {"preserve_thinking": preserve, **drop}
 
