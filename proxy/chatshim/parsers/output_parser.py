@@ -1,6 +1,6 @@
 """Splits a reply into reasoning, text and tool calls while it streams."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from chatshim.events import Event, Reasoning, Text
@@ -14,6 +14,8 @@ from chatshim.parsers.syntax import OutputSyntax, ReasoningState, ReasoningSynta
 from chatshim.request import Tool
 
 _JSON_CALL = '{"name"'
+_RunningText = tuple[type[Text | Reasoning], Callable[[str], object]]
+"""The kind of text that is being read, and a test for the pieces that might end it."""
 
 
 class OutputParser:
@@ -40,18 +42,19 @@ class OutputParser:
         self._scan = TagScanner(syntax.calls or TOOL_FAMILIES["generic"])
         self._out = EventBuffer()
         self._calls = CallFinder(self._scan, self._tools, self._out)
-        self._running: tuple[type[Text | Reasoning], MarkerSearch] | None = None
-        """The kind of running text that is being read, and the markers that would end it."""
+        self._running: _RunningText | None = None
+        self._direct: _RunningText | None = None
+        """The running text while none of it is held back. Most tokens then bypass the generators."""
         self._steps = self._read_reply(state)
 
     def feed(self, text: str) -> list[Event]:
-        if self._running and self._scan.drained:
-            # Most tokens are plain text, which need not go through the generators.
-            kind, markers = self._running
-            if not markers.must_hold(text):
+        if self._direct:
+            kind, must_hold = self._direct
+            if not must_hold(text):
                 return [kind(text)]
         self._scan.add(text)
         next(self._steps)
+        self._direct = self._running if self._running and self._scan.drained else None
         return self._out.collect()
 
     def close(self, *, cut: bool = False) -> list[Event]:
@@ -143,7 +146,7 @@ class OutputParser:
 
     def _read_until(self, kind: type[Text | Reasoning], markers: MarkerSearch) -> Wait[tuple[str, str]]:
         """Emits running text up to a marker, and returns the space before the marker and the marker."""
-        self._running = kind, markers
+        self._running = kind, markers.must_hold
         found = yield from self._scan.until(markers, partial(self._out.add, kind))
         self._running = None
         return found

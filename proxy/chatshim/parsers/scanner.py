@@ -53,6 +53,8 @@ def search_for(*markers: str) -> MarkerSearch:
 class Scanner:
     """Reads a growing text. Consumed text is set aside, so that adding more never copies it."""
 
+    __slots__ = ("_at", "_base", "_past", "_text", "cut", "ended")
+
     def __init__(self, text: str = "", *, ended: bool = False) -> None:
         self._text = text
         self._at = 0

@@ -97,8 +97,8 @@ class NotationTransducer:
         outer_known, self._known = self._known, {}
         copies = self._rules[rule, state]
         # The looser versions of free-form values are not JSON, so they cannot be translated.
-        looser = self._translations(rule.looser, state) if rule.looser and rule not in (OBJECT, ARRAY) else {}
-        for end, body in self._translations(rule.body, state).items():
+        looser = self._translate(rule.looser, state) if rule.looser and rule not in (OBJECT, ARRAY) else {}
+        for end, body in self._translate(rule.body, state).items():
             if end not in copies:
                 copies[end] = Rule(rule.name, is_compact=rule.is_compact)
                 self._queue.update(self._users[rule, state])
@@ -106,18 +106,18 @@ class NotationTransducer:
         self._known = outer_known
         self._path.pop()
 
-    def _translations(self, node: Node, state: _State) -> _Translations:
+    def _translate(self, node: Node, state: _State) -> _Translations:
         if (node, state) not in self._known:
-            self._known[node, state] = self._translate(node, state)
+            self._known[node, state] = self._dispatch(node, state)
         return self._known[node, state]
 
-    def _translate(self, node: Node, state: _State) -> _Translations:
+    def _dispatch(self, node: Node, state: _State) -> _Translations:
         if isinstance(node, Literal):
             return self._tokens(_TOKEN.findall(node.text), state)
         if isinstance(node, Chars):
             return self._chars(node, state)
         if isinstance(node, Choice):
-            return _merged([self._translations(option, state) for option in node.options])
+            return _merged([self._translate(option, state) for option in node.options])
         if isinstance(node, Sequence):
             return self._sequence(node.items, state)
         return self._repeat(node, state) if isinstance(node, Repeat) else self._rule(node, state)
@@ -143,7 +143,7 @@ class NotationTransducer:
             steps = [
                 (run, end, node)
                 for at, run in runs.items()
-                for end, node in self._translations(item, at).items()
+                for end, node in self._translate(item, at).items()
             ]
             if len(steps) == 1:
                 ((run, end, node),) = steps
@@ -158,7 +158,7 @@ class NotationTransducer:
         markers = self._level(state.brackets).raw_until
         if markers and state.at == "string" and node.item is _ANY_CHARACTER:
             return {state: raw_text(markers, node.low, node.high)}
-        once = self._translations(node.item, state)
+        once = self._translate(node.item, state)
         if set(once) == {state}:
             return {state: repeat(once[state], node.low, node.high)}
         rest = repeat(node.item, max(node.low - 1, 0), node.high and node.high - 1)
@@ -175,11 +175,11 @@ class NotationTransducer:
             return {state: node}
         letters = [chr(point) for low, high in ranges for point in range(low, high + 1)]
         options = [self._tokens([letter], state) for letter in letters]
-        translations = _merged(options)
+        by_state = _merged(options)
         unchanged = all(
             Literal(letter) in option.values() for letter, option in zip(letters, options, strict=True)
         )
-        return dict.fromkeys(translations, node) if unchanged and len(translations) == 1 else translations
+        return dict.fromkeys(by_state, node) if unchanged and len(by_state) == 1 else by_state
 
     def _tokens(self, tokens: list[str], state: _State) -> _Translations:
         written = []
@@ -269,7 +269,7 @@ def _punctuation(notation: Tags | Code | None, bare_keys: bool) -> tuple[_Punctu
 
 def _merged(options: list[_Translations]) -> _Translations:
     by_end = defaultdict(list)
-    for translations in options:
-        for end, node in translations.items():
+    for by_state in options:
+        for end, node in by_state.items():
             by_end[end].append(node)
     return {end: choice(*nodes) for end, nodes in by_end.items()}
