@@ -3,8 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SLOW := llama_latest or llama_old or vllm or clients or deploy
+FAST := not (integration or llama or $(SLOW))
+LOWEST := $(VENV)/lowest
 
-.PHONY: help install clients demo test test-slow test-all lint bench
+.PHONY: help install clients demo test-fast test test-slow test-lowest test-all lint bench
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -24,14 +26,26 @@ clients: $(INSTALLED) ## Install the third-party clients, and Node if it is miss
 demo: $(INSTALLED) ## Run a small real model behind chatshim, until Ctrl-C
 	@exec $(BIN)/python -m tests.demo
 
-test: $(INSTALLED) ## Run the offline tests, and those on the current llama.cpp
+test-fast: $(INSTALLED) ## Run the tests that need no server, browser or network
+	HF_HUB_OFFLINE=1 XDG_CACHE_HOME=/dev/null $(BIN)/python -m pytest -m '$(FAST)' $(ARGS)
+
+test: $(INSTALLED) ## Run those, and the tests on fake servers, the browser and the current llama.cpp
 	$(BIN)/python -m pytest -m 'not ($(SLOW))' $(ARGS)
 
 test-slow: $(INSTALLED) ## Run the rest: the latest and the old llama.cpp, vLLM, third-party clients and deploy/
 	$(BIN)/python -m tests.servers.llama_source
 	$(BIN)/python -m pytest -m '$(SLOW)' $(ARGS)
 
-test-all: test test-slow ## Run every test
+test-lowest: $(INSTALLED) ## Run a broad sample of the tests on the lowest version of each dependency
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps --extra gguf --extra redis \
+		--output-file $(LOWEST)/versions.txt pyproject.toml
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable '.[dev]'
+	$(LOWEST)/bin/python -m pytest -m 'not (llama or $(SLOW))' -k 'not sigkill' $(ARGS) \
+		tests/api tests/cli tests/config tests/store tests/grammar/test_schemas.py tests/templates/test_loading.py \
+		tests/server/test_relay.py tests/server/test_monitoring.py
+
+test-all: test test-slow test-lowest ## Run every test
 
 lint: $(INSTALLED) ## Check style, types and import layers
 	$(BIN)/ruff check

@@ -5,10 +5,12 @@ import os
 from functools import partial
 
 import pytest
+from huggingface_hub import snapshot_download
 
 from tests.servers.fake_llama import FakeLlama
 from tests.servers.fake_vllm import FakeVllm
 from tests.servers.llama import OLD, llama_server
+from tests.servers.model import MODEL, tokenizer_folder
 from tests.servers.process import Server
 from tests.servers.proxy import Client, chatshim_in_process, chatshim_process, config_for
 from tests.servers.tap import Tap
@@ -26,13 +28,17 @@ MARKERS = {
     "vllm_bos": "vllm",
     "tgi": "llama",
     "tgi_bos": "llama",
+    **dict.fromkeys(("fake", "proxy", "proxy_process"), "integration"),
 }
 """The marker that a test gets from a fixture that it uses."""
+INTEGRATION_FOLDERS = {"cli", "clients", "conformance", "inspector", "live", "runtime", "server", "store"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
+        if not INTEGRATION_FOLDERS.isdisjoint(item.nodeid.split("/")):
+            item.add_marker("integration")
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         chosen = [parameters.get(name) for name in ("real_server", "any_server")]
         for fixture in MARKERS.keys() & {*item.fixturenames, *chosen}:
@@ -141,6 +147,16 @@ def proxy_process(stack):
         return await stack.enter_async_context(Client(process.url, process=process))
 
     return start
+
+
+@pytest.fixture(autouse=True)
+def model_on_the_hub(monkeypatch):
+    """chatshim finds the test model's files in the tests' cache, so a fake server needs no network."""
+
+    def download(repository, **options):
+        return tokenizer_folder() if repository == MODEL else snapshot_download(repository, **options)
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
 
 
 @pytest.fixture
