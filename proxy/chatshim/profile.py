@@ -12,27 +12,6 @@ from chatshim.templates import ChatFormat
 
 ChatRouteBos = Literal["right", "on request", "wrong"]
 
-LLAMA_CPP_FIELDS = frozenset(
-    {
-        "timings_per_token",
-        "verbose",
-        "return_progress",
-        "cache_prompt",
-        "id_slot",
-        "n_keep",
-        "lora",
-        "samplers",
-    }
-    | {"repeat_penalty", "repeat_last_n", "top_n_sigma", "dynatemp_range", "xtc_probability", "xtc_threshold"}
-    | {"mirostat", "mirostat_tau", "mirostat_eta", "dry_multiplier", "dry_base", "dry_allowed_length"}
-)
-"""Request fields that only llama.cpp reads."""
-VLLM_FIELDS = frozenset(
-    {"priority", "cache_salt", "length_penalty", "repetition_detection", "vllm_xargs", "truncation_side"}
-    | {"return_token_ids", "return_prompt_text", "return_tokens_as_token_ids", "logprob_token_ids"}
-)
-"""Request fields that only vLLM reads."""
-
 
 @dataclass(frozen=True)
 class BackendCapabilities:

@@ -56,7 +56,7 @@ def plan_chat(
     if by_server := why_chat_route(request, profile, must_render=must_render):
         changes.append(Change("chat-route", f"The server renders the chat: {by_server}."))
     honoured = server.chat_fields if by_server else server.fields
-    request = unsupported_fields.filter_unsupported(request, honoured, server.name, changes)
+    request = unsupported_fields.filter_unsupported(request, honoured, profile, changes)
     constraints = output_constraints.compile_constraints(request, profile, changes, must_call=must_call)
 
     messages = request.messages or []

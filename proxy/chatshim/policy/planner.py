@@ -45,7 +45,7 @@ def _plan_prompt(request: Request, prompt: str | list[int], profile: Profile, mu
         return _plan_prompt_as_chat(request, prompt, profile, must_render)
 
     changes = [*request.changes]
-    request = unsupported_fields.filter_unsupported(request, server.fields, server.name, changes)
+    request = unsupported_fields.filter_unsupported(request, server.fields, profile, changes)
     constraints = output_constraints.compile_constraints(request, profile, changes)
     mode = bos.mode_for(request, profile)
     ends: tuple[str, ...] = ()

@@ -6,17 +6,14 @@ chatshim emulates `n`, `stop`, `echo`, `suffix`, `functions` and the like. The r
 from msgspec.structs import replace
 
 from chatshim.errors import BadRequest
-from chatshim.profile import LLAMA_CPP_FIELDS, VLLM_FIELDS
+from chatshim.profile import Profile
 from chatshim.request import Change, Request
 
 HINTS = frozenset(
     {"user", "metadata", "store", "service_tier", "verbosity", "include", "prediction", "web_search_options"}
     | {"prompt_cache_key", "prompt_cache_retention", "safety_identifier"}
-    | {"top_k", "min_p", "typical_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
-    | LLAMA_CPP_FIELDS
-    | VLLM_FIELDS
 )
-"""These are accepted, and recorded where they have no effect."""
+"""These are recorded where they have no effect. So are the fields that only another server reads."""
 
 REQUIREMENTS = frozenset(
     {"logit_bias", "best_of", "audio", "modalities", "chat_template", "prompt_embeds", "prompt_logprobs"}
@@ -29,19 +26,21 @@ _LISTED = HINTS | REQUIREMENTS
 
 
 def filter_unsupported(
-    request: Request, honoured: frozenset[str], server: str, changes: list[Change]
+    request: Request, honoured: frozenset[str], profile: Profile, changes: list[Change]
 ) -> Request:
     """Returns the request without the sampling fields that the server lacks. Other hints are forwarded."""
     given = request.sampling | request.extra
-    unsupported = [name for name in given if name in _LISTED and name not in honoured]
+    known, server = profile.known_fields, profile.server.name
+    unsupported = [name for name in given if (name in _LISTED or name in known) and name not in honoured]
     if not unsupported:
         return request
     for name in unsupported:
-        if name in HINTS:
+        if name not in REQUIREMENTS:
             changes.append(Change.no_effect(name, f"{server} does not read it on this route"))
         elif given[name] or name == "prompt_logprobs":
             message = f"'{name}' is not supported on this route to {server}."
             raise BadRequest(message, name, "unsupported_parameter")
     sampling = {name: value for name, value in request.sampling.items() if name not in unsupported}
-    extra = {name: value for name, value in request.extra.items() if name not in unsupported or name in HINTS}
+    dropped = REQUIREMENTS.intersection(unsupported)
+    extra = {name: value for name, value in request.extra.items() if name not in dropped}
     return replace(request, sampling=sampling, extra=extra)

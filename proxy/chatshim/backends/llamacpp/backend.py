@@ -16,7 +16,7 @@ from chatshim.backends.token_ids import TokenIds, Tokenized
 from chatshim.errors import ApiError, BadRequest
 from chatshim.markers import marker_like
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
-from chatshim.profile import LLAMA_CPP_FIELDS, BackendCapabilities, ModelInfo
+from chatshim.profile import BackendCapabilities, ModelInfo
 from chatshim.request import Change
 
 RANDOM_SEED = 2**32 - 1
@@ -26,8 +26,10 @@ VOCABULARY_PAGE = 16_384
 
 _FIELDS = frozenset(
     {"top_k", "min_p", "typical_p", "presence_penalty", "frequency_penalty", "repetition_penalty"}
-    | {"logit_bias", "ignore_eos"}
-    | LLAMA_CPP_FIELDS
+    | {"logit_bias", "ignore_eos", "samplers", "lora", "n_keep"}
+    | {"timings_per_token", "verbose", "return_progress", "cache_prompt", "id_slot"}
+    | {"repeat_penalty", "repeat_last_n", "top_n_sigma", "dynatemp_range", "xtc_probability", "xtc_threshold"}
+    | {"mirostat", "mirostat_tau", "mirostat_eta", "dry_multiplier", "dry_base", "dry_allowed_length"}
 )
 _REPLY_FIELDS = [
     *("content", "tokens", "stop", "stop_type", "tokens_predicted", "tokens_evaluated"),

@@ -16,7 +16,7 @@ from chatshim.errors import ApiError, BadRequest
 from chatshim.markers import marker_like
 from chatshim.parsers.families import REASONING_FAMILIES, TOOL_FAMILIES
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
-from chatshim.profile import VLLM_FIELDS, BackendCapabilities, ModelInfo
+from chatshim.profile import BackendCapabilities, ModelInfo
 from chatshim.request import Change
 
 MAX_STOPS = 4
@@ -40,7 +40,8 @@ _FIELDS = frozenset(
     {"top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "logit_bias"}
     | {"ignore_eos", "min_tokens", "stop_token_ids", "allowed_token_ids", "prompt_logprobs"}
     | {"truncate_prompt_tokens", "use_beam_search", "bad_words"}
-    | VLLM_FIELDS
+    | {"priority", "cache_salt", "length_penalty", "repetition_detection", "vllm_xargs", "truncation_side"}
+    | {"return_token_ids", "return_prompt_text", "return_tokens_as_token_ids", "logprob_token_ids"}
 )
 
 
