@@ -15,6 +15,8 @@ from chatshim.errors import ApiError
 from chatshim.events import Chunk, Echo, Usage
 from chatshim.plan import Plan
 
+Batches = AsyncGenerator[list[Chunk], None]
+
 
 async def generate(
     backend: Backend,
@@ -22,7 +24,7 @@ async def generate(
     request: UpstreamRequest,
     headers: CIMultiDict[str],
     on_response: Callable[[Mapping[str, str]], None],
-) -> AsyncGenerator[list[Chunk], None]:
+) -> Batches:
     """Yields each batch of chunks that arrived together.
 
     Closing the generator closes the connection, which is what stops the server.
@@ -41,7 +43,7 @@ async def generate(
             raise await backend.read_error(response)
         on_response(response.headers)
         if "event-stream" not in response.headers.get("Content-Type", ""):
-            _decode(backend, decoder, b"data", await upstream.read(response))
+            _decode(backend, decoder, await upstream.read(response))
             decoder.close()
             yield [decoder.take()]
         else:
@@ -50,10 +52,7 @@ async def generate(
             try:
                 with Body(response, upstream.transport.limits) as body:
                     while not decoder.has_overrun and (data := await body.part()):
-                        for field, value in splitter.feed(data):
-                            if not decoder.has_overrun:
-                                _decode(backend, decoder, field, value)
-                                batch.append(decoder.take())
+                        _decode_events(backend, decoder, splitter.feed(data), batch)
                         if batch:
                             yield batch
                             batch = []
@@ -67,15 +66,30 @@ async def generate(
         raise malformed_reply("ended before the generation did")
 
 
-def _decode(backend: Backend, decoder: ResponseDecoder, field: bytes, value: bytes) -> None:
-    """Gives the decoder one message from the server, or raises the error that the message reports."""
-    if len(value) < 11 and b"[DONE]" in value:
-        decoder.close()
-        return
-    payload = parse(value)
+def _decode_events(
+    backend: Backend, decoder: ResponseDecoder, events: list[tuple[bytes, bytes]], batch: list[Chunk]
+) -> None:
+    """Adds a chunk to `batch` for each server-sent event, so that those before an error are not lost."""
+    for field, value in events:
+        if field == b"error":
+            raise backend.error({"error": parse(value)})
+        if len(value) < 11 and b"[DONE]" in value:
+            decoder.close()
+            if decoder.reason is None:
+                continue
+        else:
+            _decode(backend, decoder, value)
+        batch.append(decoder.take())
+        if decoder.has_overrun:
+            return
+
+
+def _decode(backend: Backend, decoder: ResponseDecoder, data: bytes) -> None:
+    """Gives the decoder one payload, or raises the error that the payload reports."""
+    payload = parse(data)
     try:
-        if field == b"error" or payload.get("error"):
-            raise backend.error({"error": payload} if field == b"error" else payload)
+        if payload.get("error"):
+            raise backend.error(payload)
         decoder.read(payload)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise malformed_reply(f"is not in {backend.capabilities.name}'s form") from error

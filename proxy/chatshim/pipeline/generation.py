@@ -1,5 +1,6 @@
 """Plans a request, sends the plan to a server, and parses the reply on its way back to the client."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
 from functools import partial
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from chatshim import policy
-from chatshim.backends.generation import generate
+from chatshim.backends.generation import Batches, generate
 from chatshim.concurrency.scheduler import Work
 from chatshim.events import CallStart, Event, Reply, Text, Usage
 from chatshim.parsers.stream import InlineReasoning, StreamParser
@@ -102,9 +103,23 @@ class Choice:
         # A schema can bring thousands of changes, which further choices would only repeat.
         context.changes += {change.rule: change for change in changes}.values() if self._index else changes
 
-        parser, holds_calls = StreamParser(plan.stream_config()), plan.holds_calls
-        held: list[Event] = []
+        parser = StreamParser(plan.stream_config())
         batches = generate(backend, plan, request, context.upstream_headers(), context.on_response)
+        reading = self._read(batches, parser, plan, is_live)
+        # In a task of its own, each token resumes one coroutine and not all of its callers.
+        held = await (asyncio.create_task(reading) if plan.request.stream else reading)
+
+        unsent = held + parser.finish()
+        usage = parser.usage()
+        usage.prompt = usage.prompt or len(await backend.prompt_tokens(plan))
+        if not parser.counted_reasoning_exactly:
+            usage.reasoning = min(len(await backend.text_ids(parser.reply.reasoning)), usage.reasoning)
+        return Attempt(parser.reply, unsent), usage
+
+    async def _read(self, batches: Batches, parser: StreamParser, plan: Plan, is_live: bool) -> list[Event]:
+        """Parses each batch and sends on its events. Returns those that were held back for validation."""
+        held: list[Event] = []
+        holds_calls = plan.holds_calls
         async with aclosing(batches):
             async for batch in batches:
                 parser.feed(batch)
@@ -117,13 +132,7 @@ class Choice:
                     events, calls = ([], events) if held else split_at_calls(plan, events)
                     held += calls
                 await self.send(events)
-
-        unsent = held + parser.finish()
-        usage = parser.usage()
-        usage.prompt = usage.prompt or len(await backend.prompt_tokens(plan))
-        if not parser.counted_reasoning_exactly:
-            usage.reasoning = min(len(await backend.text_ids(parser.reply.reasoning)), usage.reasoning)
-        return Attempt(parser.reply, unsent), usage
+        return held
 
     def send(self, events: list[Event]) -> Awaitable[None]:
         """Sends events to the client, after which no other replica or attempt can replace them."""
