@@ -42,7 +42,8 @@ test-lowest: $(INSTALLED) ## Run a broad sample of the tests on the lowest versi
 		--output-file $(LOWEST)/versions.txt pyproject.toml
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable '.[dev]'
 	$(LOWEST)/bin/python -m pytest -m 'not (llama or $(SLOW))' -k 'not sigkill' $(ARGS) \
-		tests/api tests/cli tests/config tests/store tests/grammar/test_schemas.py tests/templates/test_loading.py \
+		tests/api tests/cli tests/runtime/test_start.py tests/runtime/test_workers.py \
+		tests/config tests/store tests/grammar/test_schemas.py tests/templates/test_loading.py \
 		tests/server/test_relay.py tests/server/test_monitoring.py
 
 test-all: test test-slow test-lowest ## Run every test

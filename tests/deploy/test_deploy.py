@@ -13,9 +13,9 @@ import pytest
 import yaml
 
 from chatshim.config import Limits
-from tests.cli.instance import CHAT, serving, until
 from tests.servers.conda import conda_program
 from tests.servers.gguf_file import gguf_file
+from tests.servers.instance import CHAT, serving, until
 from tests.servers.llama import llama_program
 from tests.servers.process import free_port, running
 from tests.servers.valkey import valkey_server

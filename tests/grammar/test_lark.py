@@ -11,6 +11,8 @@ from chatshim.request import ToolCall
 from tests.parsers.replies import STRING, named, tool
 from tests.servers.vocabulary import vocabulary
 
+pytestmark = pytest.mark.integration
+
 TIDE = tool("tide", ["port"], strict=True, port=STRING, days={"type": "integer"})
 ANSWER = compile_schema({"type": "object", "properties": {"time": STRING}, "required": ["time"]})
 FAMILIES = ["hermes", "qwen-coder", "mistral", "glm", "gemma", "kimi", "harmony"]

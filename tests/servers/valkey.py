@@ -5,8 +5,8 @@ import tempfile
 
 import redis
 
-from tests.cli.instance import refuses, until
 from tests.servers.conda import conda_program
+from tests.servers.instance import refuses, until
 from tests.servers.process import Server, free_port, running
 
 

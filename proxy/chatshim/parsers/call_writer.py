@@ -12,14 +12,14 @@ from chatshim.request import Message, Tool, ToolCall
 
 # Small changes to these words move a model's accuracy, which `python -m bench.accuracy` measures.
 _INSTRUCTIONS = """\
-You can call the functions below as tools. They may have nothing to do with the question. \
-If none of them does what is asked, answer it yourself, or say that the provided tools cannot do it.
+You can call the functions below as tools. They may have nothing to do with the question: \
+if none of them does what is asked, say that the provided tools cannot do it, and answer in plain text.
 
 <tools>{tools}</tools>
 
 To call functions, reply in exactly this form, with one entry for each call:
 {example}
-When you have their results, or if none of them fits, answer in plain text, as you would without tools."""
+When you have their results, answer in plain text."""
 # Without the last line, a model that was not trained on results tends to call again or to copy the tags.
 _RESULT = """\
 <tool_response>

@@ -16,8 +16,8 @@ import pytest
 from chatshim.logs.writer import MAX_QUEUED_BYTES, LogWriter
 from chatshim.templates import load_template
 from chatshim.templates.hub import ANSWER_SECONDS
-from tests.cli.instance import CHAT, refuses, until
 from tests.server.wire import total
+from tests.servers.instance import CHAT, refuses, until
 from tests.servers.process import free_port
 from tests.servers.proxy import CHATSHIM
 

@@ -4,8 +4,8 @@ import os
 import signal
 from pathlib import Path
 
-from tests.cli.instance import CHAT, refuses, until
 from tests.server.wire import CHATS, total
+from tests.servers.instance import CHAT, refuses, until
 from tests.servers.script import Gate
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from chatshim.cli import main
 from chatshim.config import editor_schema
-from tests.cli.instance import CHAT, until
+from tests.servers.instance import CHAT, until
 from tests.servers.process import free_port
 from tests.servers.script import Answer
 

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.cli.instance import refuses, until
+from tests.servers.instance import refuses, until
 from tests.servers.script import Gate
 
 pytestmark = pytest.mark.parametrize("workers", [1, 2])
