@@ -7,19 +7,18 @@ from typing import Literal
 
 from rich.text import Text
 
-from chatshim.cli.mends import mend_for
 from chatshim.cli.terminal import Terminal, plain
 from chatshim.config import ANY_MODEL, Config
 from chatshim.diagnostics.local_proxy import LocalProxy, local_proxy
 from chatshim.diagnostics.trials import Endpoint, Outcome, attempt, plain_prompt, trials_for
-from chatshim.errors import ApiError
+from chatshim.errors import TEMPLATE_HINT, ApiError, Problem
 from chatshim.logs.formats import printable
 from chatshim.routing.model import Model
 from chatshim.routing.replica import Ready
 from chatshim.runtime.startup_report import findings
 from chatshim.server.monitoring.status import model_status
 
-Problem = tuple[Literal["fault", "warning"], str]
+RatedProblem = tuple[Literal["fault", "warning"], Problem]
 
 _COLOURS = {"fault": "red", "warning": "yellow"}
 _MARKS = {"right": ("✓", "green"), "wrong": ("✗", "red"), "neither": ("-", "dim")}
@@ -63,47 +62,50 @@ async def _models(proxy: LocalProxy, only: str | None) -> list[Model]:
     return list(dict.fromkeys(models))
 
 
-async def _check_model(model: Model, proxy: LocalProxy, terminal: Terminal) -> list[Problem]:
+async def _check_model(model: Model, proxy: LocalProxy, terminal: Terminal) -> list[RatedProblem]:
     status = model_status(model)
     terminal.heading("The model" if status["name"] == ANY_MODEL else f"Model {status['name']}")
-    problems: list[Problem] = [
-        ("fault", f"{upstream['url']}: {upstream['fault']}")
-        for upstream in status["upstreams"]
-        if upstream["fault"]
+    problems: list[RatedProblem] = [
+        ("fault", Problem(f"{replica.upstream.label}: {problem.message}", problem.hint))
+        for replica in model.replicas
+        if (problem := model.problem_of(replica))
     ]
-    problems += [("warning", warning) for warning in status["warnings"]]
     if usable := model.usable():
+        problems += [("warning", warning) for warning in usable[0].profile.warnings]
         terminal.rows((plain(label, "dim"), plain(value)) for label, value in findings(status).items())
         problems += await _compare(usable[0], Endpoint(proxy.post, status["name"], usable[0]), terminal)
     elif not problems:
-        problems.append(("warning", f"It is not loaded. To load and try it, add --model {status['name']}."))
+        message = f"It is not loaded. To load and try it, add --model {status['name']}."
+        problems.append(("warning", Problem(message)))
     return list(dict.fromkeys(problems))
 
 
-async def _compare(target: Ready, through: Endpoint, terminal: Terminal) -> list[Problem]:
+async def _compare(target: Ready, through: Endpoint, terminal: Terminal) -> list[RatedProblem]:
     alone = Endpoint.alone(target)
     first = await attempt(plain_prompt, alone)
     if first.error and first.error.status in (400, 404):
-        return [("warning", f"It generates no text, as with an embedding model: {first.error.message}")]
+        return [("warning", _problem("It generates no text, as with an embedding model", first))]
     if first.verdict == "wrong":
-        return [("fault", f"A plain prompt: {_in_full(first)}")]
+        return [("fault", _problem("A plain prompt", first))]
 
-    problems: list[Problem] = []
+    problems: list[RatedProblem] = []
     rows = [[Text(), plain(f"{target.profile.server.name} alone", "bold"), plain("through chatshim", "bold")]]
     for label, trial in trials_for(target):
         theirs, ours = await attempt(trial, alone), await attempt(trial, through)
         rows.append([plain(label), _marked(theirs), _marked(ours)])
         if ours.verdict == "wrong":
-            problems.append(("fault", f"{label}: {_in_full(ours)}"))
+            problems.append(("fault", _problem(label, ours)))
         elif ours.error and ours.error.code == "no_chat_template":
-            problems.append(("warning", ours.error.message))
+            problems.append(("warning", Problem(ours.error.message, TEMPLATE_HINT)))
     terminal.gap()
     terminal.rows(rows)
     return problems
 
 
-def _in_full(outcome: Outcome) -> str:
-    return outcome.error.message if outcome.error else f"{outcome.text}."
+def _problem(label: str, outcome: Outcome) -> Problem:
+    if outcome.error:
+        return Problem(f"{label}: {outcome.error.message}", outcome.error.hint)
+    return Problem(f"{label}: {outcome.text}.")
 
 
 def _marked(outcome: Outcome) -> Text:
@@ -111,10 +113,10 @@ def _marked(outcome: Outcome) -> Text:
     return plain(f"{mark} {outcome.text}", style)
 
 
-def _show_problems(problems: list[Problem], terminal: Terminal) -> None:
-    for kind, message in problems:
+def _show_problems(problems: list[RatedProblem], terminal: Terminal) -> None:
+    for kind, (message, hint) in problems:
         rows = [(plain(kind, f"bold {_COLOURS[kind]}"), plain(message))]
-        if line := mend_for(message):
-            rows.append((plain("config", "dim"), plain(line, "cyan")))
+        if hint:
+            rows.append((plain("config", "dim"), plain(hint, "cyan")))
         terminal.gap()
         terminal.rows(rows)

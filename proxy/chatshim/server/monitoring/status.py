@@ -33,5 +33,5 @@ def model_status(model: Model) -> ModelStatus:
         "context": profile and profile.model_info.context,
         "tool_format": templating and templating.reply.tool_format,
         "reasoning_format": templating and templating.reply.reasoning_format,
-        "warnings": [getattr(warning, "message", warning) for warning in profile.warnings] if profile else [],
+        "warnings": [warning.message for warning in profile.warnings] if profile else [],
     }

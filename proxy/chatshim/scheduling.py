@@ -1,3 +1,0 @@
-from chatshim.concurrency.scheduler import Work
-
-__all__ = ["Work"]
