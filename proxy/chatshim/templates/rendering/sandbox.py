@@ -9,12 +9,12 @@ from typing import Any
 
 from jinja2 import Undefined, pass_context
 from jinja2.ext import loopcontrols
-from jinja2.runtime import Context, LoopContext
+from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 
 from chatshim.json_values import walk_json
-from chatshim.templates.rendering.budget import SIZE_ESTIMATES, RenderBudget, operator_size
+from chatshim.templates.rendering.budget import BASE_SIZE, SIZE_ESTIMATES, RenderBudget, operator_size
 from chatshim.templates.rendering.compiler import (
     CHECK_SIZE_FILTER,
     MUTATOR_FILTER,
@@ -73,6 +73,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
             budget.check_time()
         for argument in (*args, *kwargs.values()):
             _check_size(context, argument)
+        if type(function) is Macro or function is Namespace:
+            return function(*args, **kwargs)  # Jinja's checks would cost more than most such calls.
         return super().call(context, function, *args, **kwargs)
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
@@ -98,7 +100,7 @@ def _budgeted(function: Callable[..., Any], name: str, *bound: Any) -> Callable[
 
 @pass_context
 def _check_size(context: RenderContext, value: Any) -> Any:
-    if type(value) in (str, list, tuple):
+    if type(value) in (str, list, tuple) and len(value) > BASE_SIZE:
         context.budget.check_size(len(value))
     return value
 
