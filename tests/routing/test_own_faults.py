@@ -43,7 +43,7 @@ async def test_our_own_lack_of_files_does_not_mark_the_server_down(fake, proxy, 
             error = (await reply.json())["error"]
             await check_now(client)
     assert (reply.status, error["code"], "open files" in error["message"]) == (503, "out_of_sockets", True)
-    assert (replica.ready, replica.fault) == (probed, None)
+    assert (replica.ready, replica.problem) == (probed, None)
     assert (await client.post(CHATS, CHAT)).status == 200
 
 

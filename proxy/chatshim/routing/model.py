@@ -51,11 +51,13 @@ class Model:
             await asyncio.sleep(self._transport.limits.health_seconds)
 
     def fault_of(self, replica: Replica) -> str | None:
+        """Returns the message of `problem_of`, which the status shows as `fault`."""
         return problem.message if (problem := self.problem_of(replica)) else None
 
     def problem_of(self, replica: Replica) -> Problem | None:
         """Returns why a replica gets no requests, if it gets none."""
-        return replica.fault or (DISAGREES if replica.ready and replica.ready not in self.usable() else None)
+        is_outvoted = replica.ready and replica.ready not in self.usable()
+        return replica.problem or (DISAGREES if is_outvoted else None)
 
     def usable(self) -> list[Ready]:
         """Returns the ready replicas that run the same model as most, counting those that are down."""

@@ -53,7 +53,7 @@ class Replica:
         self.backend: Backend | None = None
         self.ready: Ready | None = None
         """Set while it can take requests."""
-        self.fault: Problem | None = Problem("It has not been probed yet.")
+        self.problem: Problem | None = Problem("It has not been probed yet.")
         self.signature: object = None
         """The model as last probed, for comparison with the other replicas."""
         self.slow = False
@@ -68,7 +68,7 @@ class Replica:
     @property
     def is_unloaded(self) -> bool:
         """The server is well, and would load the model if asked."""
-        return self.fault is None and self.ready is None
+        return self.problem is None and self.ready is None
 
     def check(self, *, load: bool = False) -> asyncio.Task[None]:
         """Returns the running check, or a new one. Only with `load` may it make the server load the model."""
@@ -91,7 +91,7 @@ class Replica:
     def failed(self, error: ApiError) -> None:
         """Takes note that a request failed on this replica."""
         if error.code == "upstream_unavailable":
-            self._set_fault(Problem(error.message, error.hint))
+            self._set_problem(Problem(error.message, error.hint))
         elif error.status == 503:  # It may be loading, or only busy.
             self.check()
 
@@ -103,27 +103,27 @@ class Replica:
         wants_probe, self._wants_probe = self._wants_probe, False
         try:
             await self._refresh(load, wants_probe)
-            self._set_fault(None)
+            self._set_problem(None)
         except OutOfSockets as error:
             if self.ready is None:
-                self._set_fault(Problem(error.message, error.hint))
+                self._set_problem(Problem(error.message, error.hint))
         except ApiError as error:
             self._refusal = None
             self.slow = error.status == 504 and self.ready is not None
             if not self.slow:
                 key_problem = Problem(self.upstream.key_advice, KEY_HINT)
-                self._set_fault(
+                self._set_problem(
                     key_problem if error.status in (401, 403) else Problem(error.message, error.hint)
                 )
         except ConfigError as error:
-            self._set_fault(Problem(error.message, error.hint))
+            self._set_problem(Problem(error.message, error.hint))
         except Exception as error:
             kind = type(error).__name__
-            fault = Problem(f"chatshim's own probe failed with {kind}; its log has the traceback.")
-            if fault != self.fault:
+            problem = Problem(f"chatshim's own probe failed with {kind}; its log has the traceback.")
+            if problem != self.problem:
                 log.exception("The probe of model %s at %s failed.", self._name, self.upstream.label)
-            self._refuse(self._identity, fault)
-            self._set_fault(fault)
+            self._refuse(self._identity, problem)
+            self._set_problem(problem)
         finally:
             self._checked_at = time.monotonic()
 
@@ -181,13 +181,13 @@ class Replica:
         message = f"Set upstream_model to one of the server's models: {', '.join(names)}."
         raise ConfigError(message, hint=f"upstream_model: {names[0]}")
 
-    def _set_fault(self, fault: Problem | None) -> None:
-        if fault != self.fault and self._checked_at:
+    def _set_problem(self, problem: Problem | None) -> None:
+        if problem != self.problem and self._checked_at:
             where = f"Model {self._name} at {self.upstream.label}"
-            if fault:
-                log.warning("%s is not ready: %s", where, fault.message)
+            if problem:
+                log.warning("%s is not ready: %s", where, problem.message)
             else:
                 log.info("%s is ready", where)
-        self.fault = fault
-        if fault:
+        self.problem = problem
+        if problem:
             self.ready = None
