@@ -56,7 +56,7 @@ class Cors:
         key = model.replicas[0].upstream.label, origin
         if key not in self._answers or self._answers[key].expires < time.monotonic():
             await model.settle()
-            if up := [each for each in model.replicas if each.backend and not each.fault and not each.slow]:
+            if up := [each for each in model.replicas if each.backend and not each.problem and not each.slow]:
                 with suppress(ApiError):
                     headers = await _send_preflight(up[0].upstream, origin)
                     self._answers[key] = _Answer(headers, time.monotonic() + CACHE_SECONDS)
