@@ -1,67 +1,62 @@
-// chatshim's routes. Every address is relative, so the page works under any path prefix.
+// Calls to chatshim. Every address is relative, so the page works under any path prefix.
 
 import { byId } from "./dom.js";
+import * as json from "./json.js";
 
-class Refusal extends Error {
+const STATUS_TIMEOUT_MS = 10_000;
+
+class ApiError extends Error {
   constructor(error, status) {
     super(error.message + (error.failed_generation ? `\n\n${error.failed_generation}` : ""));
     this.status = status;
   }
 }
 
-const key = () => byId("key").value.trim();
-const routeOf = (body) => ("messages" in body ? "chat/completions" : "input" in body ? "responses" : "completions");
-const generationUrl = (body) => new URL(`../v1/${routeOf(body)}`, document.baseURI);
+export const apiKey = () => byId("key").value.trim();
 
+export const generationUrl = (dialect) => new URL(`../v1/${dialect.path}`, document.baseURI);
+
+/** Makes a GET request, or a POST if there is a body. The body is text, and goes out as it is. */
 async function call(url, body, signal) {
-  if (/[^ -~]/.test(key())) throw new Refusal({ message: "An API key holds only ASCII characters." }, 401);
-  const headers = key() ? { Authorization: `Bearer ${key()}` } : {};
-  const posted = body && {
-    method: "POST",
-    headers: { ...headers, "Content-Type": "application/json" },
-    body: JSON.stringify(body),
-  };
+  if (/[^ -~]/.test(apiKey())) throw new ApiError({ message: "An API key holds only ASCII characters." }, 401);
+  const headers = apiKey() ? { Authorization: `Bearer ${apiKey()}` } : {};
+  const posted = body && { method: "POST", headers: { ...headers, "Content-Type": "application/json" }, body };
   const response = await fetch(url, { headers, signal, ...posted }).catch((error) => {
-    throw signal?.aborted ? error : new Error("chatshim cannot be reached.");
+    throw signal.aborted ? error : new Error("chatshim cannot be reached.");
   });
   if (response.ok) return response;
   const answer = await response.json().catch(() => null);
   const error = answer?.error?.message ? answer.error : { message: `The answer was HTTP ${response.status}.` };
   if (response.status === 401) error.message += " Enter it in the field at the top.";
-  throw new Refusal(error, response.status);
+  throw new ApiError(error, response.status);
 }
 
-export const status = async () => (await (await call("status")).json()).models;
+export async function status() {
+  const response = await call("status", undefined, AbortSignal.timeout(STATUS_TIMEOUT_MS));
+  return (await response.json()).models;
+}
 
-export const explain = async (body, signal) => (await call("explain?spell=true", body, signal)).json();
+/** Returns a request's plan. Its upstream body stays text, so that the numbers in it are shown as they are sent. */
+export async function explain(body, signal) {
+  const text = await (await call("explain?spell=true", body, signal)).text();
+  const plan = JSON.parse(text);
+  plan.upstream.body = json.get(text, ["upstream", "body"]);
+  return plan;
+}
 
-/** The chunks of a reply, as they arrive. */
-export async function* generate(body, signal) {
-  if (routeOf(body) === "responses") throw new Error("The page sends chats and raw prompts. Copy this as curl.");
-  const streamed = { ...body, stream: true, stream_options: { include_usage: true } };
-  const response = await call(generationUrl(body), streamed, signal);
+/** Sends a request for a streamed reply, and yields the reply's events as they arrive. */
+export async function* generate(body, dialect, signal) {
+  const streamed = dialect.streaming.reduce((text, path) => json.set(text, path, "true"), body);
+  const response = await call(generationUrl(dialect), streamed, signal);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let part; !(part = await reader.read()).done; ) {
-    const lines = (rest + part.value).split("\n");
+  for (let chunk; !(chunk = await reader.read()).done; ) {
+    const lines = (rest + chunk.value).split("\n");
     rest = lines.pop();
-    for (const line of lines.filter((one) => one.startsWith("data: "))) {
-      if (line === "data: [DONE]") return;
-      const chunk = JSON.parse(line.slice("data: ".length));
-      if (chunk.error) throw new Refusal(chunk.error);
-      yield chunk;
+    for (const line of lines.filter((one) => one.startsWith("data: {"))) {
+      const event = JSON.parse(line.slice("data: ".length));
+      if (event.error) throw new ApiError(event.error);
+      yield event;
     }
   }
-  throw new Error("The reply broke off.");
-}
-
-/** The key is left as a variable, so that the command is safe to share. */
-export function asCurl(body) {
-  const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  return [
-    `curl ${quoted(generationUrl(body).href)}`,
-    "-H 'Content-Type: application/json'",
-    ...(key() ? ['-H "Authorization: Bearer $CHATSHIM_KEY"'] : []),
-    `-d ${quoted(JSON.stringify(body))}`,
-  ].join(" \\\n  ");
 }

@@ -1,4 +1,9 @@
-// The only ways in which the page writes text, none of which parses markup.
+// Small DOM operations that the panels share. They are the only ways in which the page writes text, and none of
+// them parses markup.
+
+const COPIED_MS = 1500;
+const NEAR_END_PX = 24;
+const MARGIN_PX = 12;
 
 export const byId = (id) => document.getElementById(id);
 
@@ -24,30 +29,52 @@ export function writeFacts(list, pairs) {
 
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
-/** JSON in which whatever is short, and any list of numbers, stays on one line. */
-export function pretty(value, indent = "") {
-  const flat = JSON.stringify(value, null, 1).replace(/([[{]?)\n *([\]}]?)/g, (_, a, b) => a + b || " ");
-  const isList = Array.isArray(value);
-  if (typeof value !== "object" || flat.length + indent.length < 56) return flat;
-  if (isList && value.every((item) => typeof item === "number")) return flat;
-  const inner = `${indent}  `;
-  const lines = Object.entries(value ?? {}).map(
-    ([key, item]) => inner + (isList ? "" : `${JSON.stringify(key)}: `) + pretty(item, inner),
-  );
-  return value ? `${isList ? "[" : "{"}\n${lines.join(",\n")}\n${indent}${isList ? "]" : "}"}` : flat;
+/** Runs `update`, which changes a scrolling box. A reader at its end stays at the end, and any other stays put. */
+export function keepingScroll(box, update) {
+  const { scrollTop, scrollHeight, clientHeight } = box;
+  update();
+  box.scrollTop = scrollHeight - scrollTop - clientHeight < NEAR_END_PX ? box.scrollHeight : scrollTop;
 }
 
+/** When its neighbours take room from a scrolling box, keeps the control in it that was last used in view. */
+export function keepLastUsedInView(box) {
+  let height = 0;
+  let used;
+  box.addEventListener("focusin", ({ target }) => (used = target));
+  new ResizeObserver(() => {
+    const lostPx = height - box.clientHeight;
+    const hiddenPx = used?.getBoundingClientRect().bottom + MARGIN_PX - box.getBoundingClientRect().bottom;
+    if (lostPx > 0 && hiddenPx > 0) box.scrollTop += Math.min(lostPx, hiddenPx);
+    height = box.clientHeight;
+  }).observe(box);
+}
+
+/** Ignores the second click of a double click, which may also land on a button that has just moved there. */
+export function onSingleClick(button, action) {
+  button.addEventListener("click", (event) => event.detail > 1 || action(event));
+}
+
+/** Makes a button copy what `text()` returns, unless that is undefined. */
 export function copyOnClick(button, text) {
   const label = button.textContent;
-  button.addEventListener("click", async () => {
-    try {
-      await navigator.clipboard.writeText(text());
-      button.textContent = "Copied";
-    } catch {
-      button.textContent = "Not copied";
-    }
-    setTimeout(() => (button.textContent = label), 1500);
+  button.addEventListener("click", () => {
+    const copied = text();
+    write(button, copied !== undefined && copy(copied) ? "Copied" : "Not copied");
+    setTimeout(() => write(button, label), COPIED_MS);
   });
-  // Browsers give the clipboard only to localhost and HTTPS.
-  if (!navigator.clipboard) button.remove();
+}
+
+/** Browsers keep navigator.clipboard from pages on plain HTTP, but not the copy command. */
+function copy(text) {
+  const supply = (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  // Safari runs the command only while something is selected.
+  getSelection().selectAllChildren(document.body);
+  document.addEventListener("copy", supply);
+  const isCopied = document.execCommand("copy");
+  document.removeEventListener("copy", supply);
+  getSelection().removeAllRanges();
+  return isCopied;
 }

@@ -1,145 +1,102 @@
-// The request, as a form. `load` and `read` turn a body into the form and back.
+// The Request panel: three tabs that show the same draft as a chat, a raw prompt or JSON.
 
-import { byId, pretty } from "./dom.js";
+import { dialectOf } from "./dialects.js";
+import { byId, keepLastUsedInView, write } from "./dom.js";
+import * as draft from "./draft.js";
+import { exampleText } from "./examples.js";
+import { invalidBox, JsonField, markProblem, membersExcept, membersField, stringField, TextField } from "./fields.js";
+import * as json from "./json.js";
+import { showMessages } from "./messages.js";
+import { withChosenModel } from "./models.js";
 
-const list = byId("messages");
-const roles = [...byId("message").content.querySelectorAll("option")].map((option) => option.value);
-const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+const FIRST_EXAMPLES = { chat: "Chat", prompt: "Empty prompt" };
 
 let mode = "chat";
-/** What a loaded `json_schema` held beside its schema, such as `strict`. */
-let wrapper;
 
-/** A body that the form cannot hold is shown as JSON. */
-export function load(body) {
-  const isChat = Array.isArray(body.messages) && body.messages.every((one) => roles.includes(one?.role));
-  const isPrompt = !("messages" in body) && typeof body.prompt === "string";
-  byId("json").value = pretty(body);
-  if (!isChat && !isPrompt) return show("json");
-
-  const fields = { ...body };
-  const take = (name) => {
-    delete fields[name];
-    return body[name];
-  };
-  if (isChat) {
-    list.replaceChildren();
-    take("messages").forEach(addMessage);
-    fill("tools", take("tools"));
-  } else {
-    byId("prompt").value = take("prompt");
-  }
-  const hasSchema = body.response_format?.json_schema?.schema;
-  wrapper = hasSchema ? take("response_format").json_schema : { name: "answer" };
-  fill("schema", wrapper.schema);
-  byId("fields").value = Object.keys(fields).length ? pretty(fields) : "";
-  show(isChat ? "chat" : "prompt");
+/** Opens a body on the JSON tab, exactly as it is. Undo brings back what was there. */
+export function open(text) {
+  mode = "json";
+  draft.change(text);
 }
 
-/** Throws an error that names the field which is not valid JSON. */
-export function read() {
-  for (const field of byId("editor").querySelectorAll("[aria-invalid]")) field.ariaInvalid = null;
-  if (mode === "json") return parsedObject(byId("json"));
-  const body =
-    mode === "chat"
-      ? { messages: [...list.children].map(readMessage), tools: parsed(byId("tools")) }
-      : { prompt: byId("prompt").value };
-  const schema = parsed(byId("schema"));
-  if (schema !== undefined) body.response_format = { type: "json_schema", json_schema: { ...wrapper, schema } };
-  return JSON.parse(JSON.stringify({ ...body, ...parsedObject(byId("fields")) }));
+/** Says what keeps the request from being sent, if anything does. */
+export const problem = () => invalidBox(byId("editor"))?.validationMessage;
+
+const bodyField = new TextField(byId("json"), (text) => draft.change(text, byId("json")), { exactPaste: true });
+const promptField = stringField(byId("prompt"), ["prompt"]);
+const toolsField = new JsonField(byId("tools"), (tools) => draft.set(["tools"], tools, byId("tools")));
+const schemaField = new JsonField(byId("schema"), saveSchema);
+const othersField = membersField(byId("fields"), [], () => [dialectOf(draft.body).turns ?? "prompt"]);
+
+function currentSchema() {
+  const { format } = dialectOf(draft.body);
+  return json.get(draft.text, [...format.path, ...format.schema]);
 }
 
-/** Adds the model's turn, and opens the turns that answer it. Plain text joins a turn that it continued. */
-export function addReply(message) {
-  const last = list.lastElementChild;
-  const continues = last?.querySelector("select").value === "assistant" && !message.tool_calls;
-  if (continues && !byId("schema").value) last.querySelector("textarea").value += message.content;
-  else addMessage(message);
-  const next = message.tool_calls?.map(({ id }) => ({ role: "tool", tool_call_id: id })) ?? [{ role: "user" }];
-  next.map(addMessage)[0].focus();
-  changed();
+/** A format that holds a schema keeps its other settings, such as `strict`. Any other format is replaced. */
+function saveSchema(schema) {
+  const { format } = dialectOf(draft.body);
+  const held = currentSchema() ? json.get(draft.text, format.path) : json.pretty(JSON.stringify(format.blank));
+  draft.set(format.path, schema && json.set(held, format.schema, schema), byId("schema"));
 }
 
-function addMessage({ role, ...rest }) {
-  const row = byId("message").content.firstElementChild.cloneNode(true);
-  const [content, others] = row.querySelectorAll("textarea");
-  row.querySelector("select").value = role;
-  if (typeof rest.content === "string") {
-    content.value = rest.content;
-    delete rest.content;
-  }
-  others.hidden = !Object.keys(rest).length;
-  others.value = others.hidden ? "" : pretty(rest);
-  row.querySelector("button").addEventListener("click", () => {
-    row.remove();
-    byId("add").focus();
-    changed();
-  });
-  list.append(row);
-  return content;
+/** Returns the tab, other than JSON, that can show a body. */
+function formOf(body) {
+  if (!body) return undefined;
+  if (dialectOf(body).turns) return "chat";
+  return typeof (body.prompt ?? "") === "string" ? "prompt" : undefined;
 }
 
-export const isChat = () => mode === "chat";
-
-const changed = () => byId("editor").dispatchEvent(new Event("input"));
-
-function readMessage(row) {
-  const [content, others] = row.querySelectorAll("textarea");
-  const message = { role: row.querySelector("select").value, ...parsedObject(others) };
-  return content.value || !("content" in message) ? { ...message, content: content.value } : message;
-}
-
-function fill(id, value) {
-  byId(id).value = value ? pretty(value) : "";
-  byId(id).closest("details").open = Boolean(value);
-}
-
-function parsed(field) {
-  try {
-    return field.value.trim() ? JSON.parse(field.value) : undefined;
-  } catch (error) {
-    throw blame(field, `not valid JSON. ${error.message}`);
-  }
-}
-
-function parsedObject(field) {
-  const value = parsed(field) ?? {};
-  if (!isObject(value)) throw blame(field, "this must be a JSON object.");
-  return value;
-}
-
-function blame(field, problem) {
-  field.ariaInvalid = "true";
-  return new Error(`${field.ariaLabel}: ${problem}`);
-}
-
-function show(wanted) {
-  mode = wanted;
+function show(source) {
+  if (mode !== "json") mode = formOf(draft.body) ?? "json";
   document.querySelector(`[name=mode][value=${mode}]`).checked = true;
   for (const part of document.querySelectorAll("[data-modes]")) {
     part.hidden = !part.dataset.modes.split(" ").includes(mode);
   }
+  if (!source) for (const box of byId("editor").querySelectorAll("textarea")) markProblem(box);
+  markProblem(bodyField.box, draft.problem);
+  if (mode === "json") bodyField.show(draft.text);
+  else showForm(source);
+  write(byId("route"), draft.body ? `/v1/${dialectOf(draft.body).path}` : "");
+  byId("tidy").disabled = !draft.body;
+  byId("undo").disabled = !draft.canUndo();
+  byId("redo").disabled = !draft.canRedo();
 }
 
-/** A form with a fault in it stays as it is, since to leave it would lose what was typed. */
-function switchTo(wanted) {
-  try {
-    const body = read();
-    if (wanted === "json") byId("json").value = pretty(body);
-    else if (mode === "json") load(body);
-    if (wanted === "json" || mode !== "json") return show(wanted);
-  } catch {
-    // The next reading reports it.
+/** Each member of the body is shown in one place, so that no control is overruled by another. */
+function showForm(source) {
+  const { turns, system, format } = dialectOf(draft.body);
+  if (turns) showMessages(source);
+  else promptField.show(draft.body.prompt ?? "");
+
+  const schema = currentSchema();
+  const shownKeys = [...(turns ? [turns, system, "tools"] : ["prompt"]), "model", schema && format.path[0]];
+  const others = membersExcept(draft.text, shownKeys);
+  const values = [[toolsField, json.get(draft.text, ["tools"])], [schemaField, schema], [othersField, others]];
+  for (const [field, value] of values.filter(([{ box }]) => box !== source)) {
+    if (!source || (value && !field.box.value)) field.box.closest("details").open = Boolean(value);
+    if (source) field.show(value);
+    else field.reset(value);
   }
-  show(mode);
+  write(byId("field-names"), json.entries(others ?? "{}").map(([key]) => key).join(", "));
 }
 
-for (const radio of document.getElementsByName("mode")) {
-  radio.addEventListener("input", () => switchTo(radio.value));
+/** A tab with a mistake in it stays open, since leaving it would lose what was typed. */
+function switchTo(wanted) {
+  const invalid = invalidBox(byId("editor"));
+  if (invalid) {
+    show(invalid);
+    return invalid.focus();
+  }
+  mode = wanted;
+  if (wanted === "json" || wanted === formOf(draft.body)) return show();
+  const earlier = draft.findEarlier((body) => formOf(body) === wanted);
+  draft.change(earlier ? withChosenModel(earlier) : exampleText(FIRST_EXAMPLES[wanted]));
 }
 
-byId("add").addEventListener("click", () => {
-  const last = list.lastElementChild?.querySelector("select").value;
-  addMessage({ role: last === "user" ? "assistant" : "user" }).focus();
-  changed();
-});
+draft.onChange(show);
+keepLastUsedInView(byId("form"));
+for (const radio of document.getElementsByName("mode")) radio.addEventListener("change", () => switchTo(radio.value));
+byId("undo").addEventListener("click", draft.undo);
+byId("redo").addEventListener("click", draft.redo);
+byId("tidy").addEventListener("click", () => draft.change(json.pretty(draft.text)));

@@ -1,12 +1,15 @@
 // Requests to start from.
 
-import { chosenStatus } from "./models.js";
+import { byId, element } from "./dom.js";
+import * as draft from "./draft.js";
+import { pretty } from "./json.js";
+import { chosenModel, chosenStatus } from "./models.js";
 
 const system = (content) => ({ role: "system", content });
 const user = (content) => ({ role: "user", content });
 const object = (properties) => ({ type: "object", properties, required: Object.keys(properties) });
 
-export const EXAMPLES = {
+const EXAMPLES = {
   Chat: {
     messages: [system("You answer in one sentence."), user("Why is the sky blue?")],
     max_tokens: 200,
@@ -34,8 +37,6 @@ export const EXAMPLES = {
         },
       },
     ],
-    tool_choice: "required",
-    parallel_tool_calls: false,
     max_tokens: 200,
   },
   Prefill: {
@@ -47,3 +48,31 @@ export const EXAMPLES = {
   },
   "Empty prompt": { prompt: "", max_tokens: 40 },
 };
+
+/** The example in the editor, until it is edited. */
+let opened;
+
+export const exampleText = (name) => pretty(JSON.stringify({ model: chosenModel(), ...EXAMPLES[name] }));
+
+export function openExample(name) {
+  draft.change(exampleText(name));
+  markOpened(name);
+}
+
+/** Writes an unedited example again, since it may have been opened before the models were known. */
+export function refreshExample() {
+  const name = opened;
+  if (!name || exampleText(name) === draft.text) return;
+  draft.amend(exampleText(name), byId("examples"));
+  markOpened(name);
+}
+
+function markOpened(name) {
+  opened = name;
+  for (const button of byId("examples").querySelectorAll("button")) button.ariaPressed = String(button.name === name);
+}
+
+for (const name of Object.keys(EXAMPLES)) {
+  byId("examples").append(element("button", { type: "button", name, onclick: () => openExample(name) }, name));
+}
+draft.onChange(() => markOpened());

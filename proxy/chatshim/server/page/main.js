@@ -1,98 +1,103 @@
 // Ties the panels together: each edit is explained, and Send generates.
 
-import { asCurl, explain } from "./api.js";
-import { byId, copyOnClick, element, writeOrHide } from "./dom.js";
+import { apiKey, explain } from "./api.js";
+import { asCurl } from "./curl.js";
+import { dialectOf } from "./dialects.js";
+import { byId, copyOnClick, onSingleClick, writeOrHide } from "./dom.js";
+import * as draft from "./draft.js";
 import * as editor from "./editor.js";
-import { EXAMPLES } from "./examples.js";
-import { chosenModel, refreshModels } from "./models.js";
-import { showPlan } from "./plan.js";
+import { openExample, refreshExample } from "./examples.js";
+import { chosenStatus, refreshModels } from "./models.js";
+import { markOutdated, showPlan } from "./plan.js";
 import * as reply from "./reply.js";
 
 const TYPING_MS = 150;
-const POLL_MS = 5000;
+/** An answer that comes sooner than this replaces the plan without a flicker. */
+const PATIENCE_MS = 400;
+const POLL_MS = 3000;
 
 let explaining;
-let typing;
+let overdue;
+/** Whether the last explanation failed for a reason that may pass, such as a server that is down. */
+let shouldRetry = false;
 
-/** A `model` in the request itself wins over the one that is chosen. */
-const request = () => ({ model: chosenModel(), ...editor.read() });
-
-function report(error) {
-  writeOrHide(byId("error"), error?.message ?? "");
-  byId("plan").classList.toggle("stale", Boolean(error));
-}
-
-async function follow() {
-  explaining?.abort();
-  const { signal } = (explaining = new AbortController());
-  try {
-    showPlan(await explain(request(), signal));
-    report();
-  } catch (error) {
-    if (!signal.aborted) report(error);
-  }
-}
-
-async function poll() {
-  if (!document.hidden && (await refreshModels())) follow();
-  setTimeout(poll, POLL_MS);
-}
-
-function afterTyping(action) {
-  clearTimeout(typing);
-  typing = setTimeout(action, TYPING_MS);
-}
-
-async function sendOrStop() {
-  if (reply.isRunning()) return reply.stop();
-  let body;
-  try {
-    body = request();
-  } catch (error) {
-    return report(error);
-  }
-  const keep = byId("keep");
-  keep.hidden = true;
-  const message = await reply.send(body);
-  keep.hidden = !message || !editor.isChat();
-  keep.onclick = () => {
-    editor.addReply(message);
-    byId("reply").hidden = true;
+function debounced(action) {
+  let timer;
+  return () => {
+    clearTimeout(timer);
+    timer = setTimeout(action, TYPING_MS);
   };
 }
 
-function markExample(chosen) {
-  for (const button of byId("examples").children) button.ariaPressed = String(button === chosen);
-}
-
-function offerExamples() {
-  for (const name of Object.keys(EXAMPLES)) {
-    const button = element("button", { type: "button" }, name);
-    button.addEventListener("click", () => {
-      editor.load(EXAMPLES[name]);
-      markExample(button);
-      byId("reply").hidden = !reply.isRunning();
-      follow();
-    });
-    byId("examples").append(button);
+async function explainDraft() {
+  explaining?.abort();
+  const { signal } = (explaining = new AbortController());
+  shouldRetry = false;
+  if (editor.problem()) return settle(editor.problem());
+  overdue ??= setTimeout(showWaiting, PATIENCE_MS);
+  try {
+    const plan = await explain(draft.text, signal);
+    if (signal.aborted) return;
+    settle("");
+    showPlan(plan);
+  } catch (error) {
+    if (signal.aborted) return;
+    shouldRetry = error.status !== 400;
+    settle(error.message);
   }
-  editor.load(EXAMPLES.Chat);
-  markExample(byId("examples").firstElementChild);
 }
 
-byId("editor").addEventListener("input", () => {
-  markExample();
-  afterTyping(follow);
-});
+function showWaiting() {
+  writeOrHide(byId("error"), "");
+  markOutdated("Waiting for the server.");
+}
+
+function settle(error) {
+  clearTimeout(overdue);
+  overdue = undefined;
+  writeOrHide(byId("error"), error);
+  if (error) markOutdated("The request could not be explained.");
+}
+
+const explainSoon = debounced(explainDraft);
+
+function onServersChanged() {
+  refreshExample();
+  if (chosenStatus()?.ready) reply.dismissFailure();
+  explainSoon();
+}
+
+async function poll() {
+  if (!document.hidden) {
+    if (await refreshModels()) onServersChanged();
+    else if (shouldRetry) explainDraft();
+  }
+  setTimeout(poll, POLL_MS);
+}
+
+function send() {
+  if (editor.problem()) explainDraft();
+  else reply.send();
+}
+
+function curlCommand() {
+  if (editor.problem()) return undefined;
+  byId("key-note").hidden = !apiKey();
+  return asCurl(draft.text, dialectOf(draft.body));
+}
+
+draft.onChange(explainSoon);
+// A box with a mistake in it leaves the draft as it was.
+byId("editor").addEventListener("input", ({ target }) => target.ariaInvalid && explainSoon());
 byId("editor").addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
   event.preventDefault();
-  if (!reply.isRunning()) sendOrStop();
+  send();
 });
-byId("model").addEventListener("input", follow);
-byId("key").addEventListener("input", () => afterTyping(() => refreshModels().then(follow)));
-byId("send").addEventListener("click", sendOrStop);
-copyOnClick(byId("copy-curl"), () => asCurl(request()));
-offerExamples();
-refreshModels().then(follow);
-setTimeout(poll, POLL_MS);
+byId("key").addEventListener("input", reply.dismissFailure);
+byId("key").addEventListener("input", debounced(() => refreshModels().then(onServersChanged)));
+onSingleClick(byId("send"), send);
+copyOnClick(byId("copy-curl"), curlCommand);
+
+if (!draft.restore()) openExample("Chat");
+poll();

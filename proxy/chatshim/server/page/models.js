@@ -1,39 +1,48 @@
-// The models to choose from, and the state of the chosen one's servers.
+// The models to choose from, and the state of the chosen one's servers. The choice is the draft's `model`.
 
 import { status } from "./api.js";
-import { byId, counted, element, write, writeFacts } from "./dom.js";
+import { byId, counted, write, writeFacts } from "./dom.js";
+import * as draft from "./draft.js";
+import * as json from "./json.js";
 
 const select = byId("model");
 
 let models = [];
-let seen;
+/** Why the models are not known. */
+let failure = "Connecting";
+let latestRefresh;
+/** The `model` of the last valid draft. */
+let named;
 
 export const chosenModel = () => select.value || undefined;
 
-export const chosenStatus = () => models.find(({ name }) => name === select.value);
+/** A lone model answers to any name. */
+export const chosenStatus = () =>
+  models.find(({ name, also_serves }) => name === select.value || (models.length === 1 && !also_serves.length));
 
-/** Tells whether anything has changed since the last time. */
+export const withChosenModel = (text) => json.set(text, ["model"], JSON.stringify(chosenModel()));
+
+/** Fetches the models, and tells whether anything about them has changed. */
 export async function refreshModels() {
-  let failure;
-  try {
-    models = await status();
-  } catch (error) {
-    failure = error.status === 401 ? "Key needed" : "Unreachable";
-    models = [];
-  }
-  const before = seen;
-  seen = failure ?? JSON.stringify(models);
-  if (seen === before) return false;
-
-  const chosen = select.value;
-  const names = new Set(models.flatMap((model) => [model.name, ...model.also_serves]));
-  if (!failure) select.replaceChildren(...[...names].map((name) => element("option", { value: name }, name)));
-  if (names.has(chosen)) select.value = chosen;
-  select.hidden = byId("model-card").hidden = Boolean(failure);
+  const refresh = (latestRefresh = status());
+  const outcome = await refresh.then(
+    (found) => [found, undefined],
+    (error) => [[], error.status === 401 ? "Key needed" : "Unreachable"],
+  );
+  if (refresh !== latestRefresh || JSON.stringify(outcome) === JSON.stringify([models, failure])) return false;
+  [models, failure] = outcome;
   byId("key").ariaInvalid = String(failure === "Key needed");
-  if (failure) showHealth("bad", failure);
-  else showChosen();
+  showChoice();
   return true;
+}
+
+/** A name that is not listed, such as an alias, is offered too. A request with no name goes to the first model. */
+function showChoice() {
+  const names = new Set(models.flatMap((model) => [model.name, ...model.also_serves]));
+  if (named && typeof named === "string") names.add(named);
+  select.replaceChildren(...[...names].map((name) => new Option(name, name, false, name === named)));
+  select.hidden = Boolean(failure);
+  showStatus();
 }
 
 function showHealth(tone, text) {
@@ -41,12 +50,11 @@ function showHealth(tone, text) {
   write(byId("health"), text);
 }
 
-function showChosen() {
+function showStatus() {
   const model = chosenStatus();
-  if (!model) {
-    showHealth("", "Not probed yet");
-    return writeFacts(byId("facts"), []);
-  }
+  byId("model-card").hidden = !model;
+  if (failure) return showHealth(failure === "Connecting" ? "" : "bad", failure);
+  if (!model) return showHealth("", "No status for this name");
   const faults = model.upstreams.filter(({ ready }) => !ready).length + model.warnings.length;
   if (!model.ready) showHealth("bad", "Not ready");
   else if (faults) showHealth("warn", `${model.backend} · ${counted(faults, "warning")}`);
@@ -68,4 +76,11 @@ function showChosen() {
   writeFacts(byId("facts"), facts.filter(([, value]) => value));
 }
 
-select.addEventListener("input", showChosen);
+select.addEventListener("input", () => draft.change(withChosenModel(draft.text), select));
+draft.onChange(() => {
+  select.disabled = !draft.body;
+  if (draft.body && draft.body.model !== named) {
+    named = draft.body.model;
+    showChoice();
+  }
+});

@@ -1,4 +1,4 @@
-// Light or dark: the system's, until the button says otherwise. The choice is all that the page stores.
+// Light or dark: the system's, until the button says otherwise.
 
 import { byId } from "./dom.js";
 

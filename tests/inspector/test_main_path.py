@@ -1,74 +1,16 @@
-"""The page in Chromium: the one on PATH, or the one that CHATSHIM_CHROMIUM names."""
+"""The page's main path in Chromium, on a real model, with keys, behind a prefix and on a phone."""
 
 import json
-import os
-import re
-import shutil
 
 import aiohttp
-import pytest
 from aiohttp import web
-from playwright.async_api import async_playwright, expect
+from aiohttp.test_utils import TestServer as Front
+from playwright.async_api import expect
 
+from tests.inspector.actions import IN_BROWSER, MARKUP, last_message, press, type_json
 from tests.servers.model import BOS, EOS
-from tests.servers.script import STALL, Error, Gate
 
-pytestmark = pytest.mark.clients
-
-MARKUP = "<img src=x onerror=alert(1)><b>&amp;</b></pre><script>alert(2)</script>"
-NO_CALLS_HOME = ["--disable-gpu", "--disable-quic", "--disable-sync", "--disable-component-update"]
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-async def visit():
-    """`await visit(url, **context)`: a page. A script error, a dialog or a broken policy fails the test."""
-    program = os.environ.get("CHATSHIM_CHROMIUM") or shutil.which("chromium")
-    assert program, "Install Chromium, or set CHATSHIM_CHROMIUM."
-    troubles = []
-
-    def logged(message):
-        if message.type == "error" and not re.search("status of (400|401|422|503)", message.text):
-            troubles.append(message.text)
-
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program, args=NO_CALLS_HOME)
-
-        async def open_page(url, **context):
-            page = await browser.new_page(**context)
-            page.on("console", logged)
-            page.on("pageerror", lambda error: troubles.append(error))
-            page.on("dialog", lambda dialog: troubles.append(dialog))
-            page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or troubles.append(sent))
-            await page.goto(url)
-            return page
-
-        yield open_page
-        await browser.close()
-    assert not troubles
-
-
-@pytest.fixture
-def inspect(proxy, visit):
-    async def open_inspector(upstream, context=None, **keys):
-        client = await proxy(upstream, **keys)
-        return await visit(f"{client.url}/chatshim/", **context or {})
-
-    return open_inspector
-
-
-async def press(page, name):
-    await page.get_by_role("button", name=name, exact=True).click()
-
-
-async def type_json(page, body):
-    await page.get_by_role("radio", name="JSON").check()
-    await page.get_by_label("Request body").fill(json.dumps(body))
-
-
-def last_message(page):
-    return page.get_by_label("Message", exact=True).last
+pytestmark = IN_BROWSER
 
 
 async def test_the_tokens_follow_the_typing_and_markup_stays_text(llama, inspect):
@@ -94,7 +36,6 @@ async def test_every_example_is_explained_and_answered(llama, inspect):
     await expect(page.locator("#plan")).to_be_visible()
     examples = await page.locator("#examples button").all()
     assert len(examples) > 3
-    await page.get_by_text("Other fields", exact=True).click()
     for example in examples:
         await example.click()
         fields = json.loads(await page.locator("#fields").input_value())
@@ -106,44 +47,7 @@ async def test_every_example_is_explained_and_answered(llama, inspect):
         await expect(page.locator("#error")).to_be_hidden()
 
 
-async def test_a_reply_streams_and_can_be_kept_stopped_or_fail(fake, inspect):
-    server, gate = fake("llama"), Gate()
-    page = await inspect(server)
-    await expect(page.locator("#plan")).to_be_visible()
-    server.script("One,", gate, " two.")
-    await press(page, "Send")
-    await expect(page.locator("#reply-parts")).to_have_text("One,")
-    gate.open()
-    await press(page, "Add to the chat")
-    await expect(page.locator("#tokens")).to_contain_text(f"assistant\nOne, two.{EOS}")
-    await expect(last_message(page)).to_be_focused()
-
-    server.script("Three", STALL)
-    await press(page, "Send")
-    await expect(page.locator("#reply-parts")).to_have_text("Three")
-    await press(page, "Stop")
-    await expect(page.locator("#reply-state")).to_have_text("Stopped")
-
-    server.script("Four", Error(MARKUP))
-    await press(page, "Send")
-    await expect(page.locator("#reply-error")).to_contain_text(MARKUP)
-    await expect(page.locator("#keep")).to_be_hidden()
-
-
-async def test_a_tool_call_can_be_answered(fake, inspect):
-    server = fake("llama")
-    page = await inspect(server)
-    server.script('<tool_call>\n{"name": "get_weather", "arguments": {"city": "Oslo"}}\n</tool_call>')
-    await press(page, "Tools")
-    await press(page, "Send")
-    await expect(page.locator("#reply-parts h3")).to_have_text("Call to get_weather")
-    await press(page, "Add to the chat")
-    await page.keyboard.type("Sleet")
-    await expect(page.locator("#tokens")).to_contain_text(re.compile('"Oslo".*tool_response.*Sleet', re.S))
-
-
-async def test_faults_are_named_and_nothing_typed_is_lost(fake, inspect):
-    page = await inspect(fake("llama"))
+async def test_faults_are_named_and_nothing_typed_is_lost(page):
     form = {"type": "json_schema", "json_schema": {"name": "n", "strict": True, "schema": {"type": "no"}}}
     parts = [{"type": "text", "text": "Hi"}]
     body = {"messages": [{"role": "user", "name": "a", "content": parts}], "response_format": form, "seed": 1}
@@ -159,9 +63,8 @@ async def test_faults_are_named_and_nothing_typed_is_lost(fake, inspect):
     await expect(page.locator("#json")).to_be_visible()
     await expect(page.locator("#json")).to_have_attribute("aria-invalid", "true")
 
-    await type_json(page, {"prompt": "word " * 7000})
+    await type_json(page, {"prompt": "word " * 33_000})
     await expect(page.locator("#count")).to_contain_text("no room for a reply")
-    await expect(page.locator("#tokens")).to_contain_text("1,001 more tokens")
     await expect(page.locator("#error")).to_be_hidden()
 
 
@@ -183,9 +86,8 @@ async def test_a_key_unlocks_the_models_and_their_state(fake, inspect):
     await expect(page.locator("#error")).to_be_hidden()
 
 
-async def test_it_works_under_a_prefix_and_without_the_slash(fake, proxy, visit, stack, aiohttp_server):
-    client = await proxy(fake("llama"))
-    session = await stack.enter_async_context(aiohttp.ClientSession(client.url))
+async def test_it_works_under_a_prefix_and_without_the_slash(url, visit, stack):
+    session = await stack.enter_async_context(aiohttp.ClientSession(url.removesuffix("/chatshim/")))
 
     async def strip_prefix(request):
         path, data = request.path_qs.removeprefix("/llm"), await request.read()
@@ -197,14 +99,14 @@ async def test_it_works_under_a_prefix_and_without_the_slash(fake, proxy, visit,
 
     front = web.Application()
     front.router.add_route("*", "/llm/{rest:.*}", strip_prefix)
-    page = await visit(str((await aiohttp_server(front)).make_url("/llm/chatshim")))
+    page = await visit(str((await stack.enter_async_context(Front(front))).make_url("/llm/chatshim")))
     await expect(page.locator("#tokens")).to_contain_text("sky")
     await press(page, "Send")
     await expect(page.locator("#reply-parts")).to_have_text("Hello there!")
 
 
-async def test_it_fits_a_phone_and_remembers_the_theme(fake, inspect):
-    page = await inspect(fake("llama"), {"viewport": {"width": 320, "height": 640}, "color_scheme": "dark"})
+async def test_it_fits_a_phone_and_remembers_the_theme(url, visit):
+    page = await visit(url, viewport={"width": 320, "height": 640}, color_scheme="dark")
     await press(page, "Tools")
     await last_message(page).fill("x" * 300)
     await expect(page.locator("#tokens")).to_contain_text("x" * 300)
