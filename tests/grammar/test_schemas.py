@@ -241,7 +241,15 @@ REFUSED = {
     "empty enum": ({"enum": []}, "#: no value"),
     "endless": (MAP | {"properties": {"a": {"$ref": "#"}}, "required": ["a"]}, "no value"),
     "circular": ({"$ref": "#"}, "#: it refers to itself"),
-    "bad type": ({"properties": {"a": {"type": "text"}}}, "#/properties/a/type: "),
+    "bad type": (
+        {"properties": {"a": {"type": "text"}}},
+        '#/properties/a/type: "text" is not one of '
+        '["array","boolean","integer","null","number","object","string"]',
+    ),
+    "bad type in a list": ({"type": ["string", "nul"]}, '#/type/1: "nul" is not one of'),
+    "type listed twice": ({"type": ["null", "null"]}, "non-unique"),
+    "bad type in draft 4": (DRAFT_4 | {"items": [{"type": "int"}]}, '#/items/0/type: "int" is not one of'),
+    "bad type behind a reference": ({"$ref": "#/a", "a": {"type": "int"}}, '#/a/type: "int" is not one of'),
     "bad pattern": ({"properties": {"a": {"pattern": "("}}}, "#/properties/a/pattern: "),
     "unknown flag": ({"pattern": "(?x) a"}, "#/pattern: an unknown kind of group, or a flag"),
     "one pattern twice": ({"patternProperties": {"<": INT, r"\<": TEXT}}, "stands twice"),

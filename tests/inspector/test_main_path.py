@@ -52,7 +52,7 @@ async def test_faults_are_named_and_nothing_typed_is_lost(page):
     parts = [{"type": "text", "text": "Hi"}]
     body = {"messages": [{"role": "user", "name": "a", "content": parts}], "response_format": form, "seed": 1}
     await type_json(page, body)
-    await expect(page.locator("#error")).to_contain_text("cannot be enforced")
+    await expect(page.locator("#error")).to_contain_text('#/type: "no" is not one of ["array",')
     await page.get_by_role("radio", name="Chat").check()
     await page.get_by_role("radio", name="JSON").check()
     assert json.loads(await page.locator("#json").input_value()) == body

@@ -112,7 +112,31 @@ def _check_against_meta_schema(sub: Subschema, draft: int) -> None:
     try:
         jsonschema_rs.meta.validate(sub.schema | {"$schema": META_SCHEMAS[draft]})
     except ValueError as error:
-        raise SchemaError(_described(error, sub.place)) from None
+        raise SchemaError(_described(_schema_mistake(error), sub.place)) from None
+
+
+def _schema_mistake(error: ValueError) -> ValueError:
+    """Returns the mistake in a schema that lies behind an error from its meta-schema.
+
+    A meta-schema allows a keyword's forms with `anyOf`, which the client never wrote. The form that was
+    meant is the one whose failure lies deepest, and is not merely of another type.
+    """
+    if not isinstance(error, jsonschema_rs.ValidationError):
+        return error
+    kinds = jsonschema_rs.ValidationErrorKind
+    while isinstance(error.kind, kinds.AnyOf):
+        error = max(
+            (failures[0] for failures in error.kind.context),
+            key=lambda failure: (
+                len(failure.instance_path),
+                not isinstance(failure.kind, kinds.Type),
+                not isinstance(failure.kind, kinds.Enum),
+            ),
+        )
+    if isinstance(error.kind, kinds.Enum):  # The library's own message lists only two of the options.
+        value, options = (msgspec.json.encode(part).decode() for part in (error.instance, error.kind.options))
+        error.message = f"{value} is not one of {options}"
+    return error
 
 
 def _as_written(literal: str) -> float:
@@ -143,7 +167,7 @@ class SchemaValidator:
                 errors.append(error)
         for sub in list(self.document.by_id.values()):
             self.document.referenced(sub)  # A bad reference has a clearer message than the library's.
-        raise SchemaError(_described(errors[0], "#"))
+        raise SchemaError(_described(_schema_mistake(errors[0]), "#"))
 
     def find_error(self, text: str) -> str | None:
         try:
