@@ -29,6 +29,8 @@ class BackendCapabilities:
     """Whether its chat route can answer a final assistant turn instead of continuing it."""
     adds_bos_on_request: bool = False
     """Whether its chat route can be told to let the tokenizer add BOS."""
+    reports_idle: bool = False
+    """Whether it can be asked if any client is using it."""
     templates_tools: bool = True
     """Whether its chat route leaves the listing of tools to the template."""
     hazards: tuple[str, ...] = ()

@@ -125,6 +125,8 @@ class Request(Struct):
     sampling: dict[str, Any] = {}
     """Checked sampling fields under OpenAI's and vLLM's names; those not set are absent."""
     stream: bool = False
+    may_store: bool = True
+    """False if the client forbids keeping anything of the reply."""
 
     extra: dict[str, Any] = {}
     """Fields that are only forwarded."""

@@ -93,6 +93,10 @@ class Backend(ABC):
         """Returns the request fields that stand for server flags which only its chat route obeys."""
         return {}
 
+    async def is_idle(self) -> bool | None:
+        """Returns whether the server is working for no client at all, or None if it does not say."""
+        return None
+
     def sanitize_request(self, body: Json) -> list[Change]:
         """Repairs in place, or refuses, whatever in a client's own body would crash the server."""
         return []

@@ -14,16 +14,20 @@ FILE_NAME = "store.sqlite3"
 log = logging.getLogger("chatshim")
 
 
-def open_database(setting: str | None) -> Database:
-    """Nothing is connected to until the database is first used."""
+def is_redis(setting: str | None) -> bool:
+    return "://" in (setting or "")
+
+
+def open_database(setting: str | None, namespace: str = "") -> Database:
+    """Nothing is connected to until the database is first used. In Redis, each namespace is a database."""
     if setting is None:
         return SqliteDatabase(_default_path())
     if setting == MEMORY:
         return SqliteDatabase(None)
-    if "://" in setting:
+    if is_redis(setting):
         from chatshim.store.redis import RedisDatabase  # Its client is an optional extra.
 
-        return RedisDatabase(setting)
+        return RedisDatabase(setting, namespace)
     return SqliteDatabase(Path(setting, FILE_NAME) if os.path.isdir(setting) else Path(setting))  # noqa: PTH112
 
 

@@ -17,7 +17,8 @@ SOCKET_SECONDS = 2
 class RedisDatabase:
     """A `Database` on the server at `url`. The layout of its keys is described in `redis.lua`."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, namespace: str = "") -> None:
+        self._prefix = PREFIX + namespace
         self._client = redis.Redis.from_url(
             url,
             socket_timeout=SOCKET_SECONDS,
@@ -49,7 +50,7 @@ class RedisDatabase:
 
     def _run(self, operation: str, *arguments: str | bytes | int) -> Any:
         try:
-            return self._script(args=(PREFIX, operation, *arguments))
+            return self._script(args=(self._prefix, operation, *arguments))
         except redis.RedisError as error:
             raise StoreError(f"Redis: {error}") from None
 

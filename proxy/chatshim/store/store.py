@@ -28,9 +28,9 @@ log = logging.getLogger("chatshim")
 class Store:
     """Has threads of its own, so that a slow store and other slow work do not hold each other up."""
 
-    def __init__(self, setting: str | None, limits: Limits) -> None:
+    def __init__(self, setting: str | None, limits: Limits, namespace: str = "") -> None:
         self.limits = limits
-        self._database = open_database(setting)
+        self._database = open_database(setting, namespace)
         self._threads = ThreadPoolExecutor(THREADS, "store")
         self._logged_error: str | None = None
         self._sweeping = asyncio.create_task(self._keep_sweeping())

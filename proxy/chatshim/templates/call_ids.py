@@ -9,7 +9,8 @@ import secrets
 
 _PLAIN = re.compile(r"[A-Za-z0-9_-]{1,32}")
 _NUMBERED = re.compile(r".+:([0-9]{1,9})")
-_WITH_OWN_ID = re.compile(rf"call_[0-9a-f]{{24}}(?:_({_PLAIN.pattern})|-([0-9]+))")
+_RANDOM = re.compile(r"call_[0-9a-f]{24}")
+_WITH_OWN_ID = re.compile(rf"{_RANDOM.pattern}(?:_({_PLAIN.pattern})|-([0-9]+))")
 
 
 def new_call_id(own: str = "") -> str:
@@ -17,6 +18,11 @@ def new_call_id(own: str = "") -> str:
     numbered = _NUMBERED.fullmatch(own)
     suffix = f"-{numbered[1]}" if numbered else f"_{own}" if _PLAIN.fullmatch(own) else ""
     return f"call_{secrets.token_hex(12)}{suffix}"
+
+
+def is_random_call_id(call_id: str) -> bool:
+    """Returns whether an id has the form that `new_call_id` gives, which nobody can guess."""
+    return bool(_RANDOM.match(call_id))
 
 
 def own_call_id(call_id: str, name: str) -> str:

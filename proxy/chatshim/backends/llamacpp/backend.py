@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from chatshim.backends.base import Backend, UpstreamRequest
 from chatshim.backends.chat_route import chat_body
-from chatshim.backends.http.client import Json
+from chatshim.backends.http.client import Json, parse
 from chatshim.backends.llamacpp import budget, flags
 from chatshim.backends.llamacpp.decoders import CompletionDecoder, LlamaChatDecoder
 from chatshim.backends.llamacpp.native import Completion, wire_prompt
@@ -46,7 +46,7 @@ _CLIENT_ERRORS = re.compile(
 
 
 class LlamaCpp(Backend):
-    capabilities = BackendCapabilities("llama.cpp", _FIELDS, _FIELDS)
+    capabilities = BackendCapabilities("llama.cpp", _FIELDS, _FIELDS, reports_idle=True)
     # It closes the socket after a stream while still offering keep-alive, and idle sockets hold its threads.
     keep_alive = False
     native_paths = frozenset({"/completion", "/completions"})
@@ -68,23 +68,23 @@ class LlamaCpp(Backend):
     def _special_texts(self) -> dict[int, str]:
         return {token: text for text, token in self.model_info.special_tokens.items()}
 
-    def _props_path(self, *, load: bool) -> str:
+    def _model_path(self, path: str, *, load: bool) -> str:
         if not self._is_behind_router:
-            return "/props"
+            return path
         # `autoload=true` would override an operator's --no-models-autoload.
-        return f"/props?model={quote(self.model, safe='')}" + ("" if load else "&autoload=false")
+        return f"{path}?model={quote(self.model, safe='')}" + ("" if load else "&autoload=false")
 
     async def identity(self) -> object:
         if self._is_behind_router and self.model_entry["status"].get("value") != "loaded":
             return None
-        props = await self.ask(self._props_path(load=False))
+        props = await self.ask(self._model_path("/props", load=False))
         if props.get("is_sleeping"):
             return None
         # The media marker is drawn anew by each process, so it shows even a quick restart.
         return [props.get(key) for key in ("model_path", "chat_template", "bos_token", "media_marker")]
 
     async def discover(self) -> ModelInfo:
-        props = await self.ask(self._props_path(load=True), patient=True)
+        props = await self.ask(self._model_path("/props", load=True), patient=True)
         entries = (await self.ask("/v1/models"))["data"]
         meta = next((entry.get("meta") for entry in entries if entry["id"] == self.model), None) or {}
         self._n_vocab: int = meta.get("n_vocab") or await self._count_vocabulary()
@@ -174,6 +174,13 @@ class LlamaCpp(Backend):
             except ApiError:
                 return {}  # The chat itself then meets the error, and can go to another replica.
         return self._chat_defaults or {}
+
+    async def is_idle(self) -> bool | None:
+        response = await self.upstream.get(self._model_path("/slots", load=False))
+        data = await self.upstream.read(response)
+        if response.status != 200:  # Old builds have the route only under `--slots`.
+            return None
+        return not any(slot.get("is_processing") for slot in parse(data, list[Json]))
 
     async def build_request(self, plan: Plan) -> UpstreamRequest:
         request, prompt, forced = plan.request, plan.prompt, 0
