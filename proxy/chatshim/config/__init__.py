@@ -2,9 +2,9 @@
 
 from chatshim.config.editor import editor_schema
 from chatshim.config.issues import ConfigIssue, suggestion
-from chatshim.config.loading import ANY_MODEL, config_files, config_for_url, load_config, overridden
-from chatshim.config.schema import Config, Limits, ModelConfig
-from chatshim.config.values import MEMORY, join_address, split_address
+from chatshim.config.loading import config_files, config_for_url, load_config, overridden
+from chatshim.config.schema import Config, Limits, ModelConfig, NamedKey
+from chatshim.config.values import ANY_MODEL, MEMORY, join_address, split_address
 
 __all__ = [
     "ANY_MODEL",
@@ -13,6 +13,7 @@ __all__ = [
     "ConfigIssue",
     "Limits",
     "ModelConfig",
+    "NamedKey",
     "config_files",
     "config_for_url",
     "editor_schema",

@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 
 from pydantic_core import ErrorDetails
 
-from chatshim.config.schema import Config, JsonPolicy, Limits, ModelConfig, Section
+from chatshim.config.schema import Config, JsonPolicy, Limits, ModelConfig, NamedKey, Section
 from chatshim.config.yaml_tree import Key
 
 SECTIONS: dict[str, type[Section]] = {
@@ -14,6 +14,7 @@ SECTIONS: dict[str, type[Section]] = {
     "`models.NAME`": ModelConfig,
     "`models.NAME.json`": JsonPolicy,
     "`limits`": Limits,
+    "a named key in `api_keys`": NamedKey,
 }
 
 _UPSTREAM = "upstream: http://127.0.0.1:8080"
@@ -47,6 +48,8 @@ def describe(error: ErrorDetails) -> ConfigIssue:
     key, kind = error["loc"], error["type"]
     if kind == "extra_forbidden":
         message = f"unknown key. {_key_advice(key)}"
+    elif kind == "missing" and key[0] == "api_keys":
+        message = "missing. A named key needs both `name` and `key`."
     elif kind == "missing":
         message = f"missing. Add `{_UPSTREAM if key[1:] else _MODELS}`."
     elif kind == "literal_error":
@@ -70,6 +73,8 @@ def _section(key: Key) -> type[Section]:
         return Config
     if key[0] == "limits":
         return Limits
+    if key[0] == "api_keys":
+        return NamedKey
     return ModelConfig if len(key) == 3 else JsonPolicy
 
 
@@ -80,6 +85,6 @@ def _key_advice(key: Key) -> str:
     if name in _REQUEST_FIELDS:
         return "A request's field belongs under `models.NAME.defaults`."
     for title, section in SECTIONS.items():
-        if name in section.names():
+        if name in section.names() and section is not NamedKey:
             return f"It belongs under {title}: check its indentation."
     return suggestion(name, _section(key).names())

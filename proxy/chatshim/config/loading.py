@@ -1,19 +1,17 @@
 """Builds a validated `Config`, from YAML files or from a bare URL."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from chatshim.config.issues import ConfigIssue, describe
+from chatshim.config.names import name_issues
 from chatshim.config.schema import Config
-from chatshim.config.values import MEMORY
+from chatshim.config.values import ANY_MODEL, MEMORY
 from chatshim.config.yaml_tree import YamlTree, dotted
 from chatshim.errors import ConfigError
-
-ANY_MODEL = "*"
-"""The name of a model that stands for every model that its server lists, each under its own name."""
 
 Check = Callable[[Config], Iterable[ConfigIssue]]
 """Finds the mistakes that only a higher layer can see."""
@@ -53,7 +51,7 @@ def load_config(path: str | Path, check: Check = lambda config: ()) -> Config:
 
     try:
         config = with_absolute_paths(Config.model_validate(settings.tree))
-        issues = [*_duplicate_aliases(config), *check(config)]
+        issues = [*name_issues(config), *check(config)]
     except ValidationError as error:
         issues = [describe(details) for details in error.errors()]
     _raise_if_any([f"{settings.place(key) or path}: {dotted(key)}: {message}" for key, message in issues])
@@ -104,12 +102,3 @@ def _absolute_template(template: str, folder: Path) -> str:
 
 def _relative_to(folder: Path, path: str) -> Path:
     return folder.absolute() / os.path.expanduser(path)  # noqa: PTH111 - Path's own raises for an unknown user
-
-
-def _duplicate_aliases(config: Config) -> Iterator[ConfigIssue]:
-    owners = {name: name for name in config.models}
-    for name, model in config.models.items():
-        for alias in model.aliases:
-            if (owner := owners.setdefault(alias, name)) != name:
-                message = f"{alias!r} already names {owner!r}. Remove one."
-                yield ConfigIssue(("models", name, "aliases"), message)

@@ -1,10 +1,19 @@
 """The configuration's keys, types and defaults. Their docstrings are the manual's reference."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    model_validator,
+)
 
 from chatshim.config.values import (
+    ANY_MODEL,
     Address,
     ApiKey,
     Bytes,
@@ -15,6 +24,7 @@ from chatshim.config.values import (
     RequestDefaults,
     StoreSpec,
     TemplateSpec,
+    listed,
 )
 
 MIB = 1024 * 1024
@@ -22,14 +32,16 @@ MIB = 1024 * 1024
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    restrictions: ClassVar[frozenset[str]] = frozenset()
+    """The keys that need a value if they are written, since their default would allow everything."""
 
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, keys: object) -> object:
-        """Drops keys with no value, so that they keep their defaults. An empty `api_keys` stays an error."""
+        """Drops keys with no value, so that they keep their defaults."""
         if not isinstance(keys, dict):
             return keys
-        optional = set(cls.names()) - {"api_keys"}
+        optional = set(cls.names()) - cls.restrictions
         return {key: value for key, value in keys.items() if value is not None or key not in optional}
 
     @classmethod
@@ -141,13 +153,42 @@ class Limits(Section):
     """Time for which a stored reply is kept after its last use."""
 
 
+class NamedKey(Section):
+    restrictions = frozenset({"models"})
+
+    name: Name
+    """Who holds the key, for the log and the metrics."""
+    key: ApiKey = Field(repr=False)
+    """What the client presents."""
+    models: Annotated[OneOrMore[Name], Field(min_length=1)] = [ANY_MODEL]
+    """The only models that the key can use and see. `*` is all of them."""
+    in_flight: int | None = Field(default=None, gt=0)
+    """Requests that the key may have open at once, per worker. More get a 429."""
+    admin: bool = False
+    """Also open the status, the metrics, and the servers' routes for anything but inference."""
+
+
+def _plain_or_named(entry: object) -> "str | NamedKey":
+    """Validates an entry of `api_keys` as the one kind that it can be, so that a mistake has one message."""
+    if isinstance(entry, dict) and entry.keys().isdisjoint(NamedKey.names()):
+        raise ValueError("write a named key like {name: NAME, key: KEY}.")
+    is_named = isinstance(entry, (dict, NamedKey))
+    return NamedKey.model_validate(entry) if is_named else TypeAdapter(ApiKey).validate_python(entry)
+
+
 class Config(Section):
+    restrictions = frozenset({"api_keys"})
+
     listen: Address = "127.0.0.1:8090"
     """`HOST:PORT` to listen on. A port alone is on loopback, and port 0 is any free one."""
     workers: int = Field(default=1, gt=0, le=256)
     """Processes that serve the port. One can keep one core busy."""
-    api_keys: OneOrMore[ApiKey] = Field(default=[], repr=False)
-    """Keys, one of which clients must present on every route but health, ready and the static page."""
+    api_keys: Annotated[
+        list[Annotated[str | NamedKey, PlainValidator(_plain_or_named)]],
+        BeforeValidator(listed, json_schema_input_type=str | list[str | NamedKey]),
+    ] = Field(default=[], repr=False)
+    """Keys, one of which clients must present on every route but health, ready and the static page. A plain
+    key opens everything. A named one, `{name: NAME, key: KEY}`, has the limits below."""
     log_format: Literal["text", "json"] = "text"
     """The form of the log, which goes to standard error."""
     store: StoreSpec | None = Field(default=None, repr=False)
@@ -161,7 +202,8 @@ class Config(Section):
     @property
     def client_keys(self) -> list[str]:
         """The keys that clients may present: `api_keys`, or else the keys of the models' servers."""
-        return self.api_keys or [key for model in self.models.values() if (key := model.upstream_api_key)]
+        own = [entry if isinstance(entry, str) else entry.key for entry in self.api_keys]
+        return own or [key for model in self.models.values() if (key := model.upstream_api_key)]
 
     @property
     def is_locked(self) -> bool:

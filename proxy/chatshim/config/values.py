@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, StringConstraints, TypeAdapter
 
+ANY_MODEL = "*"
+"""The name of a model that stands for every model that its server lists, each under its own name."""
 MEMORY = "memory"
 """The value of `store` with which nothing is written to disk."""
 
@@ -111,14 +113,14 @@ def _byte_count(size: object) -> int:
         raise ValueError(f"{size!r} is not a size. Write it like 1048576 or 64MiB.") from None
 
 
-def _listed(value: object) -> object:
+def listed(value: object) -> object:
     if isinstance(value, str) and ", " in value:
         raise ValueError("this is read as one value. Write several in brackets: [one, two].")
     return [value] if isinstance(value, str) else value
 
 
 T = TypeVar("T")
-OneOrMore = Annotated[list[T], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+OneOrMore = Annotated[list[T], BeforeValidator(listed, json_schema_input_type=str | list[str])]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Address = Annotated[str, BeforeValidator(str, json_schema_input_type=str | int), AfterValidator(_address)]
 Replicas = Annotated[

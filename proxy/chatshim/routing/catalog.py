@@ -12,6 +12,13 @@ from chatshim.errors import ApiError
 from chatshim.routing.model import Model
 
 LONGEST_NAME = 1024
+ALL_MODELS = [ANY_MODEL]
+"""The list of names that allows every model."""
+
+
+def is_allowed(name: str, allowed: Collection[str]) -> bool:
+    """Whether a key's list of models covers the model that has this public name."""
+    return ANY_MODEL in allowed or name in allowed
 
 
 class Catalog:
@@ -57,9 +64,18 @@ class Catalog:
     def first(self) -> Model:
         return next(iter(self._configured.values()))
 
-    async def find(self, name: str) -> Model:
-        if not name:
+    async def find(self, name: str, allowed: Collection[str] = ALL_MODELS) -> Model:
+        """Returns the named model, or the first for no name. One that is not `allowed` seems not to exist."""
+        if not name and ANY_MODEL in allowed:
             return self.first
+        name = name or next((own for own in self._configured if own in allowed), next(iter(allowed)))
+        if (model := await self._resolve(name)) and is_allowed(model.public_name, allowed):
+            return model
+        known = ", ".join(entry["id"] for entry in await self.model_entries(allowed=allowed))
+        message = f"The model {name[:LONGEST_NAME]!r} does not exist. The models here are: {known}."
+        raise ApiError(404, message, code="model_not_found", param="model")
+
+    async def _resolve(self, name: str) -> Model | None:
         configured = self._configured
         if name in configured:
             return configured[name]
@@ -77,19 +93,19 @@ class Catalog:
             for alias in model.config.aliases
             if alias == name or fnmatchcase(short, alias)
         ]
-        if matches:
-            return min(matches, key=lambda match: match[0])[1]
-        known = ", ".join(entry["id"] for entry in await self.model_entries())
-        message = f"The model {short!r} does not exist. The models here are: {known}."
-        raise ApiError(404, message, code="model_not_found", param="model")
+        return min(matches, key=lambda match: match[0])[1] if matches else None
 
-    async def model_entries(self, models: Collection[Model] = ()) -> list[Json]:
-        """Returns the entries of `/v1/models`, for the given configured models or else for all."""
+    async def model_entries(
+        self, models: Collection[Model] = (), allowed: Collection[str] = ALL_MODELS
+    ) -> list[Json]:
+        """Returns the `allowed` entries of `/v1/models`, for the given configured models or else for all."""
         entries, models = [], models or self.configured
         await asyncio.gather(*(model.settle() for model in models))
         for model in models:
             if model.name == ANY_MODEL:
-                entries += await _listed(model)
+                entries += [entry for entry in await _listed(model) if is_allowed(entry["id"], allowed)]
+                continue
+            if not is_allowed(model.name, allowed):
                 continue
             own = next((replica.backend.model_entry for replica in model.replicas if replica.backend), {})
             aliases = [alias for alias in model.config.aliases if not set(alias) & set("*?[")]

@@ -11,9 +11,12 @@ from aiohttp import web
 
 from chatshim.api.codec import to_json
 from chatshim.errors import ApiError, BadRequest
+from chatshim.routing.catalog import ALL_MODELS
 from chatshim.server.exchange import Exchange, Handler, Route
 from chatshim.server.gateway import Gateway
-from chatshim.server.relay.forward import is_public, preflight, relay, relay_public
+from chatshim.server.handlers import info
+from chatshim.server.relay.forward import preflight, relay, relay_public
+from chatshim.server.relay.paths import is_inference, is_public
 from chatshim.server.routes import ROUTES
 
 CLIENT_LEFT = 499
@@ -23,7 +26,7 @@ LINGER_SECONDS = 1
 _EXACT = {(route.method, route.path): route for route in ROUTES if "{" not in route.path}
 _BY_PREFIX = [(route.path.partition("{")[0], route) for route in ROUTES if "{" in route.path]
 _MONITORING = frozenset({"/chatshim/metrics", "/chatshim/status"})
-_EARLY_REFUSALS = frozenset({400, 401, 408, 413, 415, 429})
+_EARLY_REFUSALS = frozenset({400, 401, 403, 408, 413, 415, 429})
 """The statuses of refusals that come before the model is known."""
 
 log = logging.getLogger("chatshim")
@@ -33,6 +36,7 @@ async def dispatch(gateway: Gateway, http: web.BaseRequest) -> web.StreamRespons
     exchange = Exchange(http, gateway)
     status = CLIENT_LEFT
     gateway.in_flight += 1
+    gateway.in_flight_by_key[exchange.key_name] += 1
     try:
         response = await _respond(exchange)
         if not response.prepared:
@@ -44,6 +48,7 @@ async def dispatch(gateway: Gateway, http: web.BaseRequest) -> web.StreamRespons
         status = response.status
     finally:
         gateway.in_flight -= 1
+        gateway.in_flight_by_key[exchange.key_name] -= 1
         gateway.metrics.record(exchange, status)
         gateway.access_log.record(exchange, status, gateway.config.log_format)
         exchange.error = None  # Its traceback would keep the body alive, in a cycle.
@@ -77,7 +82,7 @@ async def _respond(exchange: Exchange) -> web.StreamResponse:
 
 def _choose_handler(exchange: Exchange) -> Handler:
     """Returns the request's handler, after the checks that need no body: its path, the load and its key."""
-    http, gateway = exchange.http, exchange.gateway
+    http, gateway, key = exchange.http, exchange.gateway, exchange.key
     method = "GET" if http.method == "HEAD" else http.method
     if (route := _EXACT.get((method, exchange.path))) is None:
         exchange.path = _normalized_path(http.rel_url.raw_path)
@@ -86,24 +91,36 @@ def _choose_handler(exchange: Exchange) -> Handler:
         exchange.route = route.path
         if route.key == "none":
             return route.handler
-    if gateway.in_flight > exchange.limits.in_flight and exchange.route not in _MONITORING:
-        message = f"More than {exchange.limits.in_flight} requests are open (limits.in_flight)."
-        raise ApiError(429, message, code="too_many_requests", headers={"Retry-After": "1"})
+    if exchange.route not in _MONITORING:
+        _check_load(gateway.in_flight, exchange.limits.in_flight, "limits.in_flight")
+        _check_load(gateway.in_flight_by_key[key.name], key.in_flight, "the key's in_flight")
     if method == "OPTIONS" and "Access-Control-Request-Method" in http.headers:
         return preflight  # Browsers send no key with it.
 
     is_relayed = route is None and exchange.path.split("/")[1] != "chatshim"
-    if is_relayed and is_public(http) and not exchange.key.opens(gateway.catalog.first.config):
+    if is_relayed and is_public(http) and not (key.is_admin and key.opens(gateway.catalog.first.config)):
         exchange.route = "relay"
         return relay_public
     if gateway.config.is_locked or (route and route.key == "any"):
-        exchange.key.require_any()
+        key.require_any()
     if route:
+        if route.key == "admin":
+            key.require_admin()
         return route.handler
     if not is_relayed:
         raise ApiError(404, f"chatshim has no route for {method} on this path.", code="not_found")
     exchange.route = "relay"
+    if method == "GET" and exchange.path == "/models" and not (key.is_admin and key.models == ALL_MODELS):
+        return info.models  # The server's own list would show more than this key may see.
+    if not (key.is_admin or is_inference(http)):
+        key.require_admin()
     return relay
+
+
+def _check_load(open_requests: int, limit: int | None, setting: str) -> None:
+    if limit and open_requests > limit:
+        message = f"More than {limit} requests are open ({setting})."
+        raise ApiError(429, message, code="too_many_requests", headers={"Retry-After": "1"})
 
 
 async def _reply_and_close(http: web.BaseRequest, response: web.StreamResponse) -> None:

@@ -33,6 +33,7 @@ class Exchange(RequestRecord):
         self.gateway = gateway
         self.limits = gateway.config.limits
         self.key = ClientKey(http.headers, gateway.config)
+        self.key_name = self.key.name
         self.work = Work(gateway.scheduler)
         self.origin = foreign_origin(http)
         self.cors_headers: CorsHeaders | None = None
@@ -82,12 +83,14 @@ class Exchange(RequestRecord):
         return ApiError(408, message, code="request_timeout", headers={"Connection": "close"})
 
     async def read_json(self) -> dict[str, Any]:
-        return await self.work(read_json, await self.read_body(), self.limits.nesting)
+        body = await self.work(read_json, await self.read_body(), self.limits.nesting)
+        self.key.check_adapter(body)
+        return body
 
     async def find_model(self, name: object) -> Model:
         """Returns the model of that name, after checking that the client may use it."""
         try:
-            model = await self.gateway.catalog.find(checked(name or "", str, "model"))
+            model = await self.gateway.catalog.find(checked(name or "", str, "model"), self.key.models)
         except ApiError:
             self.key.require_any()  # The error names the models.
             raise
@@ -149,5 +152,5 @@ class Route(NamedTuple):
     path: str
     """In lower case, with no trailing slash. A `{name}` at its end stands for any rest."""
     handler: Handler
-    key: Literal["none", "any", "model"] = "model"
-    """The key that it needs: none, any that the config holds, or that of the model which is asked for."""
+    key: Literal["none", "any", "admin", "model"] = "model"
+    """The key that it needs: none, any that the config holds, an admin's, or that of the model asked for."""

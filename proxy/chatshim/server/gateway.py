@@ -1,6 +1,7 @@
 """The state that one worker shares among all its requests."""
 
 import asyncio
+from collections import Counter
 
 from chatshim.backends.http.client import Transport
 from chatshim.concurrency.scheduler import Scheduler
@@ -23,6 +24,7 @@ class Gateway:
         self.store = Store(config.store, config.limits)
         self.scheduler = Scheduler()
         self.in_flight = 0
+        self.in_flight_by_key: Counter[str | None] = Counter()
         self.draining = False
         self.reload(config)
 

@@ -41,14 +41,15 @@ async def models(exchange: Exchange) -> web.StreamResponse:
     # A web page is shown the models that it may use. If there are none, it cannot read the reply.
     allowing = await gateway.cors.allowing(exchange.origin) if exchange.origin else {}
     exchange.cors_headers = next(iter(allowing.values()), {})
-    return exchange.reply(to_json({"object": "list", "data": await gateway.catalog.model_entries(allowing)}))
+    entries = await gateway.catalog.model_entries(allowing, exchange.key.models)
+    return exchange.reply(to_json({"object": "list", "data": entries}))
 
 
 async def model(exchange: Exchange) -> web.StreamResponse:
     catalog = exchange.gateway.catalog
     # The routed path is in lower case, and a name may hold slashes or begin with one.
     name = _BEFORE_NAME.sub("", exchange.http.path, count=1)
-    found = await catalog.find(name)
+    found = await catalog.find(name, exchange.key.models)
     if exchange.origin:
         exchange.cors_headers = await exchange.gateway.cors.headers_for(found, exchange.origin)
     entries = {entry["id"]: entry for entry in await catalog.model_entries()}

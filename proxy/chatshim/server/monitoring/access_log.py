@@ -1,4 +1,4 @@
-"""Logs one line for each request. A line holds no key, no query and no text of a prompt or a reply."""
+"""Logs one line for each request. It holds a key's name but no key, no query, and no prompt or reply."""
 
 import asyncio
 import time
@@ -47,6 +47,8 @@ def _fields(request: RequestRecord, status: int) -> dict[str, object]:
         "status": status,
         "ms": round((time.monotonic() - request.started) * 1000),
     }
+    if request.key_name:
+        fields["key"] = _quoted(request.key_name)
     if request.model:
         fields["model"] = _quoted(request.model.public_name)
     if request.usage:

@@ -34,8 +34,8 @@ class Metrics:
             )
             return cache(metric.labels)
 
-        self._requests = counter("requests", "Requests that have ended.", "route", "model", "status")
-        self._tokens = counter("tokens", "Tokens, as in the replies' usage.", "model", "kind")
+        self._requests = counter("requests", "Requests that have ended.", "route", "model", "status", "key")
+        self._tokens = counter("tokens", "Tokens, as in the replies' usage.", "model", "kind", "key")
         self._rules = counter("rules", "Requests on which a rule fired.", "model", "rule")
         self._retries = counter(
             "retries", "New attempts, after a failed validation or replica.", "model", "cause"
@@ -49,16 +49,17 @@ class Metrics:
 
     def record(self, request: RequestRecord, status: int) -> None:
         model = request.model.public_name if request.model else ""
+        key = request.key_name or ""
         # A stream that fails has already sent status 200, but counts under its error's status.
-        self._requests(request.route, model, request.error.status if request.error else status).inc()
+        self._requests(request.route, model, request.error.status if request.error else status, key).inc()
         self._duration(request.route, model).observe(time.monotonic() - request.started)
         if request.first_token:
             self._first_token(model).observe(request.first_token - request.started)
         if usage := request.usage:
-            self._tokens(model, "prompt").inc(usage.prompt)
-            self._tokens(model, "completion").inc(usage.completion)
+            self._tokens(model, "prompt", key).inc(usage.prompt)
+            self._tokens(model, "completion", key).inc(usage.completion)
             if usage.cached:
-                self._tokens(model, "cached").inc(usage.cached)
+                self._tokens(model, "cached", key).inc(usage.cached)
         for rule in request.rules:
             self._rules(model, rule).inc()
         for change in request.changes:

@@ -19,6 +19,8 @@ class RequestRecord:
     """The metrics' label for the route that matched."""
     started: float = field(default_factory=time.monotonic)
     first_token: float | None = None
+    key_name: str | None = None
+    """The name of the client's key, if it is a named one."""
     model: Model | None = None
     changes: list[Change] = field(default_factory=list)
     usage: Usage | None = None

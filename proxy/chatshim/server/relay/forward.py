@@ -1,6 +1,5 @@
 """Sends a request on to a model server and streams its reply back. Only the names of models are changed."""
 
-import re
 from contextlib import closing
 from typing import Any
 
@@ -16,41 +15,15 @@ from chatshim.routing.replica import Reachable
 from chatshim.server.exchange import Exchange
 from chatshim.server.headers import FILTERED_REPLY, HOP_BY_HOP, RELAYED_REQUEST
 from chatshim.server.passthrough import UNABLE, Declined, pass_through
+from chatshim.server.relay.paths import EMBEDDING_PATH, may_change_state
 from chatshim.server.relay.reply_body import ReplyFilter, reply_filter
 from chatshim.server.relay.request_body import named_model, read_relayed_body, with_model
+from chatshim.server.relay.usage import UsageScanner
 from chatshim.server.stream import Stream
 
 _NO_ADDED_HEADERS: dict[str, Any] = {
     "skip_auto_headers": ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 }
-
-_STATELESS_POSTS = (
-    *("/embedding", "/embeddings", "/embed", "/pooling", "/classify", "/score", "/rerank", "/reranking"),
-    *("/tokenize", "/detokenize", "/chat_tokenize", "/apply-template", "/count_tokens", "/render"),
-    *("/infill", "/invocations", "/v1/messages", "/audio/transcriptions", "/audio/translations"),
-)
-"""The ends of the paths on which servers only compute an answer."""
-_PUBLIC_PATH = re.compile(
-    r"/|(/v1)?/health|/(build|_app/version)\.json"
-    r"|(/[\w-][\w.-]*)+\.(html|js|css|svg|png|ico|webmanifest|woff2?|ttf|wasm)",
-    re.ASCII,
-)
-
-
-def is_public(http: web.BaseRequest) -> bool:
-    """Whether a request is for a server's health or web page, which a locked server serves without a key.
-
-    vLLM and TGI leave more open, even a route that generates, so the server cannot be left to decide.
-    The raw path must match, since servers differ in how they read an escaped one.
-    """
-    is_read = http.method in ("GET", "HEAD") and not http.body_exists
-    return is_read and bool(_PUBLIC_PATH.fullmatch(http.rel_url.raw_path))
-
-
-def _may_change_state(exchange: Exchange) -> bool:
-    if exchange.http.method == "POST":
-        return not exchange.path.endswith(_STATELESS_POSTS)
-    return exchange.http.method not in ("GET", "HEAD", "OPTIONS")
 
 
 async def relay(exchange: Exchange) -> web.StreamResponse:
@@ -58,7 +31,7 @@ async def relay(exchange: Exchange) -> web.StreamResponse:
     body, query = await read_relayed_body(exchange), [*http.query.items()]
     asked_for = body.model or named_model(query)
     model = await exchange.find_model(asked_for)
-    changes_state = _may_change_state(exchange)
+    changes_state = may_change_state(exchange)
     # What cannot be sent again must not risk a stale connection.
     options = {**_NO_ADDED_HEADERS, "once": True, "reuse": not changes_state}
 
@@ -68,7 +41,9 @@ async def relay(exchange: Exchange) -> web.StreamResponse:
         url = upstream.url(http.rel_url.with_query(with_model(query, backend.model)).raw_path_qs)
         headers = exchange.upstream_headers(RELAYED_REQUEST)
         data = await body.for_server(backend, headers)
-        if name_filter := reply_filter(exchange, target, asked_for):
+        name_filter = reply_filter(exchange, target, asked_for)
+        scanner = UsageScanner() if EMBEDDING_PATH.fullmatch(exchange.path) else None
+        if name_filter or scanner:
             headers.popall("Accept-Encoding", None)
         try:
             reply = await upstream.send(
@@ -77,7 +52,7 @@ async def relay(exchange: Exchange) -> web.StreamResponse:
         except UpstreamError as error:
             raise body.error or error from None
         with closing(reply):
-            return await _stream_reply(exchange, upstream, reply, name_filter)
+            return await _stream_reply(exchange, upstream, reply, name_filter, scanner)
 
     first = await model.reachable()
     return await pass_through(
@@ -130,6 +105,7 @@ async def _stream_reply(
     upstream: UpstreamClient,
     reply: aiohttp.ClientResponse,
     name_filter: ReplyFilter | None = None,
+    scanner: UsageScanner | None = None,
 ) -> web.StreamResponse:
     """Streams the reply to the client. If there is a `name_filter`, the reply has been decompressed."""
     exchange.answered(reply.headers)
@@ -149,6 +125,9 @@ async def _stream_reply(
             stream.keep_alive()
         while True:
             is_last = reply.content.at_eof()
+            if scanner:
+                scanner.feed(part)
+                exchange.usage = scanner.usage
             if name_filter:
                 part = name_filter.feed(part, is_last=is_last)
             if is_last and exchange.response is None and exchange.http.method != "HEAD":

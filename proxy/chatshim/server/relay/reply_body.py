@@ -13,6 +13,7 @@ from chatshim.backends.http.errors import malformed_reply
 from chatshim.backends.http.sse import EventSplitter
 from chatshim.backends.model_list import names_of
 from chatshim.config import ANY_MODEL
+from chatshim.routing.catalog import is_allowed
 from chatshim.routing.replica import Reachable
 from chatshim.server.exchange import Exchange
 
@@ -58,7 +59,8 @@ def _public_names(exchange: Exchange, target: Reachable) -> dict[str, str] | Non
             if replica.backend and replica.upstream.label == target.replica.upstream.label:
                 if model.name == ANY_MODEL:
                     return None
-                names.setdefault(replica.backend.model, model.name)
+                if is_allowed(model.name, exchange.key.models):
+                    names.setdefault(replica.backend.model, model.name)
     return names
 
 

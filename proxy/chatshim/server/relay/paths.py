@@ -1,0 +1,48 @@
+"""What the servers do on the paths that are relayed, and so who may use each and whether it can be resent."""
+
+import re
+
+from aiohttp import web
+
+from chatshim.server.exchange import Exchange
+
+EMBEDDING_PATH = re.compile(r"(/v[12])?/(embed|embeddings?|rerank|reranking|score|pooling|classify)")
+"""Matches the routes that embed or rerank."""
+_OTHER_INFERENCE_PATH = re.compile(
+    r"/(tokenize|detokenize|chat_tokenize|apply-template|infill)"
+    r"|(/v1)?/(messages|messages/count_tokens|chat/completions/input_tokens|audio/(transcription|translation)s)"
+)
+_STATELESS_POSTS = (
+    *("/embedding", "/embeddings", "/embed", "/pooling", "/classify", "/score", "/rerank", "/reranking"),
+    *("/tokenize", "/detokenize", "/chat_tokenize", "/apply-template", "/count_tokens", "/render"),
+    *("/infill", "/invocations", "/v1/messages", "/audio/transcriptions", "/audio/translations"),
+)
+"""The ends of the paths on which servers only compute an answer."""
+_PUBLIC_PATH = re.compile(
+    r"/|(/v1)?/health|/(build|_app/version)\.json"
+    r"|(/[\w-][\w.-]*)+\.(html|js|css|svg|png|ico|webmanifest|woff2?|ttf|wasm)",
+    re.ASCII,
+)
+
+
+def is_public(http: web.BaseRequest) -> bool:
+    """Whether a request is for a server's health or web page, which a locked server serves without a key.
+
+    vLLM and TGI leave more open, even a route that generates, so the server cannot be left to decide.
+    The raw path must match, since servers differ in how they read an escaped one.
+    """
+    is_read = http.method in ("GET", "HEAD") and not http.body_exists
+    return is_read and bool(_PUBLIC_PATH.fullmatch(http.rel_url.raw_path))
+
+
+def is_inference(http: web.BaseRequest) -> bool:
+    """Whether a request only generates, embeds, reranks or tokenizes. Again the raw path must match."""
+    path = http.rel_url.raw_path
+    is_listed = EMBEDDING_PATH.fullmatch(path) or _OTHER_INFERENCE_PATH.fullmatch(path)
+    return http.method == "POST" and bool(is_listed)
+
+
+def may_change_state(exchange: Exchange) -> bool:
+    if exchange.http.method == "POST":
+        return not exchange.path.endswith(_STATELESS_POSTS)
+    return exchange.http.method not in ("GET", "HEAD", "OPTIONS")
