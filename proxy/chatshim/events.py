@@ -83,13 +83,21 @@ class Extra(Struct):
                 self.choice[key] = [*value] if isinstance(value, list) else value
 
 
+class PromptUsage(Struct):
+    """The prompt's size. It is a reply's first event, if the request has `reports_prompt_first`."""
+
+    usage: Usage
+
+
 class Finish(Struct):
     """Always the last event of a generation that did not fail."""
 
     reason: FinishReason
+    stop: str = ""
+    """The client's stop string that ended it, if chatshim saw one."""
 
 
-Event = Text | Echo | Reasoning | CallStart | CallArguments | Logprobs | Extra | Finish
+Event = Text | Echo | Reasoning | CallStart | CallArguments | Logprobs | Extra | PromptUsage | Finish
 
 
 class Chunk(Struct):
@@ -111,8 +119,8 @@ class Reply:
         self._arguments: dict[int, list[str]] = {}
         self.has_answer = False
         self.echo = ""
-        self.met_stop = False
-        """One of the client's stop strings ended it."""
+        self.met_stop = ""
+        """The client's stop string that ended it, if any did."""
         self.unreadable = ""
         """The text of a call that the model began but that cannot be read with certainty."""
         self.over_budget = False
@@ -127,7 +135,7 @@ class Reply:
                 self._text.append(event.text)
                 self.has_answer = True
             elif isinstance(event, Finish):
-                self.reason = event.reason
+                self.reason, self.met_stop = event.reason, event.stop
             elif isinstance(event, Reasoning):
                 self._reasoning.append(event.text)
             elif isinstance(event, CallArguments):
@@ -140,7 +148,7 @@ class Reply:
                 self.logprobs += event.logprobs
             elif isinstance(event, Echo):
                 self.echo = event.text
-            else:
+            elif isinstance(event, Extra):
                 self.extra.absorb(event)
 
     @property

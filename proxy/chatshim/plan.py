@@ -172,6 +172,11 @@ class Plan(Struct):
         return bool(self.budget or self.answer_stops)
 
     @property
+    def needs_running_usage(self) -> bool:
+        """Whether the usage is needed before the server's last event, which a cut stream never reaches."""
+        return self.is_cut_by_parser or self.request.reports_prompt_first
+
+    @property
     def is_live(self) -> bool:
         """Whether the reply streams as it comes. One that may well have to be taken back is held."""
         return self.request.stream and not (self.constraints and self.constraints.is_answer_relaxed)
@@ -191,7 +196,7 @@ class Plan(Struct):
         """Whether chatshim must see a client's stop string itself, to keep it or to tell it from an end."""
         request = self.request
         is_prefill = bool(request.messages and request.messages[-1].role == "assistant")
-        return request.include_stop or request.logprobs is not None or is_prefill
+        return request.include_stop or request.names_stop or request.logprobs is not None or is_prefill
 
     @property
     def wants_prompt_logprobs(self) -> bool:

@@ -120,11 +120,15 @@ class Request(Struct):
     max_tokens: int | None = None
     stop: list[str] = []
     include_stop: bool = False
+    names_stop: bool = False
+    """The reply says which stop string ended it."""
     logprobs: int | None = None
     """How many alternatives to list beside each token's logprob, or None for no logprobs."""
     sampling: dict[str, Any] = {}
     """Checked sampling fields under OpenAI's and vLLM's names; those not set are absent."""
     stream: bool = False
+    reports_prompt_first: bool = False
+    """The stream starts with the number of tokens in the prompt."""
     may_store: bool = True
     """False if the client forbids keeping anything of the reply."""
 

@@ -2,8 +2,9 @@
 
 import pytest
 
+from chatshim.api import encrypted_reasoning
 from chatshim.api.chat import ChatCodec
-from chatshim.api.responses import ResponsesCodec, StoredHistory, encrypted_reasoning
+from chatshim.api.responses import ResponsesCodec, StoredHistory
 from chatshim.errors import BadRequest
 from chatshim.request import Message, ToolCall
 

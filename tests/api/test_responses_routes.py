@@ -127,7 +127,7 @@ async def test_a_stream_that_breaks_fails(server, client):
 
 @pytest.mark.parametrize(
     ("method", "rest"),
-    [("POST", "compact"), ("POST", "a/cancel"), ("GET", "a/input_items"), ("GET", "a?stream=true")],
+    [("POST", "compact"), ("POST", "a/cancel"), ("GET", "a/other"), ("GET", "a?stream=true")],
 )
 async def test_other_actions_are_refused_by_name(client, method, rest):
     reply = await client.request(method, f"/v1/responses/{rest}")

@@ -1,4 +1,4 @@
 """The client APIs. Each has a `Codec`, which decodes a body into a `Request` and encodes events as its reply.
 
-One module or sub-package for each API (`chat`, `completions`, `responses`); the others are parts they share.
+Each API is a module or a sub-package: `chat`, `completions`, `responses` and `messages`. They share the rest.
 """

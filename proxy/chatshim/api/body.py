@@ -53,10 +53,13 @@ def read_json(data: bytes, nesting: int) -> Json:
     return body
 
 
-def checked(value: Any, kind: type[T], param: str = "") -> T:
-    """Returns the value as `kind`, or raises a 400 that names the bad field. `param` names the value."""
+def checked(value: Any, kind: type[T], param: str = "", *, strict: bool = True) -> T:
+    """Returns the value as `kind`, or raises a 400 that names the bad field. `param` names the value.
+
+    Without `strict`, text may stand for a number, as it does in a URL.
+    """
     try:
-        return msgspec.convert(value, kind)
+        return msgspec.convert(value, kind, strict=strict)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `")
         param = (param + place.rpartition("$")[2].rstrip("`")).lstrip(".")

@@ -1,6 +1,7 @@
 """Reads OpenAI's chat messages, legacy function calls included."""
 
 from collections.abc import Iterable
+from itertools import groupby
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -11,7 +12,13 @@ from chatshim.api.custom_tools import custom_arguments
 from chatshim.errors import BadRequest
 from chatshim.request import Message, ToolCall
 
-_TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+_TEXT_PARTS = {
+    "text": "text",
+    "input_text": "text",
+    "output_text": "text",
+    "refusal": "refusal",
+    "tool_reference": "name",
+}
 _MEDIA_PARTS = frozenset({"image_url", "input_audio", "audio_url", "video_url", "input_video", "file"})
 _REASONING_FIELDS = ("thinking", "think", "reasoning", "reasoning_content")
 _REASONING_PARTS = (*_REASONING_FIELDS, "reasoning_text", "redacted_thinking")
@@ -121,6 +128,31 @@ def _arguments_text(arguments: str | Json | None) -> str:
     if isinstance(arguments, dict):
         return to_json(arguments).decode()
     return replace_lone_surrogates(arguments or "")
+
+
+def join_assistant_turns(messages: list[Message]) -> list[Message]:
+    """Makes one turn of neighbouring assistant messages, as they were when the model wrote them."""
+    turns = []
+    for role, group in groupby(messages, key=lambda message: message.role):
+        run = list(group)
+        turns += [_joined(run)] if role == "assistant" and len(run) > 1 else run
+    return turns
+
+
+def _joined(pieces: list[Message]) -> Message:
+    turn = Message(
+        "assistant",
+        "\n\n".join(piece.content for piece in pieces if piece.content),
+        next((piece.name for piece in pieces if piece.name), None),
+        "\n\n".join(piece.reasoning for piece in pieces if piece.reasoning) or None,
+        tuple(call for piece in pieces for call in piece.tool_calls),
+    )
+    if any(piece.parts for piece in pieces):
+        visible = [piece for piece in pieces if piece.content or piece.parts]
+        turn.parts = tuple(
+            part for piece in visible for part in piece.parts or [{"type": "text", "text": piece.content}]
+        )
+    return turn
 
 
 def split_reasoning(parts: list[Part], role: str) -> tuple[str | None, list[Part]]:

@@ -100,6 +100,7 @@ _KINDS: dict[str, _ReadConstraint] = {
 _FIELDS: dict[str, _ReadConstraint] = {
     "response_format": _response_format,
     "text.format": _response_format,
+    "output_config.format": _response_format,
     "json_schema": _json,
     "grammar": _grammar,
     "ebnf": _grammar,

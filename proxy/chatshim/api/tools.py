@@ -11,6 +11,9 @@ from chatshim.request import Change, Request, Tool
 
 NAMED_TYPES = ("function", "custom")
 """The types of tool that a client defines and names."""
+TEXT_SCHEMA, INTEGER_SCHEMA = {"type": "string"}, {"type": "integer"}
+
+_ALL_OFFERED = Change.no_effect("defer_loading", "every tool is offered from the start")
 _MODES = ("none", "auto", "required", "any")
 
 
@@ -19,6 +22,11 @@ class _FunctionDeclaration(Struct):
     description: str | None = None
     parameters: Json | None = None
     strict: bool | None = None
+
+
+def object_schema(*required: str, **properties: Json) -> Json:
+    """Returns the parameters of a tool that an API defines."""
+    return {"type": "object", "properties": properties, "required": list(required)}
 
 
 def read_function(function: Any, param: str) -> Tool:
@@ -50,6 +58,10 @@ def read_tools(items: list[Json], changes: list[Change]) -> list[Tool]:
                 tools.append(read_custom_tool(item.get("custom", item), f"tools[{index}].custom"))
             case _:
                 changes.append(ignored_tool(item, f"tools[{index}]"))
+    # A template that knows this key would hide the tool.
+    deferred = [tool for tool in tools if tool.function.pop("defer_loading", False)]
+    if deferred:
+        changes.append(_ALL_OFFERED)
     return tools
 
 

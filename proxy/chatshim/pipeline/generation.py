@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 from chatshim import policy
 from chatshim.backends.generation import Batches, generate
 from chatshim.concurrency.scheduler import Work
-from chatshim.events import CallStart, Event, Reply, Text, Usage
+from chatshim.events import CallStart, Event, PromptUsage, Reply, Text, Usage
 from chatshim.parsers.stream import InlineReasoning, StreamParser
 from chatshim.plan import Plan
 from chatshim.request import Change, Request
@@ -62,6 +62,7 @@ class Choice:
         """The part of `usage` that is the first generation's prompt."""
         self._index = index
         self._model = model
+        self._owes_prompt_usage = plan.request.reports_prompt_first
         self._inline_reasoning: InlineReasoning | None = None
         if target.profile.templating and plan.request.extra.get("reasoning_format") == "none":
             self._inline_reasoning = InlineReasoning(target.profile.templating.reply)
@@ -110,11 +111,16 @@ class Choice:
         held = await (asyncio.create_task(reading) if plan.request.stream else reading)
 
         unsent = held + parser.finish()
-        usage = parser.usage()
-        usage.prompt = usage.prompt or len(await backend.prompt_tokens(plan))
+        usage = await self._usage(parser, plan)
         if not parser.counted_reasoning_exactly:
             usage.reasoning = min(len(await backend.text_ids(parser.reply.reasoning)), usage.reasoning)
         return Attempt(parser.reply, unsent), usage
+
+    async def _usage(self, parser: StreamParser, plan: Plan) -> Usage:
+        """Returns the usage so far, and counts the prompt's tokens if the server has not."""
+        usage = parser.usage()
+        usage.prompt = usage.prompt or len(await self.target.backend.prompt_tokens(plan))
+        return usage
 
     async def _read(self, batches: Batches, parser: StreamParser, plan: Plan, is_live: bool) -> list[Event]:
         """Parses each batch and sends on its events. Returns those that were held back for validation."""
@@ -131,6 +137,9 @@ class Choice:
                 if holds_calls:
                     events, calls = ([], events) if held else split_at_calls(plan, events)
                     held += calls
+                if self._owes_prompt_usage and events and not self.prompt_usage.prompt:
+                    usage = await self._usage(parser, plan)
+                    self.prompt_usage = Usage(usage.prompt, 0, usage.cached)
                 await self.send(events)
         return held
 
@@ -141,6 +150,9 @@ class Choice:
             self.has_sent_call |= type(event) is CallStart
         if self._inline_reasoning:
             events = self._inline_reasoning.convert(events)
+        if self._owes_prompt_usage and events:
+            self._owes_prompt_usage = False
+            events = [PromptUsage(self.prompt_usage), *events]
         return self.context.send(self._index, events)
 
 

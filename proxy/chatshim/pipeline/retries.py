@@ -15,7 +15,7 @@ async def answer(choice: Choice) -> None:
     attempt = await choice.attempt(choice.plan)
     if failure := await _validate(choice, choice.plan, attempt.reply):
         attempt = await _retry(choice, attempt, failure)
-    await choice.send([*attempt.unsent, Finish(attempt.reply.reason or "stop")])
+    await choice.send([*attempt.unsent, Finish(attempt.reply.reason or "stop", attempt.reply.met_stop)])
 
 
 async def _retry(choice: Choice, best: Attempt, failure: ValidationFailure) -> Attempt:

@@ -58,7 +58,8 @@ RULES = {
     "Ignored input and servers": {
         "no-effect": "A request field was accepted but has no effect. The access log names it.",
         "ignored-tool": "A hosted tool, such as web search, was not offered to the model.",
-        "ignored-item": "A Responses item was left out: a hosted tool's call, or reasoning with no text.",
+        "ignored-item": "An item or a block was left out: a hosted tool's call, or reasoning with no text.",
+        "billing-header": "Claude Code's billing header, which defeats the server's cache, was left out.",
         "not-stored": "The response could not be stored, so no later request can refer to it.",
         "crash-screen": "A field that could crash or stall the server was rewritten or removed.",
         "failover": "A replica failed, and another took the request.",

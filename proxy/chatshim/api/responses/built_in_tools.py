@@ -8,16 +8,12 @@ from msgspec import Struct
 
 from chatshim.api.body import Json, checked
 from chatshim.api.codec import to_json
+from chatshim.api.tools import INTEGER_SCHEMA, TEXT_SCHEMA, object_schema
 
 Output = str | list[Json | str] | None
 """A result's content, as a function's would be sent."""
 
-_TEXT, _INTEGER = {"type": "string"}, {"type": "integer"}
-_TEXTS = {"type": "array", "items": _TEXT}
-
-
-def _object(*required: str, **properties: Json) -> Json:
-    return {"type": "object", "properties": properties, "required": list(required)}
+_TEXTS = {"type": "array", "items": TEXT_SCHEMA}
 
 
 def _validated(value: object, kind: type[Struct]) -> Json:
@@ -70,12 +66,12 @@ class _ApplyPatch(BuiltInTool):
         )
         return {
             "description": "Creates, updates or deletes one file.",
-            "parameters": _object(
+            "parameters": object_schema(
                 "type",
                 "path",
-                type={**_TEXT, "enum": ["create_file", "update_file", "delete_file"]},
-                path=_TEXT,
-                diff={**_TEXT, "description": diff},
+                type={**TEXT_SCHEMA, "enum": ["create_file", "update_file", "delete_file"]},
+                path=TEXT_SCHEMA,
+                diff={**TEXT_SCHEMA, "description": diff},
             ),
         }
 
@@ -106,12 +102,12 @@ class _LocalShell(BuiltInTool):
     def function(self, tool: Json) -> Json:
         return {
             "description": "Runs a program on the user's machine, and returns its output.",
-            "parameters": _object(
+            "parameters": object_schema(
                 "command",
                 command={**_TEXTS, "description": 'The program and its arguments, such as ["ls", "-l"].'},
-                working_directory=_TEXT,
-                timeout_ms=_INTEGER,
-                env={"type": "object", "additionalProperties": _TEXT},
+                working_directory=TEXT_SCHEMA,
+                timeout_ms=INTEGER_SCHEMA,
+                env={"type": "object", "additionalProperties": TEXT_SCHEMA},
             ),
         }
 
@@ -157,7 +153,9 @@ class _Shell(BuiltInTool):
         if isinstance(environment := tool.get("environment"), dict) and environment.get("skills"):
             skills = to_json(environment["skills"]).decode()
             description += f" Before you use one of these skills, read SKILL.md at its path: {skills}"
-        parameters = _object("commands", commands=_TEXTS, timeout_ms=_INTEGER, max_output_length=_INTEGER)
+        parameters = object_schema(
+            "commands", commands=_TEXTS, timeout_ms=INTEGER_SCHEMA, max_output_length=INTEGER_SCHEMA
+        )
         return {"description": description, "parameters": parameters}
 
     def call_fields(self, arguments: Json) -> Json:
@@ -180,7 +178,7 @@ class _ToolSearch(BuiltInTool):
     def function(self, tool: Json) -> Json:
         return {
             "description": tool.get("description") or "Finds more tools.",
-            "parameters": tool.get("parameters") or _object("query", query=_TEXT),
+            "parameters": tool.get("parameters") or object_schema("query", query=TEXT_SCHEMA),
         }
 
     def call_fields(self, arguments: Json) -> Json:
@@ -191,18 +189,18 @@ class _ToolSearch(BuiltInTool):
 
 
 def _action(kind: str, **fields: Json) -> Json:
-    return _object("type", *fields, type={"const": kind}, **fields)
+    return object_schema("type", *fields, type={"const": kind}, **fields)
 
 
-_POINT = {"x": _INTEGER, "y": _INTEGER}
+_POINT = {"x": INTEGER_SCHEMA, "y": INTEGER_SCHEMA}
 _ACTIONS = [
     _action("screenshot"),
     _action("click", button={"enum": ["left", "right", "wheel", "back", "forward"]}, **_POINT),
     _action("double_click", **_POINT, keys=_TEXTS),
     _action("move", **_POINT),
-    _action("drag", path={"type": "array", "items": _object(*_POINT, **_POINT)}),
-    _action("scroll", **_POINT, scroll_x=_INTEGER, scroll_y=_INTEGER),
-    _action("type", text=_TEXT),
+    _action("drag", path={"type": "array", "items": object_schema(*_POINT, **_POINT)}),
+    _action("scroll", **_POINT, scroll_x=INTEGER_SCHEMA, scroll_y=INTEGER_SCHEMA),
+    _action("type", text=TEXT_SCHEMA),
     _action("keypress", keys=_TEXTS),
     _action("wait"),
 ]
@@ -224,9 +222,9 @@ class _Computer(BuiltInTool):
         description = "Uses the mouse and keyboard of a computer, and returns a screenshot."
         action = {"anyOf": _ACTIONS}
         if tool["type"] == "computer":
-            parameters = _object("actions", actions={"type": "array", "items": action})
+            parameters = object_schema("actions", actions={"type": "array", "items": action})
         else:
-            parameters = _object("action", action=action)
+            parameters = object_schema("action", action=action)
             width, height = tool.get("display_width"), tool.get("display_height")
             description += f" Environment: {tool.get('environment')}, {width} by {height} pixels."
         return {"description": description, "parameters": parameters}

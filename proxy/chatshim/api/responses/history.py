@@ -65,8 +65,20 @@ def record(items: list[Json], response: bytes) -> bytes:
 
 
 def stored_response(load: Load, response_id: str) -> bytes:
+    return bytes(_find_record(load, response_id).response)
+
+
+def stored_input(load: Load, response_id: str, limit: int) -> list[Json]:
+    """Returns all the items that a response answered, those of the responses before it first."""
+    found = _find_record(load, response_id)
+    previous = msgspec.json.decode(found.response, type=_StoredResponse).previous_response_id
+    past = recall({"previous_response_id": previous, "input": msgspec.json.decode(found.input)}, load, limit)
+    return past.earlier + (past.items or [])
+
+
+def _find_record(load: Load, response_id: str) -> _Record:
     if found := _load_record(load, response_id):
-        return bytes(found.response)
+        return found
     raise ApiError(
         404, f"No response has the id '{response_id:.80}'. {_NOT_FOUND_HINT}", code="response_not_found"
     )

@@ -1,15 +1,14 @@
 """Reads input items as the messages of a chat."""
 
-from itertools import groupby
 from typing import Literal
 
 from msgspec import Struct
 
+from chatshim.api import encrypted_reasoning
 from chatshim.api.body import Json, checked, replace_lone_surrogates
 from chatshim.api.chat_messages import Part, read_parts, split_reasoning
 from chatshim.api.codec import to_json
 from chatshim.api.custom_tools import custom_arguments
-from chatshim.api.responses import encrypted_reasoning
 from chatshim.api.responses.built_in_tools import BUILT_IN_CALLS, BUILT_IN_RESULTS
 from chatshim.api.responses.tools import Name, Toolbox, flat_name
 from chatshim.errors import BadRequest
@@ -130,31 +129,6 @@ def _is_hosted_search(item: Json) -> bool:
 def _call_id(item: Json, param: str) -> str:
     # Some clients give a `local_shell_call_output` its call's id as its own `id`.
     return checked(item.get("call_id") or item.get("id"), str, f"{param}.call_id")
-
-
-def join_assistant_turns(messages: list[Message]) -> list[Message]:
-    """Makes one turn of neighbouring assistant messages, as they were when the model wrote them."""
-    turns = []
-    for role, group in groupby(messages, key=lambda message: message.role):
-        run = list(group)
-        turns += [_joined(run)] if role == "assistant" and len(run) > 1 else run
-    return turns
-
-
-def _joined(pieces: list[Message]) -> Message:
-    turn = Message(
-        "assistant",
-        "\n\n".join(piece.content for piece in pieces if piece.content),
-        next((piece.name for piece in pieces if piece.name), None),
-        "\n\n".join(piece.reasoning for piece in pieces if piece.reasoning) or None,
-        tuple(call for piece in pieces for call in piece.tool_calls),
-    )
-    if any(piece.parts for piece in pieces):
-        visible = [piece for piece in pieces if piece.content or piece.parts]
-        turn.parts = tuple(
-            part for piece in visible for part in piece.parts or [{"type": "text", "text": piece.content}]
-        )
-    return turn
 
 
 def _read_content(content: _Content, param: str) -> tuple[str, tuple[Json, ...]]:

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 
 import msgspec
 
+from chatshim.api import encrypted_reasoning
 from chatshim.api.body import Json
 from chatshim.api.custom_tools import InputDecoder, custom_input
-from chatshim.api.responses import encrypted_reasoning
 from chatshim.api.responses.built_in_tools import BUILT_IN_TOOLS
 from chatshim.api.responses.tools import Callee
 

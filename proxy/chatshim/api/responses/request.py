@@ -3,9 +3,10 @@
 from msgspec import Struct
 
 from chatshim.api.body import Json
+from chatshim.api.chat_messages import join_assistant_turns
 from chatshim.api.fields import SharedFields, TopLogprobs, read_fields
 from chatshim.api.responses.history import StoredHistory
-from chatshim.api.responses.items import join_assistant_turns, read_items
+from chatshim.api.responses.items import read_items
 from chatshim.api.responses.tools import Toolbox
 from chatshim.errors import BadRequest
 from chatshim.request import Change, Message, Request
@@ -96,6 +97,7 @@ def read_request(body: Json, defaults: Json, past: StoredHistory) -> ResponsesRe
 
 def _read_options(fields: _ResponsesFields, request: Request) -> None:
     request.parallel_tool_calls = fields.parallel_tool_calls
+    request.may_store = fields.store
     request.continue_final_message = fields.continue_final_message
     request.add_generation_prompt = fields.add_generation_prompt
     if fields.reasoning and fields.reasoning.effort:

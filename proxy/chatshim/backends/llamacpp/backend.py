@@ -257,7 +257,7 @@ class LlamaCpp(Backend):
                 kept = kept.intersection((*plan.stops, *plan.strip_suffixes, *markers))
             body["preserved_tokens"] = sorted(kept)
         # A stream that chatshim cuts has no last event to hold the usage.
-        if plan.is_cut_by_parser or any(stop != self.model_info.eos for stop in plan.stops):
+        if plan.needs_running_usage or any(stop != self.model_info.eos for stop in plan.stops):
             body["timings_per_token"] = True
         return body
 

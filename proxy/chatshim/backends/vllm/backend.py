@@ -263,7 +263,7 @@ class Vllm(Backend):
             body["echo"] = True
             sent = body["prompt"]
             echoed = len(sent if isinstance(sent, str) else await self.detokenize(sent))
-        elif len(ids) + len(texts) < len(plan.stops) or plan.is_cut_by_parser:
+        elif len(ids) + len(texts) < len(plan.stops) or plan.needs_running_usage:
             body |= _STREAM_COUNTED
         elif request.stream:
             body |= _STREAM_COUNTED if plan.may_reason else _STREAM
@@ -293,7 +293,7 @@ class Vllm(Backend):
 
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json:
         body = self._shared_fields(plan) | chat_body(plan, chat)
-        body |= _STREAM_COUNTED if plan.stops or plan.parser_config else _STREAM
+        body |= _STREAM_COUNTED if plan.stops or plan.parser_config or plan.needs_running_usage else _STREAM
         if chat.continue_final:
             body |= {"continue_final_message": True, "add_generation_prompt": False}
         if chat.add_bos:

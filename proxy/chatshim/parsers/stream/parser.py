@@ -89,7 +89,9 @@ class StreamParser:
         if not self._is_cut_after_parsing:
             rest = self._parse("".join(self._unparsed) + self._stops.rest())
             if self._parser:
-                rest += self._parser.close(cut=reply.met_stop or (reason == "length" and not self.is_cut))
+                rest += self._parser.close(
+                    cut=bool(reply.met_stop) or (reason == "length" and not self.is_cut)
+                )
             rest = self._apply_limits(rest, self._counter.generated)
             if self._answer_stops:
                 rest += self._answer_stops.release()
@@ -168,8 +170,8 @@ class StreamParser:
         """Ends the reply at the stop string that matched, and returns as much of it as the reply keeps."""
         self.is_cut = True
         request, stop = self._config.request, stops.matched or ""
-        self.reply.met_stop = stop in request.stop
-        kept = stop if request.include_stop and self.reply.met_stop else ""
+        self.reply.met_stop = stop if stop in request.stop else ""
+        kept = self.reply.met_stop if request.include_stop else ""
         if not self._config.wants_prompt_logprobs:
             dropped = len(stops.held) - len(kept)
             while self._logprobs and (dropped := dropped - len(self._logprobs[-1].token)) >= 0:

@@ -8,6 +8,7 @@ from chatshim import pipeline
 from chatshim.api.chat import ChatCodec
 from chatshim.api.codec import to_json
 from chatshim.api.completions import CompletionsCodec
+from chatshim.api.messages import MessagesCodec, is_messages_body
 from chatshim.backends.token_texts import token_texts
 from chatshim.errors import BadRequest
 from chatshim.plan import Plan, ServerChat, TextPrompt, TokenPrompt
@@ -16,6 +17,7 @@ from chatshim.routing.replica import Ready
 from chatshim.server.exchange import Exchange
 from chatshim.server.handlers import responses
 from chatshim.server.handlers.generate import Decode, read_request
+from chatshim.server.handlers.messages import is_anthropic_client
 
 
 async def explain(exchange: Exchange) -> web.StreamResponse:
@@ -41,7 +43,7 @@ async def explain(exchange: Exchange) -> web.StreamResponse:
 async def _decoder(exchange: Exchange, body: dict[str, Any]) -> Decode:
     """Returns the decoder of the API that the body belongs to, known by the field that holds its input."""
     if "messages" in body:
-        return ChatCodec
+        return MessagesCodec if is_anthropic_client(exchange) or is_messages_body(body) else ChatCodec
     return await responses.decoder(exchange, body) if "input" in body else CompletionsCodec
 
 

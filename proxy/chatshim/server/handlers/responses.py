@@ -8,10 +8,18 @@ from typing import Any, NoReturn
 from aiohttp import web
 
 from chatshim.api.codec import Codec, to_json
-from chatshim.api.responses import ResponsesCodec, StoredHistory, recall, refers_back, stored_response
+from chatshim.api.responses import (
+    ResponsesCodec,
+    StoredHistory,
+    input_items_page,
+    recall,
+    refers_back,
+    stored_response,
+)
 from chatshim.errors import ApiError, BadRequest
 from chatshim.request import Change
 from chatshim.server.exchange import Exchange, Route
+from chatshim.server.handlers.count_tokens import reply_with_count
 from chatshim.server.handlers.generate import Decode, answer
 from chatshim.store import StoreError
 
@@ -34,6 +42,12 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
     return await answer(await decoder(exchange, body), exchange, body, model, _store)
 
 
+async def _count_tokens(exchange: Exchange) -> web.StreamResponse:
+    body = await exchange.read_json()
+    model = await exchange.find_model(body.get("model"))
+    return await reply_with_count(await decoder(exchange, body), exchange, body, model)
+
+
 async def _store(exchange: Exchange, codec: Codec, ending: bytes) -> bytes:
     assert isinstance(codec, ResponsesCodec)
     try:
@@ -46,10 +60,20 @@ async def _store(exchange: Exchange, codec: Codec, ending: bytes) -> bytes:
 
 
 async def _retrieve(exchange: Exchange) -> web.StreamResponse:
+    response_id, _, action = exchange.path.partition("/responses/")[2].partition("/")
+    if action == "input_items":
+        return await _list_input(exchange, response_id)
     if exchange.http.query.get("stream", "false") != "false":
         raise BadRequest("A stored response cannot be streamed again.", "stream", "unsupported_parameter")
     _, body = await _find_stored(exchange)
     return exchange.reply(body)
+
+
+async def _list_input(exchange: Exchange, response_id: str) -> web.StreamResponse:
+    query, max_bytes = exchange.http.query, exchange.limits.body_bytes
+    read = partial(input_items_page, response_id=response_id, query=query, max_bytes=max_bytes)
+    with _store_failure_as_503():
+        return exchange.reply(await exchange.gateway.store.read(exchange.key.value, read))
 
 
 async def _delete(exchange: Exchange) -> web.StreamResponse:
@@ -62,7 +86,7 @@ async def _delete(exchange: Exchange) -> web.StreamResponse:
 async def _refuse(exchange: Exchange) -> NoReturn:
     """Refuses any other action. The model server knows neither chatshim's ids nor its prompts."""
     action = exchange.path.rpartition("/")[2]
-    message = f"'{action:.80}' is not supported: a response can be created, retrieved and deleted."
+    message = f"'{action:.80}' is not supported: a response can only be created, read and deleted."
     raise BadRequest(message, code="unsupported_route")
 
 
@@ -91,6 +115,7 @@ ROUTES = [
     for path in ("/v1/responses", "/responses")
     for route in (
         Route("POST", path, _create),
+        Route("POST", path + "/input_tokens", _count_tokens),
         Route("GET", path + "/{id}", _retrieve),
         Route("DELETE", path + "/{id}", _delete),
         Route("POST", path + "/{id}", _refuse),

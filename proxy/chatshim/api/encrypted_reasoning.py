@@ -1,6 +1,7 @@
-"""Writes and reads `encrypted_content`, without which stateless clients leave reasoning out of the next turn.
+"""Writes and reads the opaque text in which stateless clients carry reasoning to the next turn.
 
-The same item shows the text in the clear, so this is an encoding and not a cipher.
+That is Responses' `encrypted_content`, and the signature of an omitted thinking block in Messages. A client
+can ask for the same reasoning in the clear, so this is an encoding and not a cipher.
 """
 
 from base64 import b64decode, b64encode
