@@ -1,7 +1,14 @@
-"""Walks decoded JSON, and writes and follows JSON Pointers (RFC 6901), such as the fragment of a `$ref`."""
+"""Walks and writes decoded JSON, and writes and follows JSON Pointers (RFC 6901), as in a `$ref`."""
 
 from collections.abc import Iterator
 from typing import Any
+
+import msgspec
+
+
+def spaced_json(value: Any) -> str:
+    """Returns JSON on one line with a space after each comma and colon, as templates and models write it."""
+    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
 
 
 def walk_json(root: Any) -> list[Any]:

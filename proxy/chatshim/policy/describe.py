@@ -2,9 +2,9 @@
 
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
+from chatshim.json_values import spaced_json
 from chatshim.request import Change, Message, Request
 from chatshim.templates.fitting.calls import with_text
 
@@ -47,5 +47,4 @@ def _description(schema: Any) -> str:
     if schema == {"type": "object"}:
         return "a JSON object."
     # With spaces, since a model that is shown compact JSON writes it, and then copies numbers less well.
-    spaced = msgspec.json.format(msgspec.json.encode(schema), indent=0).decode()
-    return f"JSON that fits this schema:\n{spaced}"
+    return f"JSON that fits this schema:\n{spaced_json(schema)}"
