@@ -12,7 +12,7 @@ async def test_the_page_and_its_files_need_no_key_and_name_no_other_host(locked)
     page = await locked.get("/chatshim/")
     assert page.headers["Content-Type"] == "text/html; charset=utf-8"
     wanted, seen = set(re.findall(r'(?:src|href)="page/([^"]+)"', page.text)), set()
-    assert len(re.findall(r'(?:src|href)="', page.text)) == page.text.count('="page/')
+    assert len(re.findall(r'(?:src|href)="[^#]', page.text)) == page.text.count('="page/')
     while wanted:
         seen.add(name := wanted.pop())
         file = await locked.get(f"/chatshim/page/{name}")

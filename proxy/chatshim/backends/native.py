@@ -25,6 +25,10 @@ class NativeExchange(ABC):
         """Puts the client's prompt wherever the reply echoes the planned one."""
 
     @abstractmethod
+    def generated(self, payload: Json) -> tuple[int, str]:
+        """Returns the index of the choice that a reply or an event is about, and the model's text in it."""
+
+    @abstractmethod
     def expects_more(self, event: Json) -> bool:
         """Returns whether a complete stream has more events after this one."""
 

@@ -7,6 +7,8 @@ from typing import Annotated
 
 import typer
 
+RECORDED_REQUESTS = 200
+
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -29,7 +31,7 @@ TemplateSpec = Annotated[
     typer.Option(
         "--template",
         metavar="TEMPLATE",
-        help="With a URL: a built-in template's name, a file, a model folder or hf:ORG/REPO.",
+        help="Without --config: a built-in template's name, a file, a model folder or hf:ORG/REPO.",
     ),
 ]
 ModelName = Annotated[
@@ -71,12 +73,20 @@ def serve(
         int | None, typer.Option(metavar="N", min=1, max=256, help="Processes to run.", show_default="1")
     ] = None,
     log_format: Annotated[LogFormat | None, typer.Option(help="The log's form.", show_default="text")] = None,
+    record: Annotated[
+        bool, typer.Option("--record", help=f"Keep the last {RECORDED_REQUESTS} requests for the inspector.")
+    ] = False,
 ) -> None:
     """Run the proxy. Options override the config file."""
     from chatshim.runtime.config_source import ConfigSource
     from chatshim.runtime.supervisor import serve
 
-    options = {"listen": listen, "workers": workers, "log_format": log_format}
+    options = {
+        "listen": listen,
+        "workers": workers,
+        "log_format": log_format,
+        "record": record and RECORDED_REQUESTS,
+    }
     serve(ConfigSource(url, config, template, {key: value for key, value in options.items() if value}))
 
 
@@ -95,13 +105,26 @@ def explain(
     tokens: Annotated[bool, typer.Option("--tokens", help="Also list each token with its id.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print what /chatshim/explain returns.")] = False,
 ) -> None:
-    """Show what the model would see for a request, and why. Nothing is generated."""
-    from chatshim.cli.explain import explain
+    """Show what the model would see for a request, and why. Nothing is generated.
+
+    With --template and no URL, no server is needed.
+    """
+    from chatshim.cli.explain import explain, explain_without_server
     from chatshim.cli.request_file import read_request
+    from chatshim.config import Limits
+    from chatshim.errors import ConfigError
     from chatshim.runtime.config_source import ConfigSource
 
-    if config and request is None and "://" not in (url or ""):
+    if request is None and "://" not in (url or "") and (config or template):
         url, request = None, url
+    if url is None and config is None:
+        if template is None:
+            raise ConfigError("give either a server's URL, --config PATH, or with no server --template NAME.")
+        if tokens:
+            raise ConfigError("--tokens needs a server's tokenizer. Give its URL, or --config PATH.")
+        body = read_request(request, system, user, Limits().body_bytes)
+        explain_without_server(template, body, as_json=as_json)
+        return
     loaded = ConfigSource(url, config, template).load()
     body = read_request(request, system, user, loaded.limits.body_bytes) | ({"model": model} if model else {})
     explain(loaded, body, list_tokens=tokens, as_json=as_json)

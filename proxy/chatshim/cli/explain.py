@@ -1,16 +1,20 @@
-"""`chatshim explain` prints what `/chatshim/explain` says about a request, for people to read."""
+"""`chatshim explain` prints what a model would see for a request, and why, for people to read."""
 
 import asyncio
 import json
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import msgspec
 from rich.text import Text
 
 from chatshim.cli.terminal import Terminal, plain
 from chatshim.config import Config
 from chatshim.diagnostics.local_proxy import local_proxy
+from chatshim.diagnostics.offline import explain_offline
 from chatshim.errors import ApiError
 from chatshim.logs.formats import printable
 
@@ -24,12 +28,8 @@ _SPACE = re.compile(r"([\n\t]|(?<!\S) | (?!\S))")
 
 
 def explain(config: Config, body: Json, *, list_tokens: bool, as_json: bool) -> None:
-    try:
+    with _refusal_as_exit(as_json):
         answer = asyncio.run(_ask(config, body, with_token_texts=list_tokens or not as_json))
-    except ApiError as error:
-        if as_json:
-            print(json.dumps(error.envelope(), indent=2))
-        sys.exit(f"chatshim: {printable(error.message)} (status {error.status})")
     if as_json:
         print(json.dumps(answer, indent=2))  # This is all ASCII, so no terminal acts on any of it.
         return
@@ -42,6 +42,31 @@ def explain(config: Config, body: Json, *, list_tokens: bool, as_json: bool) -> 
         if list_tokens:
             _show_tokens(terminal, plan)
         _show_plan(terminal, plan)
+        terminal.heading("Upstream request", f"POST {plan['upstream']['path']}")
+        terminal.verbatim(plain(_by_field(plan["upstream"]["body"])))
+
+
+def explain_without_server(template: str, body: Json, *, as_json: bool) -> None:
+    with _refusal_as_exit(as_json):
+        plan = msgspec.to_builtins(explain_offline(body, template, {}))
+    if as_json:
+        print(json.dumps(plan, indent=2))
+        return
+    terminal = Terminal()
+    terminal.heading("Prompt", f"with no server, {_origin(plan)}")
+    is_text = plan["prompt"] is not None
+    terminal.verbatim(_show_spaces(plan["prompt"]) if is_text else plain("Only a server can show it.", "dim"))
+    _show_plan(terminal, plan)
+
+
+@contextmanager
+def _refusal_as_exit(as_json: bool) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if as_json:
+            print(json.dumps(error.envelope(), indent=2))
+        sys.exit(f"chatshim: {printable(error.message)} (status {error.status})")
 
 
 async def _ask(config: Config, body: Json, *, with_token_texts: bool) -> Json:
@@ -52,7 +77,7 @@ async def _ask(config: Config, body: Json, *, with_token_texts: bool) -> Json:
 def _show_prompt(terminal: Terminal, title: str, plan: Json, context: int | None) -> None:
     count = plan["token_count"]
     size = f"{count} token{'s' * (count != 1)}" + (f" of {context}" if context else "")
-    terminal.heading(title, f"{size}, " + (f"template {plan['template']}" if plan["template"] else "raw"))
+    terminal.heading(title, f"{size}, {_origin(plan)}")
     if plan["spelled"] is not None:
         terminal.verbatim(_coloured(plan["spelled"]))
     elif plan["prompt"] is not None:
@@ -61,6 +86,10 @@ def _show_prompt(terminal: Terminal, title: str, plan: Json, context: int | None
         terminal.verbatim(plain("The server gives only the tokens' ids, which --tokens lists.", "dim"))
     if context and count >= context:
         terminal.verbatim(plain("This prompt leaves no room in the model's context for a reply.", "red"))
+
+
+def _origin(plan: Json) -> str:
+    return f"template {plan['template']}" if plan["template"] else "raw"
 
 
 def _coloured(tokens: list[Json]) -> Text:
@@ -109,8 +138,6 @@ def _show_plan(terminal: Terminal, plan: Json) -> None:
     if plan["relaxed"]:
         terminal.heading("Relaxed", "left out of the grammar, and enforced by validating the reply")
         terminal.rows([plain(place)] for place in plan["relaxed"])
-    terminal.heading("Upstream request", f"POST {plan['upstream']['path']}")
-    terminal.verbatim(plain(_by_field(plan["upstream"]["body"])))
 
 
 def _by_field(body: Json) -> str:

@@ -10,7 +10,7 @@ from chatshim.config.issues import ConfigIssue, describe
 from chatshim.config.names import name_issues
 from chatshim.config.schema import Config
 from chatshim.config.values import ANY_MODEL, MEMORY
-from chatshim.config.yaml_tree import YamlTree, dotted
+from chatshim.config.yaml_tree import Key, YamlTree, dotted
 from chatshim.errors import ConfigError
 
 Check = Callable[[Config], Iterable[ConfigIssue]]
@@ -65,14 +65,15 @@ def config_for_url(url: str, template: str | None = None, check: Check = lambda 
         "template": "auto" if template is None else template,
         "upstream_api_key": os.environ.get(_KEY_VARIABLE) or None,
     }
-    try:
-        config = Config.model_validate({"models": {ANY_MODEL: model}})
-        issues = list(check(config))
-    except ValidationError as error:
-        issues = [describe(details) for details in error.errors()]
     origins = {"upstream": "URL", "template": "--template", "upstream_api_key": _KEY_VARIABLE}
-    _raise_if_any([f"{origins[str(key[2])]}: {message}" for key, message in issues])
-    return config
+    return _one_model(model, check, lambda key: origins[str(key[0])])
+
+
+def config_without_server(model: Mapping[str, object], check: Check) -> Config:
+    """Returns the config of one model with these keys, named `ANY_MODEL`, whose server is never called."""
+    if model.get("template") == "auto":
+        raise ConfigError("template: auto asks a server. Give a built-in name, a file or hf:ORG/REPO.")
+    return _one_model({**model, "upstream": "http://offline.invalid"}, check, dotted)
 
 
 def overridden(config: Config, options: Mapping[str, object]) -> Config:
@@ -82,6 +83,17 @@ def overridden(config: Config, options: Mapping[str, object]) -> Config:
     except ValidationError as error:
         key, message = describe(error.errors()[0])
         raise ConfigError(f"--{dotted(key).replace('_', '-')}: {message}") from None
+
+
+def _one_model(model: Mapping[str, object], check: Check, name_of: Callable[[Key], str]) -> Config:
+    """Validates a config of one model. `name_of` says how the user knows one of that model's keys."""
+    try:
+        config = Config.model_validate({"models": {ANY_MODEL: model}})
+        issues = list(check(config))
+    except ValidationError as error:
+        issues = [describe(details) for details in error.errors()]
+    _raise_if_any([f"{name_of(key[2:])}: {message}" for key, message in issues])
+    return config
 
 
 def _raise_if_any(issues: list[str]) -> None:

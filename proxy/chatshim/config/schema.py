@@ -191,6 +191,8 @@ class Config(Section):
     key opens everything. A named one, `{name: NAME, key: KEY}`, has the limits below."""
     log_format: Literal["text", "json"] = "text"
     """The form of the log, which goes to standard error."""
+    record: int = Field(default=0, ge=0)
+    """How many recent requests to keep in memory, with their prompts and replies, for the inspector."""
     store: StoreSpec | None = Field(default=None, repr=False)
     """Where responses are stored. Unset, it is SQLite in the user's state folder. Or an SQLite file's path;
     `memory`, for one worker; or a `redis://` URL, which several machines can share."""

@@ -1,1 +1,1 @@
-"""What `chatshim check` and `chatshim explain` run: a private copy of the proxy, and trial requests."""
+"""What `check` and `explain` run: a private copy of the proxy, trial requests, and offline planning."""

@@ -12,7 +12,7 @@ from chatshim.errors import TEMPLATE_HINT, BadRequest, ConfigError, Problem
 from chatshim.markers import MARKER, Markers, marker_like
 from chatshim.profile import ChatRouteBos, ModelInfo, Profile, Templating
 
-_KNOWN_FIELDS = frozenset(name for kind in BACKENDS.values() for name in kind.capabilities.fields)
+KNOWN_FIELDS = frozenset(name for kind in BACKENDS.values() for name in kind.capabilities.fields)
 _RAW_ROUTE_HINT = "chats_as: completion"
 _WRONG_BOS = Problem(
     "The server's chat route gets the leading BOS wrong. Use chats_as: completion.", _RAW_ROUTE_HINT
@@ -33,10 +33,10 @@ async def probe(backend: Backend, config: ModelConfig) -> Profile:
     templating = choice.templating
     model_info.eos = model_info.eos or choice.eos
     infill, infill_tokens = await find_infill(backend, config.fim_format)
-    model_info.special_tokens |= infill_tokens | await backend.single_tokens(_possible_tokens(choice))
+    model_info.special_tokens |= infill_tokens | await backend.single_tokens(possible_tokens(choice))
     tokens = frozenset(model_info.special_tokens)
 
-    chat_route = _why_chat_route(config, choice, model_info)
+    chat_route = why_chat_route(config, choice, model_info)
     bos = await _learn_bos(backend, config, choice)
     _check_bos(bos, backend, config, chat_route)
     warnings = [Problem(message) for message in (*model_info.warnings, *choice.warnings)]
@@ -48,7 +48,7 @@ async def probe(backend: Backend, config: ModelConfig) -> Profile:
     return Profile(
         config=config,
         server=backend.capabilities,
-        known_fields=_KNOWN_FIELDS,
+        known_fields=KNOWN_FIELDS,
         model_info=model_info,
         templating=templating,
         template_lack=choice.why_none if model_info.templates_chats else None,
@@ -66,7 +66,7 @@ async def probe(backend: Backend, config: ModelConfig) -> Profile:
     )
 
 
-def _possible_tokens(choice: TemplateChoice) -> list[str]:
+def possible_tokens(choice: TemplateChoice) -> list[str]:
     """Returns the words that count as special tokens if each is one token, whatever the server says."""
     words = [token for token in (choice.bos, choice.eos) if token]
     if templating := choice.templating:
@@ -75,7 +75,7 @@ def _possible_tokens(choice: TemplateChoice) -> list[str]:
     return words
 
 
-def _why_chat_route(config: ModelConfig, choice: TemplateChoice, model_info: ModelInfo) -> str | None:
+def why_chat_route(config: ModelConfig, choice: TemplateChoice, model_info: ModelInfo) -> str | None:
     if config.chats_as == "chat":
         return "chats_as is chat"
     if config.chats_as == "auto" and choice.templating is None and model_info.templates_chats:

@@ -55,7 +55,7 @@ async def choose_template(backend: Backend, config: ModelConfig) -> TemplateChoi
         return TemplateChoice(bos, eos, why_none=reason)
 
     try:
-        templating = await asyncio.to_thread(_compile, known[0], config, bos, eos)
+        templating = await asyncio.to_thread(compile_template, known[0], config, bos, eos)
     except ConfigError as error:
         if config.template != "auto":
             raise
@@ -98,7 +98,9 @@ def _first(tokens: Iterable[str | None]) -> str | None:
     return next(filter(None, tokens), None)
 
 
-def _compile(files: TemplateFiles, config: ModelConfig, bos: str | None, eos: str | None) -> Templating:
+def compile_template(
+    files: TemplateFiles, config: ModelConfig, bos: str | None, eos: str | None
+) -> Templating:
     template = Template(
         files.source,
         name=files.name,

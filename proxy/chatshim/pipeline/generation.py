@@ -33,6 +33,8 @@ class RequestContext(Struct):
     on_response: Callable[[Mapping[str, str]], None]
     """Receives a server's headers when its reply begins."""
     send: Send
+    watch: Callable[[Plan, int, Batches], Batches] | None = None
+    """Is given each generation's plan, choice and batches, and passes those on. It records the request."""
 
 
 class Attempt(Struct):
@@ -106,6 +108,8 @@ class Choice:
 
         parser = StreamParser(plan.stream_config())
         batches = generate(backend, plan, request, context.upstream_headers(), context.on_response)
+        if context.watch:
+            batches = context.watch(plan, self._index, batches)
         reading = self._read(batches, parser, plan, is_live)
         # In a task of its own, each token resumes one coroutine and not all of its callers.
         held = await (asyncio.create_task(reading) if plan.request.stream else reading)

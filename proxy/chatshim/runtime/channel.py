@@ -5,16 +5,19 @@ import pickle
 from enum import Enum, auto
 from typing import Any, NamedTuple, Self
 
+from chatshim.recording.history import Query
+from chatshim.recording.recording import Recording
+
 
 class Notice(Enum):
-    """A message without data. The other messages are `Probed`, `Counts`, and a `Config` to reload."""
+    """A message without data. The other messages are the tuples below, and a `Config` to reload."""
 
     REPROBE = auto()
     """The worker is to probe its servers again."""
     DRAINING = auto()
     """The worker accepts no more connections, and will exit once its requests have finished."""
     COUNTS_WANTED = auto()
-    """The other side is to send its `Counts`."""
+    """The other side is to send its `Counts`. A worker first sends what it has `Recorded`."""
 
 
 class Probed(NamedTuple):
@@ -27,6 +30,24 @@ class Counts(NamedTuple):
     """The values of the metrics: a worker's own, or from the supervisor the sum over all workers."""
 
     samples: dict[Any, Any]
+
+
+class Recorded(NamedTuple):
+    """The recordings that a worker has made since it last sent any."""
+
+    recordings: list[Recording]
+
+
+class HistoryQuery(NamedTuple):
+    """A worker's question about the requests of all workers. The answer has the same number."""
+
+    number: int
+    query: Query
+
+
+class HistoryAnswer(NamedTuple):
+    number: int
+    body: bytes | None
 
 
 class Channel:

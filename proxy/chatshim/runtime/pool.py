@@ -12,7 +12,8 @@ from typing import Any
 
 from chatshim.config import Config
 from chatshim.errors import ConfigError
-from chatshim.runtime.channel import Channel, Counts, Notice, Probed
+from chatshim.recording.history import History
+from chatshim.runtime.channel import Channel, Counts, HistoryAnswer, HistoryQuery, Notice, Probed, Recorded
 from chatshim.runtime.worker_metrics import WorkerCounts
 
 STEADY_SECONDS = 10
@@ -27,12 +28,14 @@ class WorkerPool:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.counts = WorkerCounts()
+        self._history = History(config.record)
         self._channels: dict[Channel, asyncio.Task[None]] = {}
         self._exits: dict[asyncio.subprocess.Process, asyncio.Task[None]] = {}
         self._first_status: asyncio.Future[list[dict[str, Any]]] = asyncio.Future()
 
     def reload(self, config: Config) -> None:
         self._config = config
+        self._history.resize(config.record)
         for channel in self._channels:
             channel.send(config)
 
@@ -88,6 +91,10 @@ class WorkerPool:
         async def send_total() -> None:
             channel.send(await self.counts.total())
 
+        async def answer(asked: HistoryQuery) -> None:
+            await self.counts.total()  # Each worker's newest recordings arrive before its counts.
+            channel.send(HistoryAnswer(asked.number, await self._history.answer(asked.query)))
+
         async with asyncio.TaskGroup() as answers:
             async for message in channel:
                 match message:
@@ -97,6 +104,11 @@ class WorkerPool:
                         self.counts.received(channel, message)
                     case Notice.COUNTS_WANTED:
                         answers.create_task(send_total())
+                    case Recorded(recordings):
+                        for recording in recordings:
+                            self._history.put(recording)
+                    case HistoryQuery():
+                        answers.create_task(answer(message))
                     case Notice.DRAINING:
                         draining.set()
             draining.set()

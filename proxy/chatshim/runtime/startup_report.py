@@ -15,6 +15,10 @@ def announce(config: Config, host: str, port: int) -> None:
     bound, base = join_address(host, port), join_address(reachable, port)
     workers = f" with {config.workers} workers" if config.workers > 1 else ""
     log.info("Listening on %s%s. Base URL for clients: http://%s/v1", bound, workers, base)
+    if config.record:
+        log.info(
+            "Recording the last %d requests, in memory: http://%s/chatshim/#requests", config.record, base
+        )
     if not ipaddress.ip_address(host).is_loopback and not config.is_locked:
         log.warning("Other machines can connect, and chatshim asks them for no key. Set api_keys.")
 

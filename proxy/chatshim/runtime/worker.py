@@ -5,16 +5,21 @@ import contextlib
 import signal
 import socket
 import sys
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from chatshim.config import Config
+from chatshim.errors import ApiError
 from chatshim.logs.formats import set_up_logging
-from chatshim.runtime.channel import Channel, Counts, Notice, Probed
+from chatshim.recording.history import Query
+from chatshim.runtime.channel import Channel, Counts, HistoryAnswer, HistoryQuery, Notice, Probed, Recorded
 from chatshim.runtime.process import on_signal, run
 from chatshim.runtime.worker_metrics import COLLECT_SECONDS
 
 if TYPE_CHECKING:
     from chatshim.server import Gateway
+
+QUERY_SECONDS = 30
 
 
 def main() -> None:
@@ -36,6 +41,7 @@ async def _work(listener: socket.socket, connection: socket.socket) -> None:
     async with serving(config, listener) as gateway:
         supervisor = _SupervisorClient(channel, gateway)
         gateway.metrics.sum_over_workers = supervisor.total_counts
+        gateway.query_history = supervisor.query_history
         tasks = [asyncio.create_task(supervisor.follow()), asyncio.create_task(supervisor.report_probe())]
         tasks[0].add_done_callback(lambda _: stop.set())
         await stop.wait()
@@ -54,6 +60,8 @@ class _SupervisorClient:
         self._total = Counts({})
         self._total_arrived = asyncio.Event()
         self._asking = asyncio.Lock()
+        self._query_numbers = count()
+        self._answers: dict[int, asyncio.Queue[bytes | None]] = {}
 
     async def follow(self) -> None:
         """Acts on the supervisor's messages, until it closes the channel."""
@@ -70,11 +78,15 @@ class _SupervisorClient:
                 case Counts():
                     self._total = message
                     self._total_arrived.set()
+                case HistoryAnswer(number, body) if number in self._answers:
+                    self._answers[number].put_nowait(body)
 
     async def report_probe(self) -> None:
         self._channel.send(Probed(await self._gateway.probed()))
 
     def send_counts(self) -> None:
+        if recordings := self._gateway.history.take():
+            self._channel.send(Recorded(recordings))
         self._channel.send(Counts(self._gateway.metrics.samples()))
 
     async def total_counts(self) -> dict[Any, float]:
@@ -85,6 +97,17 @@ class _SupervisorClient:
                 self._channel.send(Notice.COUNTS_WANTED)
                 await self._total_arrived.wait()
         return self._total.samples
+
+    async def query_history(self, query: Query) -> bytes | None:
+        number = next(self._query_numbers)
+        self._answers[number] = asyncio.Queue()
+        self._channel.send(HistoryQuery(number, query))
+        try:
+            return await asyncio.wait_for(self._answers[number].get(), QUERY_SECONDS)
+        except TimeoutError:
+            raise ApiError(503, "The supervisor, which holds the recordings, does not answer.") from None
+        finally:
+            del self._answers[number]
 
 
 if __name__ == "__main__":

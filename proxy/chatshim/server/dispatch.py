@@ -51,7 +51,9 @@ async def dispatch(gateway: Gateway, http: web.BaseRequest) -> web.StreamRespons
         gateway.in_flight_by_key[exchange.key_name] -= 1
         gateway.metrics.record(exchange, status)
         gateway.access_log.record(exchange, status, gateway.config.log_format)
-        exchange.error = None  # Its traceback would keep the body alive, in a cycle.
+        if exchange.capture:
+            exchange.capture.finish(status)
+        exchange.error = exchange.capture = None  # Each would keep the body alive, in a cycle.
     if not http.content.is_eof() and "Content-Encoding" in http.headers:
         await _reply_and_close(http, response)
     return response

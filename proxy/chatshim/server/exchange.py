@@ -15,6 +15,7 @@ from chatshim.api.body import checked, read_json
 from chatshim.concurrency.scheduler import Work
 from chatshim.errors import ApiError, BadRequest
 from chatshim.routing.model import Model
+from chatshim.server.capture import Capture
 from chatshim.server.cors import ALLOW_ORIGIN, CorsHeaders, foreign_origin, is_own_page_by_address
 from chatshim.server.gateway import Gateway
 from chatshim.server.headers import REWRITTEN_REPLY, REWRITTEN_REQUEST, forwarded
@@ -40,6 +41,8 @@ class Exchange(RequestRecord):
         """Set once it is known which server decides whether the page at `origin` may read the reply."""
         self.response: web.StreamResponse | None = None
         """Set once a streamed reply's status has been sent."""
+        self.capture: Capture | None = None
+        """Set once the body has been read, if the request is being recorded."""
         self._upstream_reply_headers: Mapping[str, str] = {}
         self._upstream_calls = 0
         self._expects_continue = http.headers.get("Expect", "").lower() == "100-continue"
@@ -83,7 +86,11 @@ class Exchange(RequestRecord):
         return ApiError(408, message, code="request_timeout", headers={"Connection": "close"})
 
     async def read_json(self) -> dict[str, Any]:
-        body = await self.work(read_json, await self.read_body(), self.limits.nesting)
+        """Returns the body of a request that chatshim answers itself, and begins to record that request."""
+        data = await self.read_body()
+        if self.gateway.config.record and not self.path.startswith("/chatshim/"):
+            self.capture = Capture(self.gateway.history, self, self.key, data)
+        body = await self.work(read_json, data, self.limits.nesting)
         self.key.check_adapter(body)
         return body
 

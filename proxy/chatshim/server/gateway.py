@@ -2,11 +2,13 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Awaitable, Callable
 
 from chatshim.backends.http.client import Transport
 from chatshim.concurrency.scheduler import Scheduler
 from chatshim.config import Config
 from chatshim.logs.writer import LOG_WRITER
+from chatshim.recording.history import History, Query
 from chatshim.routing.catalog import Catalog
 from chatshim.server.cors import Cors
 from chatshim.server.monitoring.access_log import AccessLog
@@ -22,6 +24,9 @@ class Gateway:
         self.metrics = Metrics(self.catalog)
         self.access_log = AccessLog()
         self.store = Store(config.store, config.limits)
+        self.history = History(config.record)
+        self.query_history: Callable[[Query], Awaitable[bytes | None]] = self.history.answer
+        """One of several workers replaces this with a call to the supervisor, which has the whole history."""
         self.scheduler = Scheduler()
         self.in_flight = 0
         self.in_flight_by_key: Counter[str | None] = Counter()
@@ -34,6 +39,7 @@ class Gateway:
         self.cors = Cors(self.catalog)
         self.transport.set_limits(config.limits)
         self.store.limits = config.limits
+        self.history.resize(config.record)
         self.catalog.load(config.models)
 
     def reprobe(self) -> None:

@@ -1,5 +1,6 @@
 """Checks clients' API keys. Putting chatshim in front of a locked server never unlocks it."""
 
+import hashlib
 import hmac
 from collections.abc import Mapping
 from typing import Any
@@ -63,6 +64,17 @@ class ClientKey:
     def may_forward(self) -> bool:
         """Whether the key can only be meant for the model server, since the config does not hold it."""
         return not self._config.api_keys and not any(map(self._matches, self._config.client_keys))
+
+    def digest(self) -> bytes | None:
+        """Returns what stands for the key in a recording, or None where no keys are set."""
+        if not self._config.client_keys:
+            return None
+        return hashlib.blake2s(self.value.encode(errors="surrogateescape")).digest()
+
+    def secrets(self) -> set[str]:
+        """Returns this key and all that the config holds."""
+        upstream = (model.upstream_api_key or "" for model in self._config.models.values())
+        return {self.value, *self._config.client_keys, *upstream}
 
     def _matches(self, entry: str | NamedKey) -> bool:
         key = entry if isinstance(entry, str) else entry.key

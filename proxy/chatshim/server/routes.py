@@ -6,7 +6,7 @@ from chatshim.api.chat import ChatCodec
 from chatshim.api.completions import CompletionsCodec
 from chatshim.backends.registry import BACKENDS
 from chatshim.server.exchange import Route
-from chatshim.server.handlers import info, inspector, responses
+from chatshim.server.handlers import info, inspector, recordings, responses
 from chatshim.server.handlers.explain import explain
 from chatshim.server.handlers.generate import generate
 from chatshim.server.handlers.native import native
@@ -24,5 +24,6 @@ ROUTES = [
     Route("GET", "/chatshim/metrics", info.metrics, key="admin"),
     Route("GET", "/chatshim/health", info.health, key="none"),
     Route("GET", "/chatshim/ready", info.ready, key="none"),
+    *recordings.ROUTES,
     *inspector.ROUTES,
 ]

@@ -90,6 +90,9 @@ class Completion(NativeExchange):
             if given is None or isinstance(given, str):
                 payload["prompt"] = given or ""
 
+    def generated(self, payload: Json) -> tuple[int, str]:
+        return payload.get("index", 0), str(payload.get("content") or "")
+
     def expects_more(self, event: Json) -> bool:
         return event.get("stop") is False
 

@@ -58,6 +58,11 @@ class Generate(NativeExchange):
             if self._echoes and isinstance(text, str) and text.startswith(self._sent):
                 sequence["generated_text"] = self._given + text[len(self._sent) :]
 
+    def generated(self, payload: Json) -> tuple[int, str]:
+        if isinstance(token := payload.get("token"), dict):
+            return 0, str(token.get("text") or "")
+        return 0, str(payload.get("generated_text") or "").removeprefix(self._sent if self._echoes else "")
+
     def expects_more(self, event: Json) -> bool:
         return "token" in event and event.get("generated_text") is None
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from aiohttp import web
+from msgspec.structs import asdict
 
 from chatshim import pipeline
 from chatshim.api.chat import ChatCodec
@@ -11,8 +12,8 @@ from chatshim.api.completions import CompletionsCodec
 from chatshim.api.messages import MessagesCodec, is_messages_body
 from chatshim.backends.token_texts import token_texts
 from chatshim.errors import BadRequest
-from chatshim.plan import Plan, ServerChat, TextPrompt, TokenPrompt
-from chatshim.profile import Profile
+from chatshim.plan import Plan, TokenPrompt
+from chatshim.policy.explanation import explain_plan
 from chatshim.routing.replica import Ready
 from chatshim.server.exchange import Exchange
 from chatshim.server.handlers import responses
@@ -48,34 +49,17 @@ async def _decoder(exchange: Exchange, body: dict[str, Any]) -> Decode:
 
 
 async def _describe_plan(plan: Plan, target: Ready, with_token_texts: bool) -> dict[str, Any]:
-    backend, profile = target.backend, target.profile
+    backend, explanation = target.backend, explain_plan(plan, target.profile)
     call = await backend.build_request(plan)
     tokens = await backend.prompt_tokens(plan)
-    prompt = None
-    if isinstance(plan.prompt, TextPrompt):
-        prompt = plan.prompt.text
-    elif isinstance(plan.prompt, TokenPrompt):
-        prompt = await backend.detokenize(plan.prompt.ids)
-    explained: dict[str, Any] = {
-        "template": _template_source(plan, profile),
-        "prompt": prompt,
+    explanation.changes += call.changes
+    if isinstance(plan.prompt, TokenPrompt):
+        explanation.prompt = await backend.detokenize(plan.prompt.ids)
+    explained = asdict(explanation) | {
         "token_count": len(tokens),
         "tokens": tokens.json,
-        "changes": plan.changes + call.changes,
-        "stops": plan.answer_stops + plan.stops,
-        "grammar": plan.grammar,
-        "relaxed": plan.constraints.relaxed if plan.constraints else (),
         "upstream": {"path": call.path, "body": call.body},
     }
     if with_token_texts:
         explained["spelled"] = await token_texts(backend, tokens)
     return explained
-
-
-def _template_source(plan: Plan, profile: Profile) -> str | None:
-    """Returns where the template came from, or None for a raw prompt."""
-    if isinstance(plan.prompt, ServerChat):
-        return "applied by the server"
-    if plan.request.messages is None or profile.templating is None:
-        return None
-    return profile.templating.chat.template.name

@@ -89,4 +89,9 @@ async def _streamed(exchange: Exchange, codec: Codec, model: Model, keep: Keep |
 
 
 def _context(exchange: Exchange, send: Send) -> RequestContext:
-    return RequestContext(exchange.work, exchange.changes, exchange.upstream_headers, exchange.answered, send)
+    context = RequestContext(
+        exchange.work, exchange.changes, exchange.upstream_headers, exchange.answered, send
+    )
+    if capture := exchange.capture:
+        context.send, context.watch = partial(capture.watch_reply, send), capture.watch_generation
+    return context

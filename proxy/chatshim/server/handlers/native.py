@@ -9,7 +9,7 @@ from chatshim import pipeline
 from chatshim.api.codec import to_json
 from chatshim.api.completions import CompletionsCodec
 from chatshim.backends.http.body import Body
-from chatshim.backends.http.client import parse
+from chatshim.backends.http.client import Json, parse
 from chatshim.backends.http.errors import UpstreamError, malformed_reply
 from chatshim.backends.http.sse import EventSplitter
 from chatshim.backends.native import NativeExchange
@@ -42,6 +42,9 @@ async def native(exchange: Exchange) -> web.StreamResponse:
     exchange.check_choices(len(given.prompts) * given.choices_per_prompt)
     first, plans = await pipeline.prepare(request, model, exchange.work, must_render=True)
     exchange.changes += [change for plan in plans for change in plan.changes]
+    if exchange.capture:
+        for choice in range(len(plans) * given.choices_per_prompt):
+            exchange.capture.begin(plans[choice // given.choices_per_prompt], choice)
 
     async def send(target: Ready) -> web.StreamResponse:
         upstream, route = target.replica.upstream, target.backend.native(exchange.path, body)
@@ -54,9 +57,10 @@ async def native(exchange: Exchange) -> web.StreamResponse:
                 with Body(reply, exchange.limits) as events, stream:
                     return await _pass_stream(exchange, route, events, stream)
             data = await upstream.read(reply)
-        whole = exchange.reply(
-            _restored(route, parse(data)) if reply.status == 200 else data, reply.status, content_type
-        )
+        if reply.status == 200:
+            _record(exchange, route, payload := parse(data))
+            data = _restored(route, payload)
+        whole = exchange.reply(data, reply.status, content_type)
         if reply.status in UNABLE:
             raise Declined(whole)
         return whole
@@ -72,7 +76,7 @@ async def _pass_stream(
     try:
         while part := await events.part():
             for field, data in splitter.feed(part):
-                payload = parse(data)
+                _record(exchange, route, payload := parse(data))
                 is_finished = not (isinstance(payload, dict) and route.expects_more(payload))
                 if route.echo_key in data:
                     data = b" " + _restored(route, payload)
@@ -89,9 +93,19 @@ async def _pass_stream(
     return await stream.end()
 
 
+def _record(exchange: Exchange, route: NativeExchange, payload: object) -> None:
+    if exchange.capture:
+        for result in _results(payload):
+            exchange.capture.add_unparsed(*route.generated(result))
+
+
 def _restored(route: NativeExchange, payload: object) -> bytes:
     """Returns a payload as JSON, with the client's own prompts wherever it echoes the planned ones."""
-    for item in payload if isinstance(payload, list) else [payload]:
-        if isinstance(item, dict):
-            route.restore_prompt(item)
+    for result in _results(payload):
+        route.restore_prompt(result)
     return to_json(payload)
+
+
+def _results(payload: object) -> list[Json]:
+    """Returns the objects in a payload, which is one result or a list of them."""
+    return [item for item in (payload if isinstance(payload, list) else [payload]) if isinstance(item, dict)]

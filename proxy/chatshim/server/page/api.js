@@ -4,6 +4,7 @@ import { byId } from "./dom.js";
 import * as json from "./json.js";
 
 const STATUS_TIMEOUT_MS = 10_000;
+const LISTED_REQUESTS = 200;
 
 class ApiError extends Error {
   constructor(error, status) {
@@ -42,6 +43,17 @@ export async function explain(body, signal) {
   const plan = JSON.parse(text);
   plan.upstream.body = json.get(text, ["upstream", "body"]);
   return plan;
+}
+
+export async function recordings(signal) {
+  return (await (await call(`requests?limit=${LISTED_REQUESTS}`, undefined, signal)).json()).data;
+}
+
+/** Returns a recorded request. Its `body` is the text that the client sent. */
+export async function recording({ id, started }, signal) {
+  const text = await (await call(`requests/${id}?started=${started}`, undefined, signal)).text();
+  const details = JSON.parse(text);
+  return { ...details, body: typeof details.request === "string" ? details.request : json.get(text, ["request"]) };
 }
 
 /** Sends a request for a streamed reply, and yields the reply's events as they arrive. */

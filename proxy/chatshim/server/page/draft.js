@@ -11,6 +11,8 @@ const listeners = [];
 const past = [];
 const future = [];
 let lastSource;
+/** The recorded body that was last opened, if one has been. */
+let recorded;
 
 /** The request's body, exactly as it is sent. */
 export let text = "";
@@ -61,6 +63,12 @@ export function restore() {
   return true;
 }
 
+/** Keeps a recorded body, and all that follows it, out of the tab's storage, which a browser may write to disk. */
+export function stopStoring(recordedBody) {
+  store();
+  recorded = recordedBody;
+}
+
 function step(from, to) {
   to.push(text);
   amend(from.pop());
@@ -75,8 +83,9 @@ function parse(candidate) {
   }
 }
 
-/** Stores the text with as much of its history as fits, and tells whether the browser had room. */
+/** Stores the text with as much of its history as fits, and tells whether a reload would lose no edit. */
 function store() {
+  if (recorded !== undefined) return text === recorded;
   let room = STORED_CHARACTERS - text.length;
   const recent = past.toReversed().filter((earlier) => (room -= earlier.length) >= 0);
   return withStorage((storage) => {

@@ -50,9 +50,15 @@ function drawToken({ ids, text = "", control }, asIds) {
   const token = element("span", { className: control ? "token control" : "token" });
   const kind = control ? "Control token" : "Token";
   if (ids.length && text) token.title = `${kind} ${ids.join(" + ")}: ${JSON.stringify(text)}`;
-  if (asIds) token.append(ids.join(" "));
-  else text.split(INVISIBLE).forEach((part, place) => token.append(place % 2 ? drawInvisible(part) : part));
+  token.append(asIds ? ids.join(" ") : withSigns(text));
   return token;
+}
+
+/** Returns a text as nodes in which each invisible character has a sign. */
+export function withSigns(text) {
+  const nodes = new DocumentFragment();
+  text.split(INVISIBLE).forEach((part, place) => nodes.append(place % 2 ? drawInvisible(part) : part));
+  return nodes;
 }
 
 /** The signs come from the style sheet, so selecting the prompt copies none of them. */
