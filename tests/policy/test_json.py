@@ -152,7 +152,8 @@ async def test_json_mode_suggests_no_keys_of_its_own(fake, proxy):
     chat = [{"role": "system", "content": "Use the keys port and time."}, *QUESTION]
     body = {"messages": chat, "response_format": {"type": "json_object"}}
     prompt = (await explained(await proxy(fake("llama")), **body))["prompt"]
-    assert f"user\nAnswer with a JSON object.\n\n{QUESTION[0]['content']}<|im_end|>" in prompt
+    wording = "Answer with a JSON object that has only the keys that the answer needs."
+    assert f"user\n{QUESTION[0]['content']}\n\n{wording}<|im_end|>" in prompt
 
 
 async def test_describing_can_be_turned_off(fake, proxy):

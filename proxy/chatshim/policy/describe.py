@@ -11,6 +11,7 @@ from chatshim.templates.fitting.calls import with_text
 SHORT_TURN = 2000
 """Characters. A schema before a longer turn would cost the server much of what it has cached."""
 
+_ANY_OBJECT = {"type": "object"}
 _DESCRIBED = Change("json-describe", "The form of the answer was written into the last user turn.")
 
 
@@ -35,7 +36,7 @@ def describe(request: Request, messages: list[Message], changes: list[Change]) -
     turn = messages[place]
     if turn.role != "user":
         return [*messages, Message("user", text)]
-    if len(turn.content) <= SHORT_TURN and not turn.parts:
+    if constraint.value != _ANY_OBJECT and len(turn.content) <= SHORT_TURN and not turn.parts:
         # A model that reads the schema last tends to answer from the schema and not from the question.
         turn = replace(turn, content=f"{text}\n\n{turn.content}")
     else:
@@ -44,7 +45,8 @@ def describe(request: Request, messages: list[Message], changes: list[Change]) -
 
 
 def _description(schema: Any) -> str:
-    if schema == {"type": "object"}:
-        return "a JSON object."
+    if schema == _ANY_OBJECT:
+        # With no schema to end the object, a small model otherwise makes up keys until the limit.
+        return "a JSON object that has only the keys that the answer needs."
     # With spaces, since a model that is shown compact JSON writes it, and then copies numbers less well.
     return f"JSON that fits this schema:\n{spaced_json(schema)}"
