@@ -67,6 +67,7 @@ INTERFACES = {
     "chat": (CHAT, chat, b"noon"),
     "completions": ("/v1/completions", completion, b"noon"),
     "responses": ("/v1/responses", response, b"noon"),
+    "messages": ("/v1/messages", chat, b"noon"),
     "raw to chat": ("/v1/completions", partial(completion, model="as-chat"), b"noon"),
     "JSON": (CHAT, partial(chat, response_format=_JSON_MODE), b"Brest"),
     "tools": (CHAT, tool_chat, b'"tool_calls"'),
@@ -82,9 +83,10 @@ STREAMS = {
         partial(response, 0, stream=True, max_output_tokens=PACED_TOKENS),
         b"response.completed",
     ),
+    "messages": ("/v1/messages", partial(chat, 0, **_PACED), b"message_stop"),
     "raw to chat": ("/v1/completions", partial(completion, 0, model="as-chat", **_PACED), b"[DONE]"),
     "tools": (CHAT, partial(tool_chat, 0, model="agent", **_PACED), b"[DONE]"),
-    "relay": ("/invocations", partial(chat, 0, **_PACED), b"[DONE]"),
+    "relay": ("/relayed", partial(chat, 0, **_PACED), b"[DONE]"),
 }
 
 

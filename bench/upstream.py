@@ -53,6 +53,12 @@ PIECE = re.compile("|".join(map(re.escape, SPECIAL)) + r"|(?s:.)\w*")
 
 encode = msgspec.json.encode
 
+TIMINGS = {"cache_n": 4, "prompt_n": 16, "predicted_n": 9} | {
+    f"{phase}_{rate}": 123.456789
+    for phase in ("prompt", "predicted")
+    for rate in ("ms", "per_token_ms", "per_second")
+}
+
 
 def tokenize(text):
     """A word is one token, with the id of its first character."""
@@ -117,7 +123,9 @@ def llama_reply(body):
         {"content": word, "tokens": [9], "stop": False, "tokens_predicted": count, **counts}
         for count, word in enumerate(words, 1)
     ]
-    last = {"content": "", "stop": True, "stop_type": "eos", "timings": {"cache_n": 4, "prompt_n": 16}}
+    if body.get("timings_per_token"):
+        chunks = [chunk | {"timings": TIMINGS} for chunk in chunks]
+    last = {"content": "", "stop": True, "stop_type": "eos", "timings": TIMINGS}
     return Stream([*map(encode, chunks), encode(chunks[-1] | last)])
 
 
@@ -188,7 +196,7 @@ ROUTES = {
 SHARED_ROUTES = {
     "/health": {},
     "/v1/chat/completions": lambda body: openai_reply(body, is_chat=True),
-    "/invocations": lambda body: openai_reply(body, is_chat=True),
+    "/relayed": lambda body: openai_reply(body, is_chat=True),
     "/v1/embeddings": {
         "object": "list",
         "data": [{"object": "embedding", "index": 0, "embedding": [0.125] * 64}],

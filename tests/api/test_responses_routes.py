@@ -119,6 +119,32 @@ async def test_a_large_response_is_stored_before_its_stream_ends(client):
     assert (await client.get(f"/v1/responses/{response['id']}", ANN)).json == response
 
 
+async def test_input_items_list_the_whole_chain_in_pages(client):
+    first = await create(client, input="One?")
+    turns = [{"role": "user", "content": text} for text in ("Two?", "Three?")]
+    second = await create(client, input=turns, previous_response_id=first["id"])
+    path = f"/v1/responses/{second['id']}/input_items"
+    page = conforms((await client.get(f"{path}?limit=1", ANN)).json, schema="ResponseItemList")
+    assert (page["data"][0]["content"][0]["text"], page["has_more"]) == ("Three?", True)
+    items = [
+        item
+        async for item in client.openai.responses.input_items.list(
+            second["id"], limit=3, order="asc", extra_headers=ANN
+        )
+    ]
+    answer = first["output"][0]["content"][0]["text"]
+    assert [item.content[0].text for item in items] == ["One?", answer, "Two?", "Three?"]
+    for query in ("limit=0", "order=up", "after=other"):
+        assert (await client.get(f"{path}?{query}", ANN)).json["error"]["param"] == query.partition("=")[0]
+    assert (await client.get(path, BOB)).status == 404
+
+
+async def test_input_tokens_count_the_stored_turns_too(client):
+    asked = {"input": "Two?", "previous_response_id": (await create(client, input="One?"))["id"]}
+    counted = await client.openai.responses.input_tokens.count(**asked, extra_headers=ANN)
+    assert counted.input_tokens == (await create(client, **asked))["usage"]["input_tokens"]
+
+
 async def test_a_stream_that_breaks_fails(server, client):
     server.script("Hello", RESET)
     events = (await client.post("/v1/responses", {"input": "One?", "stream": True})).events

@@ -91,14 +91,18 @@ def test_codex_applies_a_patch_under_its_grammar(served, project):
     assert "Success. Updated" in server.generations[-1].prompt
 
 
-def test_opencode_reads_and_edits_a_file(served, project):
+@pytest.mark.parametrize("provider", ["@ai-sdk/openai-compatible", "@ai-sdk/anthropic"])
+def test_opencode_reads_and_edits_a_file(served, project, provider):
     server, url = served
     path = str(project / "tides.txt")
     server.default = making(
         {"name": "read", "arguments": {"filePath": path}},
         {"name": "edit", "arguments": {"filePath": path, "oldString": "noon", "newString": "dusk"}},
     )
-    (project / "opencode.json").write_text(recipe("opencode.json", url))
+    config = json.loads(recipe("opencode.json", url))
+    config["provider"]["chatshim"]["npm"] = provider
+    config["provider"]["chatshim"]["options"]["apiKey"] = "unused"
+    (project / "opencode.json").write_text(json.dumps(config))
     # Without its install script, the program is only in the package for this platform.
     opencode = max(installation.node_modules(installation.AGENTS).glob("opencode-*-*/bin/opencode"))
     switches = ("AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")

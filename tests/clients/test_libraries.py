@@ -64,6 +64,7 @@ def served(any_server):
 def run(command, served, home):
     """In an environment that holds none of the user's keys or settings, and names only chatshim."""
     env = {"OPENAI_BASE_URL": f"{served.url}/v1", "OPENAI_API_KEY": "unused", "HOME": str(home), **QUIET}
+    env |= {"ANTHROPIC_BASE_URL": served.url, "ANTHROPIC_API_KEY": "unused"}
     done = subprocess.run(
         command, env=env | {"PATH": os.defpath}, capture_output=True, text=True, check=False
     )
@@ -77,6 +78,7 @@ def run(command, served, home):
         ("llama", "agents_sdk"),
         ("llama", "langchain_chat"),
         ("llama", "pydantic_agent"),
+        ("llama", "anthropic_clients"),
         ("llama", "instructor_modes"),
         ("llama", "outlines_models"),
         ("vllm", "outlines_models"),

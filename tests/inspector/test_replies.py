@@ -1,6 +1,5 @@
 """Sending in each API, and carrying the conversation on."""
 
-import json
 import re
 
 import pytest
@@ -149,36 +148,20 @@ async def test_a_responses_body_is_sent_and_carried_on(page, server):
     await expect(page.locator("#tokens")).to_contain_text(f"It sleets.{EOS}")
 
 
-async def test_an_anthropic_body_goes_to_its_route_and_is_carried_on_in_blocks(page):
-    thinking = {"type": "thinking", "thinking": "", "signature": ""}
-    call = {"type": "tool_use", "id": "toolu_1", "name": "get_weather", "input": {}}
-    deltas = [
-        (
-            thinking,
-            [{"type": "thinking_delta", "thinking": "Hmm."}, {"type": "signature_delta", "signature": "s"}],
-        ),
-        ({"type": "text", "text": ""}, [{"type": "text_delta", "text": "Looking."}]),
-        (call, [{"type": "input_json_delta", "partial_json": half} for half in ('{"lat": ', "60.0}")]),
-    ]
-    events = [{"type": "message_start", "message": {}}]
-    for index, (block, steps) in enumerate(deltas):
-        events += [{"type": "content_block_start", "index": index, "content_block": block}]
-        events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in steps]
-        events += [{"type": "content_block_stop", "index": index}]
-    events += [{"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 9}}]
-    stream = "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
-    await page.route("**/v1/messages", lambda route: route.fulfill(body=stream))
-
-    await type_json(page, {"system": "Be brief.", "messages": [user("Oslo?")], "max_tokens": 20})
+async def test_an_anthropic_body_goes_to_its_route_and_is_carried_on_in_blocks(page, server):
+    server.script(THOUGHT, "Looking.", WEATHER_CALL)
+    tool = {"name": WEATHER["name"], "input_schema": WEATHER["parameters"]}
+    await type_json(page, {"system": "Be brief.", "messages": [user("Oslo?")], "tools": [tool]})
+    await open_tab(page, "Chat")
+    await expect_messages(page, "Be brief.", "Oslo?")
     await press(page, "Send")
-    await expect(page.locator("#reply-state")).to_contain_text("Finished: tool_use · 9 tokens")
-    await expect(page.locator("#reply-parts pre")).to_have_text(["Hmm.", "Looking.", '{"lat": 60.0}'])
+    await expect(page.locator("#reply-state")).to_contain_text(re.compile(r"Finished: tool_use · \d+ tokens"))
+    await expect(page.locator("#reply-parts pre")).to_have_text(["Hmm.", "Looking.", re.compile("Oslo")])
     await press(page, "Add to the chat")
-    await expect(page.get_by_label("Request body")).to_have_value(re.compile(r'"lat": 60\.0'))
+    await page.keyboard.type("Sleet")
+    carried_on = re.compile('Be brief.*Looking.*"Oslo".*tool_response.*Sleet', re.S)
+    await expect(page.locator("#tokens")).to_contain_text(carried_on)
     _, reply, result = (await read_json(page))["messages"]
-    assert reply["content"] == [
-        thinking | {"thinking": "Hmm.", "signature": "s"},
-        {"type": "text", "text": "Looking."},
-        call | {"input": {"lat": 60}},
-    ]
-    assert result == user([{"type": "tool_result", "tool_use_id": "toolu_1", "content": ""}])
+    assert [block["type"] for block in reply["content"]] == ["thinking", "text", "tool_use"]
+    call_id = reply["content"][2]["id"]
+    assert result == user([{"type": "tool_result", "tool_use_id": call_id, "content": "Sleet"}])

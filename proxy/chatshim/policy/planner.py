@@ -40,7 +40,7 @@ def _plan_prompt(request: Request, prompt: str | list[int], profile: Profile, mu
             f"'echo' with 'logprobs' asks for the scores of the prompt, which {server.name} does not give."
         )
         raise BadRequest(message, "echo", "unsupported_parameter")
-    can_be_chat = prompt and not (scored or request.suffix)
+    can_be_chat = prompt and not scored and request.suffix is None
     if profile.config.prompts_as == "chat" and can_be_chat and isinstance(prompt, str):
         return _plan_prompt_as_chat(request, prompt, profile, must_render)
 
@@ -50,7 +50,7 @@ def _plan_prompt(request: Request, prompt: str | list[int], profile: Profile, mu
     mode = bos.mode_for(request, profile)
     ends: tuple[str, ...] = ()
     prepared: TextPrompt | TokenPrompt
-    if request.suffix:
+    if request.suffix is not None:
         pieces, ends = fill_in(prompt, request.suffix, profile, changes)
         prepared = bos.lead_text(pieces, mode, profile, changes)
     elif isinstance(prompt, str):

@@ -10,11 +10,13 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from chatshim.api.codec import to_json
+from chatshim.api.messages import error_envelope
 from chatshim.errors import ApiError, BadRequest
 from chatshim.routing.catalog import ALL_MODELS
 from chatshim.server.exchange import Exchange, Handler, Route
 from chatshim.server.gateway import Gateway
-from chatshim.server.handlers import info
+from chatshim.server.handlers import info, other_generation
+from chatshim.server.handlers.messages import is_anthropic_client
 from chatshim.server.relay.forward import preflight, relay, relay_public
 from chatshim.server.relay.paths import is_inference, is_public
 from chatshim.server.routes import ROUTES
@@ -77,7 +79,8 @@ async def _respond(exchange: Exchange) -> web.StreamResponse:
         if exchange.http.transport:
             exchange.http.transport.close()
         return exchange.response
-    response = exchange.reply(to_json(exchange.error.envelope()), exchange.error.status)
+    envelope = error_envelope if is_anthropic_client(exchange) else ApiError.envelope
+    response = exchange.reply(to_json(envelope(exchange.error)), exchange.error.status)
     response.headers.update(exchange.error.headers)
     return response
 
@@ -116,7 +119,7 @@ def _choose_handler(exchange: Exchange) -> Handler:
         return info.models  # The server's own list would show more than this key may see.
     if not (key.is_admin or is_inference(http)):
         key.require_admin()
-    return relay
+    return other_generation.HANDLERS.get(exchange.path, relay) if method == "POST" else relay
 
 
 def _check_load(open_requests: int, limit: int | None, setting: str) -> None:

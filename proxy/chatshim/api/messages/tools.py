@@ -5,8 +5,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from chatshim.api.body import Json, NonEmpty, checked
-from chatshim.api.codec import to_json
 from chatshim.api.tools import INTEGER_SCHEMA, TEXT_SCHEMA, object_schema
+from chatshim.json_values import spaced_json
 
 _FILE_ARGUMENTS: dict[str, Json] = {
     "path": TEXT_SCHEMA,
@@ -71,7 +71,7 @@ def chat_tool(tool: Json, param: str) -> Json:
     given = checked(built_in | tool, _ToolDeclaration, param)
     description = given.description
     if given.input_examples:
-        examples = "\n".join(to_json(example).decode() for example in given.input_examples)
+        examples = "\n".join(map(spaced_json, given.input_examples))
         description = f"{description or ''}\n\nExamples of input:\n{examples}".lstrip()
     function = {
         "name": given.name,

@@ -8,8 +8,8 @@ from msgspec import Struct
 from chatshim.api import encrypted_reasoning
 from chatshim.api.body import Json, NonEmpty, checked
 from chatshim.api.chat_messages import Part, join_assistant_turns, read_parts
-from chatshim.api.codec import to_json
 from chatshim.errors import BadRequest
+from chatshim.json_values import spaced_json
 from chatshim.request import Change, Message, ToolCall
 
 Content = str | list[Json] | None
@@ -120,7 +120,7 @@ def _read_blocks(
                 results.append(_read_result(checked(block, _ToolResult, place), place))
             case "assistant", "tool_use":
                 call = checked(block, _ToolUse, place)
-                calls.append(ToolCall(call.id, call.name, to_json(call.input or {}).decode()))
+                calls.append(ToolCall(call.id, call.name, spaced_json(call.input or {})))
             case "assistant", "thinking" | "redacted_thinking":
                 earlier = checked(block, _ThinkingBlock, place)
                 if text := earlier.thinking or encrypted_reasoning.unpack(earlier.signature or ""):

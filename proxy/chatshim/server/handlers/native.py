@@ -16,6 +16,7 @@ from chatshim.backends.native import NativeExchange
 from chatshim.backends.registry import BACKENDS
 from chatshim.errors import ApiError
 from chatshim.request import Request
+from chatshim.routing.model import Model
 from chatshim.routing.replica import Ready
 from chatshim.server.exchange import Exchange
 from chatshim.server.handlers.generate import answer
@@ -26,19 +27,26 @@ from chatshim.server.stream import Stream
 async def native(exchange: Exchange) -> web.StreamResponse:
     body = await exchange.read_json()
     model = await exchange.find_model(body.get("model"))
+    return await answer_natively(exchange, exchange.path, body, model)
+
+
+async def answer_natively(
+    exchange: Exchange, path: str, body: Json, model: Model, suffix: str | None = None
+) -> web.StreamResponse:
+    """Sends the body to the server's `path`, with planned prompts. A `suffix` has the middle filled in."""
     backend = (await model.pick(Request())).backend
-    if exchange.path not in backend.native_paths:
-        if exchange.path == "/completions":  # OpenAI's route, from a client whose base URL lacks /v1.
+    if path not in backend.native_paths:
+        if path == "/completions":  # OpenAI's route, from a client whose base URL lacks /v1.
             return await answer(CompletionsCodec, exchange, body, model)
-        owner = next(name for name, kind in BACKENDS.items() if exchange.path in kind.native_paths)
+        owner = next(name for name, kind in BACKENDS.items() if path in kind.native_paths)
         message = (
             f"{exchange.path} is a route of {owner}, but this model runs on {backend.capabilities.name}."
         )
         raise ApiError(404, f"{message} Use /v1/completions.", code="not_found")
 
     await sanitize_body(exchange, backend, body)
-    given = backend.native(exchange.path, body)
-    request = Request(prompts=given.prompts, upstream_model=model.config.upstream_model)
+    given = backend.native(path, body)
+    request = Request(prompts=given.prompts, suffix=suffix, upstream_model=model.config.upstream_model)
     exchange.check_choices(len(given.prompts) * given.choices_per_prompt)
     first, plans = await pipeline.prepare(request, model, exchange.work, must_render=True)
     exchange.changes += [change for plan in plans for change in plan.changes]
@@ -47,9 +55,9 @@ async def native(exchange: Exchange) -> web.StreamResponse:
             exchange.capture.begin(plans[choice // given.choices_per_prompt], choice)
 
     async def send(target: Ready) -> web.StreamResponse:
-        upstream, route = target.replica.upstream, target.backend.native(exchange.path, body)
+        upstream, route = target.replica.upstream, target.backend.native(path, body)
         planned, headers = await route.build_request(plans), exchange.upstream_headers()
-        with closing(await upstream.post(exchange.path, planned, headers, once=True)) as reply:
+        with closing(await upstream.post(path, planned, headers, once=True)) as reply:
             exchange.answered(reply.headers)
             content_type = reply.headers.get("Content-Type", "application/json")
             if reply.status == 200 and "event-stream" in content_type:

@@ -126,7 +126,7 @@ const messages = {
   path: "messages",
   matches: (body) =>
     "messages" in body &&
-    ("system" in body ||
+    (["system", "stop_sequences", "output_config", "output_format"].some((key) => key in body) ||
       listed(body.tools).some((tool) => tool?.input_schema) ||
       listed(body.messages).some((message) => listed(message?.content).some(isAnthropicBlock))),
   turns: "messages",

@@ -17,7 +17,7 @@ from chatshim.server.headers import FILTERED_REPLY, HOP_BY_HOP, RELAYED_REQUEST
 from chatshim.server.passthrough import UNABLE, Declined, pass_through
 from chatshim.server.relay.paths import EMBEDDING_PATH, may_change_state
 from chatshim.server.relay.reply_body import ReplyFilter, reply_filter
-from chatshim.server.relay.request_body import named_model, read_relayed_body, with_model
+from chatshim.server.relay.request_body import RelayedBody, named_model, read_relayed_body, with_model
 from chatshim.server.relay.usage import UsageScanner
 from chatshim.server.stream import Stream
 
@@ -27,10 +27,18 @@ _NO_ADDED_HEADERS: dict[str, Any] = {
 
 
 async def relay(exchange: Exchange) -> web.StreamResponse:
-    http = exchange.http
-    body, query = await read_relayed_body(exchange), [*http.query.items()]
-    asked_for = body.model or named_model(query)
-    model = await exchange.find_model(asked_for)
+    return await relay_to(exchange, *await read_relayed(exchange))
+
+
+async def read_relayed(exchange: Exchange) -> tuple[RelayedBody, Model]:
+    """Returns the body, and the model that it or the query names."""
+    body = await read_relayed_body(exchange)
+    body.model = body.model or named_model([*exchange.http.query.items()])
+    return body, await exchange.find_model(body.model)
+
+
+async def relay_to(exchange: Exchange, body: RelayedBody, model: Model) -> web.StreamResponse:
+    http, query = exchange.http, [*exchange.http.query.items()]
     changes_state = may_change_state(exchange)
     # What cannot be sent again must not risk a stale connection.
     options = {**_NO_ADDED_HEADERS, "once": True, "reuse": not changes_state}
@@ -41,7 +49,7 @@ async def relay(exchange: Exchange) -> web.StreamResponse:
         url = upstream.url(http.rel_url.with_query(with_model(query, backend.model)).raw_path_qs)
         headers = exchange.upstream_headers(RELAYED_REQUEST)
         data = await body.for_server(backend, headers)
-        name_filter = reply_filter(exchange, target, asked_for)
+        name_filter = reply_filter(exchange, target, body.model)
         scanner = UsageScanner() if EMBEDDING_PATH.fullmatch(exchange.path) else None
         if name_filter or scanner:
             headers.popall("Accept-Encoding", None)

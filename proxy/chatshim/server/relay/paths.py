@@ -8,14 +8,20 @@ from chatshim.server.exchange import Exchange
 
 EMBEDDING_PATH = re.compile(r"(/v[12])?/(embed|embeddings?|rerank|reranking|score|pooling|classify)")
 """Matches the routes that embed or rerank."""
+FOREIGN_GENERATION_PATHS = (
+    *("/v1/chat/completions/batch", "/cohere/v2/chat", "/inference/v1/generate"),  # vLLM
+    *("/api/chat", "/api/generate"),  # Ollama, and old builds of llama.cpp
+    "/vertex",  # TGI
+)
+"""The routes that generate in an API which chatshim does not speak."""
 _OTHER_INFERENCE_PATH = re.compile(
     r"/(tokenize|detokenize|chat_tokenize|apply-template|infill)"
-    r"|(/v1)?/(messages|messages/count_tokens|chat/completions/input_tokens|audio/(transcription|translation)s)"
+    r"|(/v1)?/audio/(transcription|translation)s"
 )
 _STATELESS_POSTS = (
     *("/embedding", "/embeddings", "/embed", "/pooling", "/classify", "/score", "/rerank", "/reranking"),
-    *("/tokenize", "/detokenize", "/chat_tokenize", "/apply-template", "/count_tokens", "/render"),
-    *("/infill", "/invocations", "/v1/messages", "/audio/transcriptions", "/audio/translations"),
+    *("/tokenize", "/detokenize", "/chat_tokenize", "/apply-template", "/render"),
+    *("/infill", "/invocations", "/audio/transcriptions", "/audio/translations"),
 )
 """The ends of the paths on which servers only compute an answer."""
 _PUBLIC_PATH = re.compile(

@@ -21,12 +21,10 @@ from chatshim.errors import ApiError, BadRequest
 from chatshim.server.exchange import Exchange
 from chatshim.server.passthrough import sanitize_body
 from chatshim.server.relay.multipart import MAX_PARTS, ModelField, MultipartScanner
+from chatshim.server.relay.paths import FOREIGN_GENERATION_PATHS
 
-JSON_ONLY = frozenset(
-    {"/infill", "/apply-template", "/invocations", "/vertex", "/api/chat", "/api/generate"}
-    | {"/v1/messages", "/v1/messages/count_tokens"}
-)
-"""Their bodies must be JSON, so that none evades `sanitize_body` in another format."""
+JSON_ONLY = frozenset({"/infill", "/apply-template", "/invocations", *FOREIGN_GENERATION_PATHS})
+"""Their bodies must be JSON, so that none evades `sanitize_body` or the policy in another format."""
 MAX_URLENCODED_BYTES = 1024 * 1024
 
 _DECOMPRESSED = frozenset({"gzip", "deflate", "br", "zstd"})
@@ -45,6 +43,8 @@ class RelayedBody:
         """How much of the client's body `_renamed` stands for."""
         self.model: object = None
         """The name that the client gave."""
+        self.fields: dict[str, Any] = {}
+        """The body, if it is a JSON object."""
         self.is_whole = exchange.http.content.at_eof()
         """If not, the rest is still to come from the client, and the request can be sent only once."""
         self.error: ApiError | None = None
@@ -81,14 +81,14 @@ class RelayedBody:
 class _Json(RelayedBody):
     def __init__(self, exchange: Exchange, data: bytes, fields: dict[str, Any]) -> None:
         super().__init__(exchange, data)
-        self._fields = fields
+        self.fields = fields
         self._model_keys = [key for key in fields if is_model_key(key)]
         self.model = next(filter(None, map(fields.get, self._model_keys)), None)
 
     async def _renamed(self, backend: Backend, headers: CIMultiDict[str]) -> bytes:
         if re.search("multipart/|urlencoded", _content_type(self._exchange)):
             headers["Content-Type"] = "application/json"  # llama.cpp would look in it for form fields too.
-        body = self._fields | {key: backend.model for key in self._model_keys if self._fields[key]}
+        body = self.fields | {key: backend.model for key in self._model_keys if self.fields[key]}
         if is_lora_adapter(backend.model_entry):
             body["model"] = backend.model
         # Encoding it again also removes a repeated key, of which a server might read the other.
