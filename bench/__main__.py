@@ -4,10 +4,16 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from bench import first_token, interfaces, overhead, stalls
+from bench import first_token, interfaces, overhead, recording, stalls
 from tests.servers.process import exit_on_signals
 
-PARTS = {"overhead": overhead, "interfaces": interfaces, "stalls": stalls, "first-token": first_token}
+PARTS = {
+    "overhead": overhead,
+    "interfaces": interfaces,
+    "stalls": stalls,
+    "first-token": first_token,
+    "recording": recording,
+}
 
 parser = argparse.ArgumentParser("python -m bench", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")

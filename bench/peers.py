@@ -23,11 +23,11 @@ def installed(requirement, program):
     return cached(f"{program}-{requirement.rpartition('=')[2]}", install) / "env/bin" / program
 
 
-def chatshim(upstream, **policies):
+def chatshim(upstream, *flags, **policies):
     """Its model has the default settings. Each keyword adds a model with that name and those keys."""
     shared = {"upstream": upstream.url} | ({"template": "chatml"} if upstream.kind == "tgi" else {})
     return chatshim_process(
-        config={"models": {name: shared | keys for name, keys in {MODEL: {}, **policies}.items()}}
+        *flags, config={"models": {name: shared | keys for name, keys in {MODEL: {}, **policies}.items()}}
     )
 
 
