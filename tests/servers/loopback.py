@@ -23,6 +23,10 @@ class Recorded:
     def body(self):
         return json.loads(self.data)
 
+    @property
+    def is_prewarming(self):
+        return self.headers.get("X-Request-Id", "").endswith("-prewarm")
+
 
 class Loopback:
     """A context manager that records every request, and has `handle` answer it. It can be entered again."""

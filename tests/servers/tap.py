@@ -38,8 +38,9 @@ class Tap(Loopback):
 
     @property
     def generating_requests(self):
-        """Leaves out chatshim's questions about llama.cpp's flags, whose prompt has no tokens."""
-        return [one for one in self.requests if one.path in GENERATING and one.body.get("prompt") != [[]]]
+        """Leaves out prewarming, and the questions about llama.cpp's flags, whose prompt has no tokens."""
+        asked = (one for one in self.requests if one.path in GENERATING and not one.is_prewarming)
+        return [one for one in asked if one.body.get("prompt") != [[]]]
 
     async def handle(self, request, recorded):
         generates = recorded.path in GENERATING

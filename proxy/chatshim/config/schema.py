@@ -103,6 +103,11 @@ class ModelConfig(Section):
     """How the model marks its reasoning. `auto` learns it from the template."""
     reasoning_field: Literal["both", "reasoning", "reasoning_content"] = "both"
     """The key under which a chat's reasoning is returned. Some clients show it twice if they get both."""
+    remember_reasoning: bool = True
+    """Give a tool call its reasoning back when a client returns the call unchanged, but without it."""
+    prewarm: Literal["auto"] | bool = "auto"
+    """After a final answer, have the server read the start of the next prompt. `auto` does so on an idle
+    llama.cpp."""
     defaults: RequestDefaults = {}
     """Request fields used when the client sends none, such as `temperature`."""
 
@@ -151,6 +156,8 @@ class Limits(Section):
     """All stored responses together. Past it, the key that holds the most loses its least recently used."""
     store_seconds: float = Field(default=21_600, gt=0)
     """Time for which a stored reply is kept after its last use."""
+    reasoning_bytes: Bytes = 32 * MIB
+    """What `remember_reasoning` keeps, in each worker and in Redis. The least recently used goes first."""
 
 
 class NamedKey(Section):

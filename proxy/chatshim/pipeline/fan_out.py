@@ -10,6 +10,7 @@ from chatshim.concurrency.scheduler import Work
 from chatshim.errors import BadRequest
 from chatshim.events import Usage
 from chatshim.pipeline.generation import Choice, RequestContext, make_plan
+from chatshim.pipeline.reasoning_memory import ReasoningMemory
 from chatshim.pipeline.retries import answer
 from chatshim.plan import Plan
 from chatshim.request import Request
@@ -25,10 +26,17 @@ MAX_HELD_COPY_BYTES = 4_000_000
 
 
 async def prepare(
-    request: Request, model: Model, work: Work, *, must_render: bool = False
+    request: Request,
+    model: Model,
+    work: Work,
+    *,
+    must_render: bool = False,
+    memory: ReasoningMemory | None = None,
 ) -> tuple[Ready, list[Plan]]:
     """Returns the replica for a request and the plan for each of its prompts, without generating."""
     target = await model.pick(request)
+    if memory:
+        request = await memory.recall(request, target)
     plans: list[Plan] = []
     for part in _split_by_prompt(request):
         if len(plans) == 1:
@@ -38,16 +46,18 @@ async def prepare(
     return target, plans
 
 
-async def run(request: Request, model: Model, context: RequestContext) -> Usage:
-    """Generates every choice of a request, gives the events to `context.send`, and returns the usage."""
-    target, work = await model.pick(request), context.work
+async def run_choices(
+    request: Request, model: Model, target: Ready, context: RequestContext
+) -> tuple[Usage, Choice | None]:
+    """Generates every choice of a request. Returns the usage, and the choice if there is only one."""
+    work = context.work
     if request.messages and (defaults := await target.backend.chat_defaults()):
         request = replace(request, extra=defaults | request.extra)
     parts = _split_by_prompt(request)
     plan = await make_plan(parts[0], target, work)
     if request.choices == 1:
         await answer(choice := Choice(0, plan, model, target, context))
-        return choice.usage
+        return choice.usage, choice
 
     shared = await work(_shared_size, request, plan)
     _check_copies(request.choices, shared, MAX_SENT_COPY_BYTES)
@@ -73,7 +83,7 @@ async def run(request: Request, model: Model, context: RequestContext) -> Usage:
                     await asyncio.sleep(0)  # Other requests get a turn between two choices.
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
-    return sum(usages, Usage())
+    return sum(usages, Usage()), None
 
 
 def _split_by_prompt(request: Request) -> list[Request]:

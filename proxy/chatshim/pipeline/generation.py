@@ -12,8 +12,10 @@ from multidict import CIMultiDict
 from chatshim import policy
 from chatshim.backends.generation import Batches, generate
 from chatshim.concurrency.scheduler import Work
-from chatshim.events import CallStart, Event, PromptUsage, Reply, Text, Usage
+from chatshim.events import CallStart, Event, PromptUsage, Reasoning, Reply, Text, Usage
 from chatshim.parsers.stream import InlineReasoning, StreamParser
+from chatshim.pipeline.prewarming import Prewarmer
+from chatshim.pipeline.reasoning_memory import ReasoningMemory
 from chatshim.plan import Plan
 from chatshim.request import Change, Request
 from chatshim.routing.failover import on_some_replica
@@ -33,6 +35,10 @@ class RequestContext(Struct):
     on_response: Callable[[Mapping[str, str]], None]
     """Receives a server's headers when its reply begins."""
     send: Send
+    memory: ReasoningMemory
+    prewarmer: Prewarmer
+    has_sent: bool = False
+    """Whether the client has been sent part of any choice."""
     watch: Callable[[Plan, int, Batches], Batches] | None = None
     """Is given each generation's plan, choice and batches, and passes those on. It records the request."""
 
@@ -58,6 +64,8 @@ class Choice:
         self.context = context
         self.has_sent = False
         self.has_sent_call = False
+        self.reply = Reply()
+        """Of a chat, what the client has been sent, and any reasoning that is hidden from it."""
         self.usage = Usage()
         """The sum over all generations."""
         self.prompt_usage = Usage()
@@ -88,6 +96,8 @@ class Choice:
             unsent += attempt.unsent
 
             reply = attempt.reply
+            if first is self.plan and not plan.request.include_reasoning:
+                self.reply.add([Reasoning(reply.reasoning)])
             job = partial(policy.continuation_plan, plan, reply, usage.completion, self.target.profile)
             # Only a reply with no answer can need the chat rendered again.
             continuation = await (work.run(job, cost=0) if reply.has_answer else work(job))
@@ -150,8 +160,10 @@ class Choice:
     def send(self, events: list[Event]) -> Awaitable[None]:
         """Sends events to the client, after which no other replica or attempt can replace them."""
         for event in events:
-            self.has_sent = True
+            self.has_sent = self.context.has_sent = True
             self.has_sent_call |= type(event) is CallStart
+        if self.plan.request.messages:
+            self.reply.add(events)
         if self._inline_reasoning:
             events = self._inline_reasoning.convert(events)
         if self._owes_prompt_usage and events:

@@ -16,6 +16,7 @@ async def answer(choice: Choice) -> None:
     if failure := await _validate(choice, choice.plan, attempt.reply):
         attempt = await _retry(choice, attempt, failure)
     await choice.send([*attempt.unsent, Finish(attempt.reply.reason or "stop", attempt.reply.met_stop)])
+    await choice.context.memory.remember(choice.plan.request, choice.reply, choice.target)
 
 
 async def _retry(choice: Choice, best: Attempt, failure: ValidationFailure) -> Attempt:

@@ -50,6 +50,13 @@ class HistoryAnswer(NamedTuple):
     body: bytes | None
 
 
+class Remembered(NamedTuple):
+    """An entry of a worker's `ReasoningStore`, which the supervisor passes on to the other workers."""
+
+    name: str
+    data: bytes
+
+
 class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader

@@ -13,7 +13,16 @@ from typing import Any
 from chatshim.config import Config
 from chatshim.errors import ConfigError
 from chatshim.recording.history import History
-from chatshim.runtime.channel import Channel, Counts, HistoryAnswer, HistoryQuery, Notice, Probed, Recorded
+from chatshim.runtime.channel import (
+    Channel,
+    Counts,
+    HistoryAnswer,
+    HistoryQuery,
+    Notice,
+    Probed,
+    Recorded,
+    Remembered,
+)
 from chatshim.runtime.worker_metrics import WorkerCounts
 
 STEADY_SECONDS = 10
@@ -102,6 +111,9 @@ class WorkerPool:
                         self._first_status.set_result(status)
                     case Counts():
                         self.counts.received(channel, message)
+                    case Remembered():
+                        for other in self._channels.keys() - {channel}:
+                            other.send(message)
                     case Notice.COUNTS_WANTED:
                         answers.create_task(send_total())
                     case Recorded(recordings):

@@ -12,7 +12,16 @@ from chatshim.config import Config
 from chatshim.errors import ApiError
 from chatshim.logs.formats import set_up_logging
 from chatshim.recording.history import Query
-from chatshim.runtime.channel import Channel, Counts, HistoryAnswer, HistoryQuery, Notice, Probed, Recorded
+from chatshim.runtime.channel import (
+    Channel,
+    Counts,
+    HistoryAnswer,
+    HistoryQuery,
+    Notice,
+    Probed,
+    Recorded,
+    Remembered,
+)
 from chatshim.runtime.process import on_signal, run
 from chatshim.runtime.worker_metrics import COLLECT_SECONDS
 
@@ -42,6 +51,7 @@ async def _work(listener: socket.socket, connection: socket.socket) -> None:
         supervisor = _SupervisorClient(channel, gateway)
         gateway.metrics.sum_over_workers = supervisor.total_counts
         gateway.query_history = supervisor.query_history
+        gateway.reasoning.share = lambda name, data: channel.send(Remembered(name, data))
         tasks = [asyncio.create_task(supervisor.follow()), asyncio.create_task(supervisor.report_probe())]
         tasks[0].add_done_callback(lambda _: stop.set())
         await stop.wait()
@@ -75,6 +85,8 @@ class _SupervisorClient:
                     self._gateway.reprobe()
                 case Notice.COUNTS_WANTED:
                     self.send_counts()
+                case Remembered(name, data):
+                    self._gateway.reasoning.keep(name, data)
                 case Counts():
                     self._total = message
                     self._total_arrived.set()

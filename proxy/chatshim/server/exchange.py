@@ -14,6 +14,7 @@ from multidict import CIMultiDict
 from chatshim.api.body import checked, read_json
 from chatshim.concurrency.scheduler import Work
 from chatshim.errors import ApiError, BadRequest
+from chatshim.pipeline import ReasoningMemory
 from chatshim.routing.model import Model
 from chatshim.server.capture import Capture
 from chatshim.server.cors import ALLOW_ORIGIN, CorsHeaders, foreign_origin, is_own_page_by_address
@@ -36,6 +37,7 @@ class Exchange(RequestRecord):
         self.key = ClientKey(http.headers, gateway.config)
         self.key_name = self.key.name
         self.work = Work(gateway.scheduler)
+        self.memory = ReasoningMemory(gateway.reasoning, self.key.value, self.work)
         self.origin = foreign_origin(http)
         self.cors_headers: CorsHeaders | None = None
         """Set once it is known which server decides whether the page at `origin` may read the reply."""

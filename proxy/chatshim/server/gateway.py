@@ -8,13 +8,14 @@ from chatshim.backends.http.client import Transport
 from chatshim.concurrency.scheduler import Scheduler
 from chatshim.config import Config
 from chatshim.logs.writer import LOG_WRITER
+from chatshim.pipeline import Prewarmer
 from chatshim.recording.history import History, Query
 from chatshim.routing.catalog import Catalog
 from chatshim.server.cors import Cors
 from chatshim.server.monitoring.access_log import AccessLog
 from chatshim.server.monitoring.metrics import Metrics
 from chatshim.server.monitoring.status import ModelStatus, model_status
-from chatshim.store import Store
+from chatshim.store import ReasoningStore, Store
 
 
 class Gateway:
@@ -27,6 +28,8 @@ class Gateway:
         self.history = History(config.record)
         self.query_history: Callable[[Query], Awaitable[bytes | None]] = self.history.answer
         """One of several workers replaces this with a call to the supervisor, which has the whole history."""
+        self.reasoning = ReasoningStore(config.store, config.limits)
+        self.prewarmer = Prewarmer(config.workers)
         self.scheduler = Scheduler()
         self.in_flight = 0
         self.in_flight_by_key: Counter[str | None] = Counter()
@@ -40,6 +43,7 @@ class Gateway:
         self.transport.set_limits(config.limits)
         self.store.limits = config.limits
         self.history.resize(config.record)
+        self.reasoning.set_limits(config.limits)
         self.catalog.load(config.models)
 
     def reprobe(self) -> None:
@@ -57,9 +61,11 @@ class Gateway:
         return [model_status(model) for model in self.catalog.models]
 
     async def close(self) -> None:
+        self.prewarmer.close()
         self.catalog.close()
         self.scheduler.close()
         await self.store.close()
+        await self.reasoning.close()
         self.access_log.flush()
         LOG_WRITER.flush()
         await self.transport.close()

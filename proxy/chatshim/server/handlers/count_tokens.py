@@ -29,6 +29,6 @@ async def measure_prompt(
 ) -> tuple[int, int | None]:
     """Returns the number of tokens in a chat's prompt, and the size of the model's context."""
     codec = await read_request(decode, exchange, body, model)
-    target, (plan,) = await pipeline.prepare(codec.request, model, exchange.work)
+    target, (plan,) = await pipeline.prepare(codec.request, model, exchange.work, memory=exchange.memory)
     exchange.changes += plan.changes
     return len(await target.backend.prompt_tokens(plan)), target.profile.model_info.context

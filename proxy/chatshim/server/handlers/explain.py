@@ -28,7 +28,7 @@ async def explain(exchange: Exchange) -> web.StreamResponse:
     body = await exchange.read_json()
     model = await exchange.find_model(body.get("model"))
     codec = await read_request(await _decoder(exchange, body), exchange, body, model)
-    target, plans = await pipeline.prepare(codec.request, model, exchange.work)
+    target, plans = await pipeline.prepare(codec.request, model, exchange.work, memory=exchange.memory)
     explained = [await _describe_plan(plan, target, spell == "true") for plan in plans]
     explanation = {
         "model": codec.request.model,

@@ -90,7 +90,13 @@ async def _streamed(exchange: Exchange, codec: Codec, model: Model, keep: Keep |
 
 def _context(exchange: Exchange, send: Send) -> RequestContext:
     context = RequestContext(
-        exchange.work, exchange.changes, exchange.upstream_headers, exchange.answered, send
+        exchange.work,
+        exchange.changes,
+        exchange.upstream_headers,
+        exchange.answered,
+        send,
+        exchange.memory,
+        exchange.gateway.prewarmer,
     )
     if capture := exchange.capture:
         context.send, context.watch = partial(capture.watch_reply, send), capture.watch_generation
