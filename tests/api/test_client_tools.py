@@ -54,7 +54,7 @@ def test_a_chats_custom_call_goes_out_and_comes_back():
     message = conforms(json.loads(chat().whole([reply], Usage())))["choices"][0]["message"]
     assert message["tool_calls"] == [DIALLED]
     _, turn = chat(messages=[USER, message]).request.messages
-    assert turn.tool_calls == (ToolCall("call_0", "dial", '{"input":"112"}'),)
+    assert turn.tool_calls == (ToolCall("call_0", "dial", '{"input": "112"}'),)
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_a_request_means_what_its_chat_twin_means(body, chat):
 @pytest.mark.parametrize("typed", [True, False])
 def test_replayed_items_are_one_turn(typed):
     items = [{key: value for key, value in item.items() if typed or key != "type"} for item in TURN]
-    calls = (ToolCall("a", "tide", "{}"), ToolCall("b", "sea__patch", '{"input":"x\\""}'))
+    calls = (ToolCall("a", "tide", "{}"), ToolCall("b", "sea__patch", '{"input": "x\\""}'))
     assert decoded(input=[USER, *items]).messages == [
         Message("user", "Tide?"),
         Message("assistant", "Looking.", reasoning="Hm.", tool_calls=calls),

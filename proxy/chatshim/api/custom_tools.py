@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from chatshim.api.body import Json, NonEmpty, checked
 from chatshim.events import CallArguments, CallStart, Event, Finish
+from chatshim.json_values import spaced_json
 from chatshim.request import Constraint, Tool
 
 _ONE_STRING = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -46,7 +47,7 @@ def read_custom_tool(declaration: Any, param: str) -> Tool:
 
 def custom_arguments(text: str) -> str:
     """Returns the arguments that the model sees for a call with this input."""
-    return msgspec.json.encode({"input": text}).decode()
+    return spaced_json({"input": text})
 
 
 def custom_input(arguments: str) -> str:
