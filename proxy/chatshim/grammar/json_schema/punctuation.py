@@ -6,9 +6,14 @@ from chatshim.grammar.json_schema.strings import STRING
 
 MAX_INDENT = 40
 
+# xgrammar tries every token that starts with a space at each place where an indent may end. Counted in
+# fours, the same indents have 5 such places and not 41.
+_BLANK = one_of(" \t")
+_INDENT = sequence(repeat(sequence(*[_BLANK] * 4), 0, MAX_INDENT // 4 - 1), repeat(_BLANK, 0, 4))
+
 SPACE = Rule(
     "space",
-    optional(choice(" ", sequence("\n", optional("\n"), repeat(one_of(" \t"), 0, MAX_INDENT)))),
+    optional(choice(" ", sequence("\n", optional("\n"), _INDENT))),
     optional(" "),
     is_compact=True,
 )

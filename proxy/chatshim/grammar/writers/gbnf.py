@@ -9,6 +9,7 @@ from chatshim.grammar.ir.nodes import NOTHING, Chars, Choice, Literal, Node, Rep
 from chatshim.grammar.ir.rewrite import inside_rule, pruned, without_empty_loops
 from chatshim.grammar.limits import MAX_GBNF_BYTES, UNREACHABLE, SchemaError
 from chatshim.grammar.writers import QUANTIFIERS
+from chatshim.grammar.writers.classes import broad_class, split_classes
 
 # llama.cpp drops a grammar in which a repeat's count, times the rules made for its item, reaches 2000.
 # So counts stay under two blocks, apply to bare names only, and long groups become rules.
@@ -21,7 +22,6 @@ _LONGEST_CHAIN = 256
 _CHAIN_BLOCK = 100
 
 _ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": r"\\", '"': r"\""}
-_NAME = re.compile(r"[a-z0-9-]+")
 _UNSAFE_IN_LITERAL = re.compile(r'[\n\r\t\\"]|[\x00-\x1f\x7f][0-9a-fA-F]*')
 _UNSAFE_IN_CLASS = re.compile(r"[\n\r\t\\]|[\x00-\x1f\x7f\[\]^-][0-9a-fA-F]*")
 
@@ -74,6 +74,7 @@ class _GbnfPrinter:
         self.texts: dict[Node, str] = {}
         self.names: dict[str, str] = {}
         self.chains: dict[tuple[bool | str, ...], list[str]] = {}
+        self.splits = split_classes(graph.nodes)
         self.count = 0
 
     def grammar(self, root: Node) -> str:
@@ -109,6 +110,10 @@ class _GbnfPrinter:
 
     def _sequence(self, node: Sequence) -> str:
         first, *others = node.items
+        if classes := self.splits.get(node):
+            rule = self.texts[others[0]]
+            forms = [*map(_class, classes), *self._char_forms(first)[1:]]
+            return f"({' | '.join(self._named(f'{form} {rule}') for form in forms)})"
         if (
             len(others) == 1
             and type(first) is Choice
@@ -149,17 +154,19 @@ class _GbnfPrinter:
         xgrammar works out in advance which tokens fit, but only up to the end of a rule or of one round
         of a repeat. Written as `char*` or `char{0,200}`, a string costs it 20 to 500 ms a token.
         """
-        first, *others = node.options if type(node) is Choice else (node,)
-        if type(first) is not Chars or not _is_broad(first):
+        if not broad_class(node):
             return []
+        first, *others = node.options if type(node) is Choice else (node,)
         rest = " | ".join(self.texts[other] for other in others)
         if not others:
             return [self.texts[first]]
-        return [self.texts[first], rest if _NAME.fullmatch(rest) else self._named(rest)]
+        is_short = len(others) == 1 and len(rest) <= _LONGEST_COPY
+        return [self.texts[first], rest if is_short else self._named(rest)]
 
     def _repeated_chars(self, forms: list[str], low: int, high: int | None) -> str:
         if high is None:
-            more = [f"{forms[0]}*", *(f"({form} {forms[0]}*)*" for form in forms[1:])]
+            # With the escape last in its group, xgrammar compiles and masks in two thirds of the time.
+            more = [*(f"({forms[0]}* {form})*" for form in forms[1:]), f"{forms[0]}*"]
         else:
             more = [self._chain(forms, high - low, exact=False)]
         return " ".join(filter(None, [self._chain(forms, low, exact=True), *more])) or '""'
@@ -189,11 +196,6 @@ class _GbnfPrinter:
 
 def _each_then(forms: list[str], rest: str) -> str:
     return " | ".join(f"{form} {rest}".rstrip() for form in forms)
-
-
-@lru_cache(maxsize=512)
-def _is_broad(chars: Chars) -> bool:
-    return sum(high - low + 1 for low, high in charset.members(chars)) >= 26
 
 
 def _escaped(found: re.Match[str]) -> str:
