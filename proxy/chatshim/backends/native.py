@@ -8,17 +8,25 @@ from chatshim.errors import ApiError
 from chatshim.plan import Plan
 
 
+def token_limit(*values: object) -> int | None:
+    """Returns the first value that is set, if it is a limit. A negative number or another type is none."""
+    value = next((value for value in values if value is not None), None)
+    return int(value) if isinstance(value, int | float) and value >= 0 else None
+
+
 class NativeExchange(ABC):
     """A request on a server's own generation route, whose prompts are to follow the policy."""
 
     prompts: list[str | list[int]]
     choices_per_prompt = 1
+    max_tokens: int | None
+    """The client's limit, if it has set one."""
     echo_key: ClassVar[bytes]
     """A payload that lacks these bytes cannot echo a prompt."""
 
     @abstractmethod
     async def build_request(self, plans: list[Plan]) -> Json:
-        """Returns the client's body with the planned prompts in place of its own."""
+        """Returns the client's body with the planned prompts, and whatever else the plans' request sets."""
 
     @abstractmethod
     def restore_prompt(self, payload: Json) -> None:

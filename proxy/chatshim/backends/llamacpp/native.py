@@ -1,4 +1,4 @@
-"""The forms of prompt that llama.cpp's `/completion` takes, from chatshim and from a client."""
+"""The prompts and sampling fields that llama.cpp's `/completion` takes, from chatshim and from a client."""
 
 from itertools import takewhile
 from typing import Any
@@ -7,10 +7,13 @@ from msgspec import Raw
 
 from chatshim.backends.base import Backend
 from chatshim.backends.http.client import Json
-from chatshim.backends.native import NativeExchange
+from chatshim.backends.llamacpp.sanitize import bias_pairs, defuse
+from chatshim.backends.native import NativeExchange, token_limit
 from chatshim.errors import ApiError, BadRequest
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
 
+RANDOM_SEED = 2**32 - 1
+_LIMIT_FIELDS = ("n_predict", "max_completion_tokens", "max_tokens")
 _MORE = -1
 """Stands for the rest of a mixed prompt, so that a leading BOS is not taken for all of it."""
 
@@ -25,6 +28,20 @@ async def wire_prompt(backend: Backend, prompt: Prompt) -> str | Raw | list[int 
         if not info.added_before and not info.added_after:
             return text
     return (await backend.ids(prompt)).json
+
+
+def sampling_fields(plan: Plan) -> Json:
+    """Returns a plan's grammar, and its sampling and forwarded fields, under llama.cpp's names."""
+    fields = plan.request.extra | plan.request.sampling
+    if fields.get("seed", -1) != -1:
+        fields["seed"] %= RANDOM_SEED
+    if "repetition_penalty" in fields:
+        fields["repeat_penalty"] = fields.pop("repetition_penalty")
+    if "logit_bias" in fields:
+        fields["logit_bias"] = bias_pairs(fields["logit_bias"])
+    if plan.grammar:
+        fields["grammar"] = plan.grammar
+    return fields
 
 
 class Completion(NativeExchange):
@@ -43,11 +60,18 @@ class Completion(NativeExchange):
         self.prompts = [_head(_content(given)) for given in self._given]
         counts = [count for field in ("n", "n_cmpl") if isinstance(count := body.get(field), int | float)]
         self.choices_per_prompt = int(max([1, *counts]))
+        self.max_tokens = token_limit(*map(body.get, _LIMIT_FIELDS))
 
     async def build_request(self, plans: list[Plan]) -> Json:
         prompts = [await self._prompt(given, plan) for given, plan in zip(self._given, plans, strict=True)]
         body = {**self._body, "prompt": prompts if self._batch else prompts[0], "model": self._backend.model}
-        if stops := [stop for stop in plans[0].stops if stop != self._backend.model_info.eos]:
+        plan = plans[0]
+        if fields := sampling_fields(plan):
+            body |= fields
+            defuse(body)  # An override and a client's field may be fatal together.
+        if plan.request.max_tokens is not None:
+            body |= dict.fromkeys(("n_predict", *body.keys() & _LIMIT_FIELDS), plan.request.max_tokens)
+        if stops := [stop for stop in plan.answer_stops + plan.stops if stop != self._backend.model_info.eos]:
             tokens = [stop for stop in stops if stop in self._backend.model_info.special_tokens]
             for name, added in (("stop", stops), ("preserved_tokens", tokens)):
                 given = body.get(name)

@@ -14,7 +14,7 @@ from chatshim.backends.chat_route import chat_body
 from chatshim.backends.http.client import Json
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.tgi.decoders import TgiChatDecoder, TokenDecoder
-from chatshim.backends.tgi.native import Generate, wire_prompt
+from chatshim.backends.tgi.native import Generate, sampling_fields, wire_prompt, with_plan
 from chatshim.backends.tgi.sanitize import sanitize_request
 from chatshim.backends.tgi.vocabulary import Vocabulary
 from chatshim.backends.token_ids import TokenIds
@@ -143,23 +143,16 @@ class Tgi(Backend):
             call.changes += sanitize_request(call.body)
             return call
         inputs, trim = wire_prompt(self, await self._as_text(prompt))
-        sampling = _sampling(request.sampling)
-        greedy = sampling.get("temperature") == 0
-        if greedy:
-            del sampling["temperature"]
-        parameters = {**request.extra, **sampling, "do_sample": not greedy, "details": True, **trim}
+        is_greedy = sampling_fields(request.sampling).get("temperature") == 0
+        parameters = with_plan({}, plan) | {"do_sample": not is_greedy, "details": True, **trim}
         if adapter := self._adapter(plan):
             parameters["adapter_id"] = adapter
-        if request.max_tokens is not None:
-            parameters["max_new_tokens"] = request.max_tokens
-        elif self._limits_by_default:
+        if request.max_tokens is None and self._limits_by_default:
             parameters["max_new_tokens"] = await self.room(plan)
         if request.logprobs:
             parameters["top_n_tokens"] = request.logprobs
         if plan.stops:
             parameters["stop"] = plan.stops[: self.max_stops]
-        if plan.grammar:
-            parameters["grammar"] = {"type": "regex", "value": plan.grammar}
         decoder = TokenDecoder(plan, self.model_info.eos, is_truncated=bool(trim))
         return UpstreamRequest("/generate_stream", {"inputs": inputs, "parameters": parameters}, decoder)
 
@@ -175,7 +168,7 @@ class Tgi(Backend):
             )
         body = {
             **plan.request.extra,
-            **_sampling(plan.request.sampling),
+            **sampling_fields(plan.request.sampling),
             **chat_body(plan, chat),
             "model": self._adapter(plan) or "tgi",
         }
@@ -208,15 +201,3 @@ def _keep_calls(message: Json) -> None:
     """Moves a turn's calls into its text, since TGI prints them only if the turn has no `content`."""
     if "tool_calls" in message and isinstance(message["content"], str) and (text := message.pop("content")):
         message["content"] = f"{text}\n{msgspec.json.encode(message.pop('tool_calls')).decode()}"
-
-
-def _sampling(given: Json) -> Json:
-    """Drops the values that mean "off", which TGI refuses, and fields that would undo greedy decoding."""
-    fields = dict(given)
-    if fields.get("temperature") == 0 or fields.get("top_p") == 0:
-        return {"temperature": 0} | {name: fields[name] for name in fields if name.endswith("_penalty")}
-    if (seed := fields.pop("seed", -1)) != -1:
-        fields["seed"] = seed % 2**64
-    if fields.get("top_k", 1) < 1:
-        del fields["top_k"]
-    return {name: value for name, value in fields.items() if not (name.endswith("_p") and value in (0, 1))}

@@ -2,9 +2,12 @@
 
 from chatshim.backends.base import Backend
 from chatshim.backends.http.client import Json
-from chatshim.backends.native import NativeExchange
+from chatshim.backends.native import NativeExchange, token_limit
 from chatshim.errors import ApiError, BadRequest
 from chatshim.plan import Plan, TextPrompt
+
+_SAMPLERS = ("temperature", "top_k", "top_p", "typical_p")
+"""With any of these, TGI samples even if `do_sample` is false."""
 
 
 def wire_prompt(backend: Backend, prompt: TextPrompt) -> tuple[str, Json]:
@@ -17,6 +20,33 @@ def wire_prompt(backend: Backend, prompt: TextPrompt) -> tuple[str, Json]:
     return prompt.text, {"truncate": 1}
 
 
+def sampling_fields(given: Json) -> Json:
+    """Drops the values that mean "off", which TGI refuses, and fields that would undo greedy decoding."""
+    fields = dict(given)
+    if fields.get("temperature") == 0 or fields.get("top_p") == 0:
+        return {"temperature": 0} | {name: fields[name] for name in fields if name.endswith("_penalty")}
+    if (seed := fields.pop("seed", -1)) != -1:
+        fields["seed"] = seed % 2**64
+    if fields.get("top_k", 1) < 1:
+        del fields["top_k"]
+    return {name: value for name, value in fields.items() if not (name.endswith("_p") and value in (0, 1))}
+
+
+def with_plan(parameters: Json, plan: Plan) -> Json:
+    """Returns `parameters` with a plan's sampling and forwarded fields, its limit and its grammar."""
+    request, sampling = plan.request, sampling_fields(plan.request.sampling)
+    parameters = parameters | request.extra | sampling
+    if "temperature" in sampling:
+        parameters["do_sample"] = sampling["temperature"] != 0
+        if not parameters["do_sample"]:
+            parameters = {name: value for name, value in parameters.items() if name not in _SAMPLERS}
+    if request.max_tokens is not None:
+        parameters["max_new_tokens"] = request.max_tokens
+    if plan.grammar:
+        parameters["grammar"] = {"type": "regex", "value": plan.grammar}
+    return parameters
+
+
 class Generate(NativeExchange):
     echo_key = b'"generated_text"'
 
@@ -26,7 +56,9 @@ class Generate(NativeExchange):
             raise BadRequest("'inputs' must be a string.", "inputs", "invalid_value")
         if not isinstance(body.get("parameters"), dict | None):
             raise BadRequest("'parameters' must be an object.", "parameters", "invalid_value")
-        full_text = (body.get("parameters") or {}).get("return_full_text")
+        parameters = body.get("parameters") or {}
+        self.max_tokens = token_limit(parameters.get("max_new_tokens"))
+        full_text = parameters.get("return_full_text")
         self._echoes = path == "/" if full_text is None else full_text
         self._backend = backend
         self._max_stops = max_stops
@@ -42,13 +74,13 @@ class Generate(NativeExchange):
         # With no parameters at all, TGI samples; with any, it is greedy unless told otherwise.
         parameters = self._body.get("parameters")
         parameters = {"do_sample": True} if parameters is None else parameters
-        stops = [stop for stop in plan.stops if stop != self._backend.model_info.eos]
+        stops = [stop for stop in plan.answer_stops + plan.stops if stop != self._backend.model_info.eos]
         if stops and isinstance(given := parameters.get("stop") or [], list):
             added["stop"] = [*given, *stops][: max(len(given), self._max_stops)]
         if plan.request.upstream_model:
             added["adapter_id"] = plan.request.upstream_model
-        if added:
-            body["parameters"] = parameters | added
+        if (planned := with_plan(parameters, plan) | added) != parameters:
+            body["parameters"] = planned
         return body
 
     def restore_prompt(self, payload: Json) -> None:
