@@ -1,6 +1,7 @@
 """What counts as a marker, such as `<|im_end|>` or `[INST]`, and how markers are found and split in text."""
 
 import re
+import secrets
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate, groupby, pairwise
@@ -20,6 +21,8 @@ _SHAPES = (
 MARKER = re.compile("|".join(_SHAPES))
 """Matches a string that has the shape of a marker. Only a model's tokenizer can say whether it is a token."""
 
+ZERO_WIDTH_SPACE = "\u200b"
+
 STRETCH = 250_000
 """How many characters are searched at a time, since no other thread runs during a search."""
 
@@ -29,9 +32,19 @@ def marker_like(text: str) -> list[str]:
     return list(dict.fromkeys(MARKER.findall(text)))
 
 
+def secret_digits() -> str:
+    """Returns a placeholder that no client can guess, and that passes through any filter of a template."""
+    return str(10**23 + secrets.randbelow(9 * 10**23))
+
+
 def insert(separator: str, text: str, places: Iterable[int]) -> str:
     """Returns the text with the separator inserted at each of the offsets."""
     return separator.join(_split_at(text, places))
+
+
+def broken(marker: str, text: str) -> str:
+    """Returns the text with a zero-width space inside each occurrence of the marker."""
+    return text.replace(marker, insert(ZERO_WIDTH_SPACE, marker, [1]))
 
 
 class Markers:

@@ -3,12 +3,15 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from chatshim.errors import ApiError
 from chatshim.grammar import Compiled
 from chatshim.parsers import ReasoningState, ReplyFormat
 from chatshim.parsers.stream import StreamConfig
 from chatshim.request import Change, Message, Request, Tool, ToolCall
+
+IMAGE_MARKER = "<__media__>"
 
 
 class TextPrompt(Struct):
@@ -20,13 +23,15 @@ class TextPrompt(Struct):
     pieces: list[str]
     added_bos: bool = False
     """The policy added the BOS, so a server's tokenizer may be left to add it instead."""
+    images: tuple[str, ...] = ()
+    """In base64, one for each `IMAGE_MARKER` in the text. A prompt with images has a single piece."""
 
     @property
     def text(self) -> str:
         return "".join(self.pieces)
 
     def extended(self, markup: str) -> "TextPrompt":
-        return TextPrompt([*self.pieces[:-1], self.pieces[-1] + markup], self.added_bos)
+        return replace(self, pieces=[*self.pieces[:-1], self.pieces[-1] + markup])
 
 
 class TokenPrompt(Struct):

@@ -11,6 +11,7 @@ from chatshim.parsers import ReplyFormat
 from chatshim.templates import ChatFormat
 
 ChatRouteBos = Literal["right", "on request", "wrong"]
+ImageSupport = Literal["none", "chat route", "raw route"]
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ class ModelInfo:
     """The request fields in which it takes a reasoning budget. Empty if it cannot enforce one."""
     continues_final_turn: bool = True
     """False if its operator has it answer a final assistant turn."""
+    images: ImageSupport = "chat route"
+    """The best route that takes images. It is `none` only if the model is known not to see."""
     warnings: list[str] = field(default_factory=list)
 
     def note_wrapping(self, wrapped: list[int], plain: list[int]) -> None:

@@ -13,6 +13,7 @@ from tests.servers.conda import conda_program
 
 HERE = Path(__file__).parent
 AGENTS = HERE / "agents/package.json"
+LM_EVAL = HERE / "lm_eval/requirements.txt"
 OLDEST_NODE = 18
 
 
@@ -21,9 +22,7 @@ def cached_by(manifest, install):
     return cached(f"clients-{hashlib.sha256(manifest.read_bytes()).hexdigest()[:12]}", install)
 
 
-def python():
-    requirements = HERE / "requirements.txt"
-
+def python(requirements=HERE / "requirements.txt"):
     def install(folder):
         venv.create(folder, symlinks=True)
         uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet"]
@@ -53,5 +52,6 @@ def node_modules(manifest=HERE / "package.json"):
 
 if __name__ == "__main__":
     python()
+    python(LM_EVAL)
     node_modules()
     node_modules(AGENTS)

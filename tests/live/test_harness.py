@@ -78,7 +78,7 @@ async def test_generate_until_gives_vllms_own_text(vllm, proxy):
     assert [choice["finish_reason"] for choice in through] == ["stop", "length"]
 
 
-@pytest.mark.parametrize("any_server", ["llama", "llama_old", "tgi"], indirect=True)
+@pytest.mark.parametrize("any_server", ["llama_old", "tgi"], indirect=True)
 @pytest.mark.usefixtures("hub")
 async def test_evals_echo_logprobs_are_refused_where_no_prompt_is_scored(any_server, proxy):
     client = await proxy(any_server)

@@ -16,6 +16,7 @@ from chatshim.backends.http.errors import UpstreamError
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.token_ids import TokenIds
 from chatshim.errors import ApiError, BadRequest
+from chatshim.events import Logprob
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt, TokenPrompt
 from chatshim.profile import BackendCapabilities, ModelInfo
 from chatshim.request import Change
@@ -95,6 +96,10 @@ class Backend(ABC):
 
     async def is_idle(self) -> bool | None:
         """Returns whether the server is working for no client at all, or None if it does not say."""
+        return None
+
+    async def score_prompt(self, plan: Plan) -> list[Logprob] | None:
+        """Returns the logprobs of the prompt's tokens, or None if the generation's own reply gives them."""
         return None
 
     def sanitize_request(self, body: Json) -> list[Change]:

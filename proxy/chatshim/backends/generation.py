@@ -12,7 +12,7 @@ from chatshim.backends.http.client import parse
 from chatshim.backends.http.errors import NETWORK_ERRORS, malformed_reply
 from chatshim.backends.http.sse import EventSplitter
 from chatshim.errors import ApiError
-from chatshim.events import Chunk, Echo, Usage
+from chatshim.events import Chunk, Echo, Logprobs, Usage
 from chatshim.plan import Plan
 
 Batches = AsyncGenerator[list[Chunk], None]
@@ -32,7 +32,10 @@ async def generate(
     upstream, decoder = backend.upstream, request.decoder
     if plan.echo is not None:
         decoder.emit(Echo(plan.echo if isinstance(plan.echo, str) else await backend.detokenize(plan.echo)))
-    if plan.request.max_tokens == 0 and not plan.wants_prompt_logprobs:
+    scores = await backend.score_prompt(plan) if plan.wants_prompt_logprobs else []
+    if scores:
+        decoder.emit(Logprobs(scores))
+    if plan.request.max_tokens == 0 and scores is not None:
         yield [Chunk(decoder.take().events, Usage(), "length")]
         return
 

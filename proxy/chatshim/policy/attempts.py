@@ -4,9 +4,8 @@ import msgspec
 from msgspec.structs import replace
 
 from chatshim.events import Reply
-from chatshim.markers import insert
+from chatshim.markers import ZERO_WIDTH_SPACE, insert
 from chatshim.plan import Plan, ReasoningBudget, ServerChat, TextPrompt, ValidationFailure
-from chatshim.policy import special_tokens
 from chatshim.policy.chat import plan_chat
 from chatshim.profile import Profile
 from chatshim.request import Change, Message, Request
@@ -140,7 +139,7 @@ def _feedback(reply: Reply, failure: ValidationFailure, profile: Profile) -> lis
 
 def _quoted(text: str, profile: Profile) -> str:
     """Breaks special tokens in the model's own text, so they neither end a turn nor count as the client's."""
-    return insert(special_tokens.ZERO_WIDTH_SPACE, text, profile.special_tokens.places(text))
+    return insert(ZERO_WIDTH_SPACE, text, profile.special_tokens.places(text))
 
 
 def _is_json(text: str) -> bool:

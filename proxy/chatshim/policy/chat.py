@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from chatshim.errors import BadRequest
 from chatshim.plan import OutputConstraints, ParserConfig, Plan, ServerChat
-from chatshim.policy import bos, output_constraints, prefill, special_tokens, unsupported_fields
+from chatshim.policy import bos, images, output_constraints, prefill, special_tokens, unsupported_fields
 from chatshim.policy.describe import describe
 from chatshim.policy.grammar_choice import call_grammar, pass_gate
 from chatshim.policy.reasoning import must_find_reasoning, thinking_variables, with_answer_stops, with_budget
@@ -30,6 +30,8 @@ class _Draft(Struct):
     continued: bool
     constraints: OutputConstraints | None
     changes: list[Change]
+    images: list[str]
+    """In base64, the images that placeholders in `content` stand for."""
 
     @property
     def opens_turn(self) -> bool:
@@ -53,6 +55,7 @@ def plan_chat(
     if request.tools and request.tool_choice == "none":
         request = replace(request, tools=[])
         changes.append(_TOOLS_HIDDEN)
+    request = images.note_unseen(request, profile, changes)
     if by_server := why_chat_route(request, profile, must_render=must_render):
         changes.append(Change("chat-route", f"The server renders the chat: {by_server}."))
     honoured = server.chat_fields if by_server else server.fields
@@ -62,6 +65,7 @@ def plan_chat(
     messages = request.messages or []
     binds_all = bool(constraints and constraints.binds_all)
     continued = prefill.continues(request, profile.model_info, binds_all, changes)
+    messages, taken_images = (messages, []) if by_server else images.take_out(messages)
     if constraints and profile.config.json_policy.describe:
         messages = describe(request, messages, changes)
     content = special_tokens.UserContent([*messages, *feedback], request.tools, request.template_vars)
@@ -72,7 +76,7 @@ def plan_chat(
 
     configured = templating.variables if templating else {}
     variables = {**configured, **thinking_variables(request, templating, changes), **content.variables}
-    draft = _Draft(request, content, variables, continued, constraints, changes)
+    draft = _Draft(request, content, variables, continued, constraints, changes, taken_images)
     plan = (
         _render(draft, templating, profile)
         if templating and not by_server
@@ -113,9 +117,16 @@ def _render(draft: _Draft, templating: Templating, profile: Profile) -> Plan:
     text = resumed or _prompt_text(draft, templating, changes)
     thinking = reply.thinking(text)
     pieces = special_tokens.pieces(
-        text, profile, changes, "messages", has_separators=draft.content.has_separators
+        text,
+        profile,
+        changes,
+        "messages",
+        has_separators=draft.content.has_separators,
+        has_images=bool(draft.images),
     )
     prompt = bos.lead_text(pieces, bos.mode_for(request, profile), profile, changes)
+    if draft.images:
+        prompt = images.put_back(prompt, draft.images)
     plan = Plan(request, prompt, changes, constraints=constraints)
     if constraints and constraints.is_optional:
         plan.grammar = call_grammar(constraints, thinking, request, profile, draft.continued)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from chatshim.errors import BadRequest
+from chatshim.policy import images
 from chatshim.profile import Profile
 from chatshim.request import Request
 
@@ -36,9 +37,10 @@ def why_chat_route(request: Request, profile: Profile, *, must_render: bool) -> 
 def rendering_obstacle(request: Request, profile: Profile) -> Obstacle | None:
     if profile.templating is None:
         return Obstacle(str(profile.template_lack), "Set `template`.")
-    if any(message.parts for message in request.messages or ()):
+    if not images.can_go_raw(request, profile):
         return Obstacle(
-            "the chat holds an image, a sound or a file", "Send only text, or use chats_as: auto."
+            "the chat holds an image, a sound or a file that the raw route cannot take",
+            "Send only text, or use chats_as: auto.",
         )
     if request.tools and profile.templating.reply.tool_format is None:
         return Obstacle(

@@ -9,6 +9,7 @@ RULES = {
         "empty-prompt": "The prompt was empty, so the model starts a new document from BOS or EOS.",
         "control-tokens": "Special tokens in the client's text reach the model as ordinary text.",
         "image-links": "A Markdown image that the server would fetch was broken by a zero-width space.",
+        "image-note": "The model cannot see, so an image in a tool's result became a short note.",
         "fill-in-the-middle": "`prompt` and `suffix` were written in the model's fill-in-the-middle format.",
         "prompts-as-chat": "A raw prompt became a user turn, because of `prompts_as: chat`.",
         "read-back": "A raw prompt was already in the model's chat format, so it was parsed into turns.",
@@ -42,6 +43,8 @@ RULES = {
         "call-text-as-reasoning": "The template loses text beside calls, so that text became reasoning.",
     },
     "Reasoning": {
+        "remember-reasoning": "Tool calls that came back without their reasoning were given it again.",
+        "remember-arguments": "Arguments that came back as equal JSON were written as the model wrote them.",
         "reasoning-effort": "`reasoning_effort` or `enable_thinking` set the template's own variables.",
         "reasoning-budget": "The reasoning used up its budget, so it was closed and the answer begun.",
         "thoughts-closed": "The model stopped before a constrained answer, so its reasoning was closed.",

@@ -5,7 +5,6 @@ at those that end up inside one. Where the server tokenizes, a zero-width space 
 """
 
 import re
-import secrets
 from bisect import bisect_left
 from collections.abc import Iterable
 from threading import Lock
@@ -17,13 +16,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from chatshim.errors import BadRequest
-from chatshim.markers import Markers, insert
+from chatshim.markers import ZERO_WIDTH_SPACE, Markers, insert, secret_digits
 from chatshim.profile import Profile
 from chatshim.request import Change, Message, Tool, ToolCall
 
-# Digits pass unchanged through any filter of a template.
-SEPARATOR = str(10**23 + secrets.randbelow(9 * 10**23))
-ZERO_WIDTH_SPACE = "\u200b"
+SEPARATOR = secret_digits()
 MAX_MARKERS = 100_000
 """The most in one request's text. Each costs several tokens, and work that other requests would wait for."""
 
@@ -55,13 +52,20 @@ def escape_special_tokens(content: UserContent, profile: Profile) -> UserContent
 
 
 def pieces(
-    prompt: str, profile: Profile, changes: list[Change], param: str, *, has_separators: bool = False
+    prompt: str,
+    profile: Profile,
+    changes: list[Change],
+    param: str,
+    *,
+    has_separators: bool = False,
+    has_images: bool = False,
 ) -> list[str]:
     """Splits a rendered prompt into the pieces that are to be tokenized one by one."""
+    takes_pieces = profile.server.takes_ids and not has_images  # A prompt with images is one string.
     parts = profile.special_tokens.split(prompt, SEPARATOR) if has_separators else [prompt]
     if len(parts) > 1:
         _check_allowed(profile, param)
-        changes.append(_SPLIT if profile.server.takes_ids else _BROKEN)
+        changes.append(_SPLIT if takes_pieces else _BROKEN)
     if profile.server.hazards and any(map(profile.hazards.occur_in, parts)):
         spared = profile.server.harmless if param == "prompt" else ()
         places = [
@@ -70,7 +74,7 @@ def pieces(
         ]
         parts = list(map(_Inserter(ZERO_WIDTH_SPACE).put, parts, places))
         changes += [_IMAGE_BROKEN] if any(places) else []
-    return parts if profile.server.takes_ids else [ZERO_WIDTH_SPACE.join(parts)]
+    return parts if takes_pieces else [ZERO_WIDTH_SPACE.join(parts)]
 
 
 def break_special_tokens(

@@ -7,13 +7,15 @@ from urllib.parse import quote
 from chatshim.backends.base import Backend, UpstreamRequest
 from chatshim.backends.chat_route import chat_body
 from chatshim.backends.http.client import Json, parse
-from chatshim.backends.llamacpp import budget, flags
+from chatshim.backends.llamacpp import budget, flags, images
 from chatshim.backends.llamacpp.decoders import CompletionDecoder, LlamaChatDecoder
 from chatshim.backends.llamacpp.native import Completion, wire_prompt
 from chatshim.backends.llamacpp.sanitize import bias_pairs, defuse, sanitize_request
+from chatshim.backends.llamacpp.scores import PromptScorer
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.token_ids import TokenIds, Tokenized
 from chatshim.errors import ApiError, BadRequest
+from chatshim.events import Logprob
 from chatshim.markers import marker_like
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
 from chatshim.profile import BackendCapabilities, ModelInfo
@@ -46,7 +48,7 @@ _CLIENT_ERRORS = re.compile(
 
 
 class LlamaCpp(Backend):
-    capabilities = BackendCapabilities("llama.cpp", _FIELDS, _FIELDS, reports_idle=True)
+    capabilities = BackendCapabilities("llama.cpp", _FIELDS, _FIELDS, prompt_logprobs=True, reports_idle=True)
     # It closes the socket after a stream while still offering keep-alive, and idle sockets hold its threads.
     keep_alive = False
     native_paths = frozenset({"/completion", "/completions"})
@@ -67,6 +69,10 @@ class LlamaCpp(Backend):
     @cached_property
     def _special_texts(self) -> dict[int, str]:
         return {token: text for text, token in self.model_info.special_tokens.items()}
+
+    @cached_property
+    def _scorer(self) -> PromptScorer:
+        return PromptScorer(self, self._special_texts, self._model_path("/lora-adapters", load=True))
 
     def _model_path(self, path: str, *, load: bool) -> str:
         if not self._is_behind_router:
@@ -89,6 +95,7 @@ class LlamaCpp(Backend):
         meta = next((entry.get("meta") for entry in entries if entry["id"] == self.model), None) or {}
         self._n_vocab: int = meta.get("n_vocab") or await self._count_vocabulary()
         self._has_budget_flag: bool | None = None
+        self._media_marker: str = props.get("media_marker", "")
         self._guards_context = "n_ctx" in meta or self._is_behind_router
         model_info = ModelInfo(
             fingerprint=(self._n_vocab, meta.get("n_params"), meta.get("size")),
@@ -96,6 +103,7 @@ class LlamaCpp(Backend):
             slots=props.get("total_slots") or 1,
             eos=props.get("eos_token") or None,
             special_tokens=await self._find_special_tokens(),
+            images=images.image_support(props),
         )
         # The builds that show this setting are those that have a reasoning budget and these flags.
         if "generation_prompt" in props["default_generation_settings"].get("params", ()):
@@ -191,7 +199,11 @@ class LlamaCpp(Backend):
         else:
             body = self._shared_fields(plan)
             prompt, forced = await self._follow_budget_flag(plan, prompt, body)
-            body |= {"prompt": await wire_prompt(self, prompt), "stream": True}
+            if isinstance(prompt, TextPrompt) and prompt.images:
+                body["prompt"] = images.multimodal_prompt(self, prompt, self._media_marker)
+            else:
+                body["prompt"] = await wire_prompt(self, prompt)
+            body["stream"] = True
             if not body.get("verbose"):
                 body["response_fields"] = _REPLY_FIELDS
             if request.logprobs is not None:
@@ -210,6 +222,9 @@ class LlamaCpp(Backend):
             reason = "a raw prompt needs 'reasoning_budget_start_tag' and 'reasoning_budget_end_tag'"
             call.changes.append(Change.no_effect("thinking_budget_tokens", reason))
         return call
+
+    async def score_prompt(self, plan: Plan) -> list[Logprob]:
+        return await self._scorer.score(plan)
 
     async def _follow_budget_flag(self, plan: Plan, prompt: Prompt, body: Json) -> tuple[Prompt, int]:
         """Adds to the body what `--reasoning-budget` needs, unless the request has a budget of its own.

@@ -6,6 +6,8 @@ but the count starts only when the opening marker is generated.
 
 import re
 
+from msgspec.structs import replace
+
 from chatshim.backends.http.client import Json
 from chatshim.parsers.syntax import ReasoningSyntax
 from chatshim.plan import TextPrompt
@@ -38,7 +40,7 @@ def split_opener(prompt: TextPrompt, syntax: ReasoningSyntax) -> tuple[TextPromp
     before, opener, after = prompt.pieces[-1].rpartition(syntax.opener)
     if not opener or after.strip():
         return None
-    return TextPrompt([*prompt.pieces[:-1], before], prompt.added_bos), opener + after
+    return replace(prompt, pieces=[*prompt.pieces[:-1], before]), opener + after
 
 
 def starting_with(tokens: list[int], grammar: str | None) -> str:

@@ -72,17 +72,29 @@ class CompletionDecoder(ResponseDecoder):
         if self._held is not None:
             if not (ends and payload.get("stop_type") == "eos"):
                 self._release(self._held)
+            elif self.plan.wants_prompt_logprobs:
+                self._release(self._held | {"content": ""})
             self._held = None
         text = payload["content"]
         if not (text or ends or "prompt_progress" in payload):
             text = payload["content"] = self._hidden_text(payload)
         if ends:
             self.reason = "stop" if payload.get("stop_type") in ("eos", "word") else "length"
+            if self.plan.wants_prompt_logprobs:
+                self._emit_unreported(payload["tokens_predicted"] - usage.completion)
         elif not text or text in self.plan.preserved_tokens or text in self.plan.stops:
             # An end token comes as any other; only the event after it says that it was one.
             self._held = payload
             return
         self._release(payload)
+
+    def _emit_unreported(self, count: int) -> None:
+        """Stands in for last tokens that end inside a character, for which the server sends nothing.
+
+        A harness that scores a prompt drops the last entry, so each generated token must have one.
+        """
+        if count > 0:
+            self.emit(Logprobs([Logprob("\N{REPLACEMENT CHARACTER}", None)] * count))
 
     def _hidden_text(self, payload: Json) -> str:
         """Returns the text of a special token that the server left out although the plan must see it."""

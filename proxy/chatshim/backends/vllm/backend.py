@@ -16,7 +16,7 @@ from chatshim.errors import ApiError, BadRequest
 from chatshim.markers import marker_like
 from chatshim.parsers.families import REASONING_FAMILIES, TOOL_FAMILIES
 from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
-from chatshim.profile import BackendCapabilities, ModelInfo
+from chatshim.profile import BackendCapabilities, ImageSupport, ModelInfo
 from chatshim.request import Change
 
 MAX_STOPS = 4
@@ -113,9 +113,20 @@ class Vllm(Backend):
         except ApiError as error:
             model_info.templates_chats = error.status == 400 and "chat template" not in error.message
         else:
+            model_info.images = await self._image_support()
             if model_info.context:
                 self._chat_limit = await self._default_chat_limit(model_info.context - len(sample))
         return model_info
+
+    async def _image_support(self) -> ImageSupport:
+        """Offers an empty image. A model that cannot see refuses it for that reason, before reading it."""
+        image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
+        try:
+            await self.chat_tokens({"messages": [{"role": "user", "content": [image]}]})
+        except ApiError as error:
+            if "not a multimodal model" in error.message:
+                return "none"
+        return "chat route"
 
     async def _default_chat_limit(self, room: int) -> int | None:
         """Returns the generation config's `max_new_tokens`, which only the chat route applies by default.
