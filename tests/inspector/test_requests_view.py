@@ -33,7 +33,7 @@ async def test_a_timestamp_is_marked_live_and_recorded_text_stays_text(llama, pr
     await expect(page.locator("#recorded-prompt mark")).to_have_text("5")
     await expect(page.locator("#recorded-prompt .missed")).to_contain_text("52.<|im_end|>")
     await expect(page.locator("#miss-earlier")).to_contain_text("10:41:07")
-    await expect(rows(page).first).to_contain_text("differs at")
+    await expect(rows(page).first).to_contain_text("cache miss at")
     for pane in ("#recorded-output", "#recorded-reply"):
         assert json.loads(await page.locator(f"{pane} pre").text_content()) == MARKUP
     await expect(page.locator("#requests-view :is(img, script, pre b, li b)")).to_have_count(0)
@@ -43,7 +43,9 @@ async def test_a_timestamp_is_marked_live_and_recorded_text_stays_text(llama, pr
     await expect(page.locator("#miss")).to_be_hidden()
 
 
-async def test_a_running_request_ends_in_place_and_opens_in_the_editor_but_is_not_stored(server, proxy, visit):
+async def test_a_running_request_ends_in_place_and_opens_in_the_editor_but_is_not_stored(
+    server, proxy, visit
+):
     client = await proxy(server, config=RECORD, reasoning_format="think")
     page = await visit(f"{client.url}/chatshim/#requests", viewport={"width": 375, "height": 700})
     server.script("<think>\nHmm.\n</think>\n\n", gate := Gate(), "Blue.")
@@ -72,6 +74,7 @@ async def test_the_view_follows_the_key_and_keeps_the_chosen_request(server, pro
     as_bot = {"Authorization": "Bearer bot-key"}
     await client.post(CHATS, b"not JSON", as_bot)
     await page.get_by_label("API key").fill("bot-key")
+    await expect(page.locator("#health")).to_have_text("Status is for admins")
     await rows(page).click()
     await client.post(CHATS, {"messages": [user("Second")]}, as_bot)
     await expect(rows(page)).to_have_count(2)

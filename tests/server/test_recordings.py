@@ -57,6 +57,7 @@ async def test_every_api_is_recorded_with_its_prompt_raw_text_and_reply(fake, pr
     bodies = {
         CHATS: chat("Colour?"),
         "/v1/responses": {"input": "Colour?"},
+        "/v1/messages": chat("Colour?", max_tokens=99, system="Be brief."),
         "/v1/completions": {"prompt": "Colour?", "max_tokens": 99},
         "/completion": {"prompt": "Colour?"},
     }
@@ -130,6 +131,17 @@ async def test_the_miss_is_at_the_first_character_that_leaves_the_closest_prompt
     assert stamped["cache"]["expected"].startswith("1, which")
     edited = await recorded(client, chat("😀 At 10:41, which colour?", "Black.", "Why?"))
     assert edited["prompt"][edited["cache"]["diverged_at"] :].startswith("ack.")
+
+
+async def test_chats_that_the_server_renders_are_compared_as_it_got_them(fake, proxy):
+    client = await proxy(fake("llama"), config=RECORD, chats_as="chat")
+    tools = [{"type": "function", "function": {"name": name}} for name in ("read", "write")]
+    first = await recorded(client, chat("Hi", tools=tools))
+    extended = await recorded(client, chat("Hi", "Hello.", "Why?", tools=tools))
+    assert extended["cache"] == {"diverged_at": None, "closest": first["id"], "expected": None}
+    shuffled = await recorded(client, chat("Hi", tools=tools[::-1]))
+    assert shuffled["prompt"] is None
+    assert shuffled["server_chat"][shuffled["cache"]["diverged_at"] :].startswith("write")
 
 
 async def test_a_key_sees_only_its_own_requests_and_no_key_is_kept(fake, proxy):

@@ -12,10 +12,8 @@ def compare(prompt: str, earlier: Iterable[Recording]) -> CacheReport:
     report, shared = CacheReport(), ""
     for recording in earlier:
         for generation in recording.generations:
-            if generation.prompt is None:
-                continue
-            seen = generation.prompt + generation.output
-            if not seen.startswith(shared):
+            seen = generation.cached_text
+            if not generation.prompt or not seen.startswith(shared):
                 continue
             length = _shared_length(prompt, seen, len(shared))
             if length in (len(prompt), len(seen)):

@@ -83,5 +83,6 @@ def _compared(newest_first: list[Recording], place: int) -> Recording:
             for each in newest_first[place + 1 : place + 1 + COMPARED_REQUESTS]
             if (each.owner, each.model) == (recording.owner, recording.model)
         )
-        recording.cache = compare(recording.prompt, earlier) if recording.prompt else CacheReport()
+        main = recording.main
+        recording.cache = compare(main.prompt, earlier) if main and main.prompt else CacheReport()
     return recording

@@ -14,9 +14,16 @@ class Generation(Struct):
     """One request to a model server. Further choices, retries and continuations each take one."""
 
     choice: int
-    prompt: str | None
-    """None if the server rendered the chat, or if the client sent token ids."""
+    prompt: str
+    """Empty if the client sent token ids. For a chat that the server renders, the tools and turns it got."""
+    is_rendered: bool = True
+    """False if the server renders the chat, so that `prompt` is not what the model saw."""
     output: str = ""
+
+    @property
+    def cached_text(self) -> str:
+        """The text that a later prompt has to start with, to use all that this left in the server's cache."""
+        return self.prompt + self.output if self.is_rendered else self.prompt
 
 
 class CacheReport(Struct):
@@ -65,8 +72,9 @@ class Recording(Struct, kw_only=True):
         return self.started, self.id
 
     @property
-    def prompt(self) -> str | None:
-        return self.generations[0].prompt if self.generations else None
+    def main(self) -> Generation | None:
+        """The first generation that had any output, since one before it may have failed on another server."""
+        return min(self.generations, key=lambda generation: not generation.output, default=None)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -85,9 +93,11 @@ class Recording(Struct, kw_only=True):
         }
 
     def details(self) -> dict[str, Any]:
+        main = self.main
         return self.summary() | {
             "request": _json_or_text(self.request),
-            "prompt": self.prompt,
+            "prompt": main.prompt or None if main and main.is_rendered else None,
+            "server_chat": main.prompt if main and not main.is_rendered else None,
             "output": "".join(generation.output for generation in self.generations),
             "attempts": self.generations,
             "reply": self.reply,

@@ -7,10 +7,11 @@ from collections.abc import Awaitable
 from contextlib import aclosing
 from typing import Any, TypeVar
 
+from chatshim.api.codec import to_json
 from chatshim.backends.generation import Batches
 from chatshim.events import CallArguments, CallStart, Event, Finish, Reasoning, Reply, Text
 from chatshim.pipeline import Send
-from chatshim.plan import Plan, TextPrompt
+from chatshim.plan import Plan, ServerChat, TextPrompt
 from chatshim.recording.history import History
 from chatshim.recording.recording import Generation, Recording
 from chatshim.request import Change, Request
@@ -62,8 +63,8 @@ class Capture:
         if len(self._generations) == MAX_ITEMS:
             self._truncated.add("attempts")
             return []
-        prompt = self._keep("prompt", plan.prompt.text) if isinstance(plan.prompt, TextPrompt) else None
-        self._generations.append(Generation(choice, prompt))
+        prompt = self._keep("prompt", _prompt_text(plan))
+        self._generations.append(Generation(choice, prompt, not isinstance(plan.prompt, ServerChat)))
         self._outputs.append([])
         if len(self._generations) == 1:
             self._preview = self._without_keys(_last_input(plan.request), PREVIEW_CHARACTERS)
@@ -161,6 +162,17 @@ class Capture:
         if len(items) > MAX_ITEMS:
             self._truncated.add(field)
         return items[:MAX_ITEMS]
+
+
+def _prompt_text(plan: Plan) -> str:
+    """Returns the prompt. For a chat that the server renders, it lists the tools and turns instead."""
+    if not isinstance(chat := plan.prompt, ServerChat):
+        return chat.text if isinstance(chat, TextPrompt) else ""
+    lines = [f"[tool] {to_json(tool.function).decode()}" for tool in chat.tools]
+    for message in chat.messages:
+        lines.append(f"[{message.role}] {message.content}")
+        lines += [f"[call] {call.name} {call.arguments}" for call in message.tool_calls]
+    return "\n".join(lines) + "\n"
 
 
 def _last_input(request: Request) -> str:

@@ -13,7 +13,7 @@ FLUSH_SECONDS = 0.05
 """Lines wait this long, so that under load many share one write."""
 MAX_IGNORED = 64
 """How many ignored fields and tools one line names."""
-_POLLED_ROUTES = frozenset({"/chatshim/health", "/chatshim/ready", "/chatshim/metrics"})
+_POLLED_ROUTES = frozenset({"/chatshim/health", "/chatshim/ready", "/chatshim/metrics", "/chatshim/requests"})
 
 
 class AccessLog:

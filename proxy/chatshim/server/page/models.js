@@ -5,6 +5,8 @@ import { byId, counted, write, writeFacts } from "./dom.js";
 import * as draft from "./draft.js";
 import * as json from "./json.js";
 
+const REFUSALS = { 401: "Key needed", 403: "Status is for admins" };
+
 const select = byId("model");
 
 let models = [];
@@ -27,7 +29,7 @@ export async function refreshModels() {
   const refresh = (latestRefresh = status());
   const outcome = await refresh.then(
     (found) => [found, undefined],
-    (error) => [[], error.status === 401 ? "Key needed" : "Unreachable"],
+    (error) => [[], REFUSALS[error.status] ?? "Unreachable"],
   );
   if (refresh !== latestRefresh || JSON.stringify(outcome) === JSON.stringify([models, failure])) return false;
   [models, failure] = outcome;
@@ -53,7 +55,7 @@ function showHealth(tone, text) {
 function showStatus() {
   const model = chosenStatus();
   byId("model-card").hidden = !model;
-  if (failure) return showHealth(failure === "Connecting" ? "" : "bad", failure);
+  if (failure) return showHealth(["Connecting", REFUSALS[403]].includes(failure) ? "" : "bad", failure);
   if (!model) return showHealth("", "No status for this name");
   const faults = model.upstreams.filter(({ ready }) => !ready).length + model.warnings.length;
   if (!model.ready) showHealth("bad", "Not ready");

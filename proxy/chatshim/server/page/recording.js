@@ -26,8 +26,8 @@ export function outcome({ status, error, ms }) {
 }
 
 export function cacheVerdict({ cache: { diverged_at: at, closest } }) {
-  if (at !== null) return { tone: "warn", text: `differs at ${at.toLocaleString("en")}` };
-  return closest ? { tone: "good", text: "extends" } : { tone: "", text: "" };
+  if (at !== null) return { tone: "warn", text: `cache miss at ${at.toLocaleString("en")}` };
+  return closest ? { tone: "good", text: "extends a prompt" } : { tone: "", text: "" };
 }
 
 /** Fetches and shows a request, unless it is shown already. Without a summary, nothing is shown. */
@@ -69,14 +69,13 @@ function draw(details) {
   write(byId("recorded-body"), typeof details.request === "string" ? body : pretty(body));
 }
 
-function drawPrompt({ prompt, attempts, cache: { diverged_at: at, closest, expected } }) {
+function drawPrompt({ prompt: rendered, server_chat: chat, attempts, cache: { diverged_at: at, closest, expected } }) {
+  const prompt = rendered ?? chat;
   const box = byId("recorded-prompt");
+  write(byId("recorded-prompt-title"), chat ? "What the server got to render" : "What the model saw");
   byId("miss").hidden = at === null;
   write(byId("cache-note"), at === null && closest ? `Extends ${closest}` : "");
-  if (prompt === null) {
-    const reason = attempts.length ? "The server rendered this chat, or the prompt was token ids." : "None was sent.";
-    return box.replaceChildren(note(reason));
-  }
+  if (prompt === null) return box.replaceChildren(note(attempts.length ? "Token ids." : "No prompt was sent."));
   if (at === null) {
     box.replaceChildren(prompt);
     box.scrollTop = box.scrollHeight;
@@ -89,21 +88,21 @@ function drawPrompt({ prompt, attempts, cache: { diverged_at: at, closest, expec
   box.replaceChildren(text(0, at), element("span", { className: "missed" }, mark, text(at + 1)));
   box.scrollTop = mark.offsetTop - box.clientHeight / 3;
 
-  const share = Math.round(100 * (1 - at / characters.length));
+  const share = Math.ceil(100 * (1 - at / characters.length));
   const place = `The prompt leaves that of ${closest} at character ${at.toLocaleString("en")}`;
-  write(byId("miss-place"), `${place}, so the cache cannot hold the last ${share}% of it.`);
+  write(byId("miss-place"), `${place}. The last ${share}% of it misses that request's cache.`);
   const excerpt = (rest) => [withSigns(text(at - CONTEXT_BEFORE, at)), element("b", {}, withSigns(rest))];
   byId("miss-earlier").replaceChildren(...excerpt([...expected].slice(0, CONTEXT_AFTER).join("")));
   byId("miss-now").replaceChildren(...excerpt(text(at, at + CONTEXT_AFTER)));
 }
 
-function drawAttempts({ attempts, prompt: firstPrompt, status }) {
+function drawAttempts({ attempts, prompt: rendered, server_chat: chat, status }) {
   if (status === null) return [note("The model is writing.")];
   if (!attempts.length) return [note("The model was not asked.")];
   return attempts.flatMap(({ choice, prompt, output }, place) => {
     const title = attempts.length > 1 && `Attempt ${place + 1}${choice ? `, choice ${choice + 1}` : ""}`;
     const ownPrompt = element("details", {}, element("summary", {}, "Its prompt"), element("pre", {}, prompt));
-    return [...part(title, output || note("No text.")), ...(prompt && prompt !== firstPrompt ? [ownPrompt] : [])];
+    return [...part(title, output || note("No text.")), ...(prompt && prompt !== (rendered ?? chat) ? [ownPrompt] : [])];
   });
 }
 

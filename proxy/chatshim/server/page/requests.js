@@ -90,6 +90,7 @@ async function poll() {
 }
 
 byId("follow").addEventListener("click", () => choose(undefined));
+byId("key").addEventListener("input", () => showList([]));
 addEventListener("hashchange", showView);
 showView();
 setTimeout(poll, POLL_MS);
