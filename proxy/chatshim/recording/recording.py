@@ -7,7 +7,6 @@ import msgspec
 from msgspec import Struct
 
 from chatshim.events import Usage
-from chatshim.request import Change
 
 
 class Generation(Struct):
@@ -58,7 +57,7 @@ class Recording(Struct, kw_only=True):
     preview: str
     generations: list[Generation]
     reply: dict[str, Any] | None
-    changes: list[Change]
+    changes: list[dict[str, str]]
     truncated: list[str]
     """The fields that were too long to be kept whole."""
     size: int

@@ -14,7 +14,7 @@ from chatshim.pipeline import Send
 from chatshim.plan import Plan, ServerChat, TextPrompt
 from chatshim.recording.history import History
 from chatshim.recording.recording import Generation, Recording
-from chatshim.request import Change, Request
+from chatshim.request import Request
 from chatshim.server.keys import ClientKey
 from chatshim.server.monitoring.record import RequestRecord
 
@@ -100,7 +100,8 @@ class Capture:
         if error := self._record.error:
             reply["error"] = {"code": error.code, "message": self._keep("error", error.message)}
         distinct = self._first("changes", [*dict.fromkeys(self._record.changes)])
-        self._put(status, reply, [Change(each.rule, self._keep("changes", each.detail)) for each in distinct])
+        changes = [{"rule": each.rule, "detail": self._keep("changes", each.detail)} for each in distinct]
+        self._put(status, reply, changes)
 
     def _choice(self, index: int) -> dict[str, Any]:
         reply = self._replies[index]
@@ -114,7 +115,7 @@ class Capture:
         }
         return {"index": index, "message": message, "finish_reason": reply.reason}
 
-    def _put(self, status: int | None, reply: dict[str, Any] | None, changes: list[Change]) -> None:
+    def _put(self, status: int | None, reply: dict[str, Any] | None, changes: list[dict[str, str]]) -> None:
         record = self._record
         recording = Recording(
             id=record.id,
