@@ -23,8 +23,10 @@ def watched(real_server, tap):
 
 
 def test_json_mode_under_an_openai_name(real_server):
+    """The keys are named, since so small a model may otherwise go on making up new ones."""
+    user = USER | {"content": USER["content"] + ' Use the one key "winner".'}
     with chatshim_process(real_server.url) as chatshim, client_for(chatshim) as sdk:
-        body = {"messages": [SYSTEM, USER], "response_format": {"type": "json_object"}, "temperature": 0}
+        body = {"messages": [SYSTEM, user], "response_format": {"type": "json_object"}, "temperature": 0}
         (choice,) = ask(sdk, model="gpt-3.5-turbo-0125", max_tokens=300, **body).choices
     assert choice.finish == "stop"
     assert isinstance(json.loads(choice.text), dict)
