@@ -11,7 +11,7 @@ import yaml
 from bench.upstream import MODEL
 from tests.servers.cache import cached
 from tests.servers.process import free_port, running
-from tests.servers.proxy import chatshim_process
+from tests.servers.proxy import CHATSHIM, chatshim_process
 
 
 def installed(requirement, program):
@@ -23,11 +23,13 @@ def installed(requirement, program):
     return cached(f"{program}-{requirement.rpartition('=')[2]}", install) / "env/bin" / program
 
 
-def chatshim(upstream, *flags, **policies):
-    """Its model has the default settings. Each keyword adds a model with that name and those keys."""
+def chatshim(upstream, *flags, program=CHATSHIM, **policies):
+    """Its model has the default settings. Each other keyword adds a model with that name and those keys."""
     shared = {"upstream": upstream.url} | ({"template": "chatml"} if upstream.kind == "tgi" else {})
     return chatshim_process(
-        *flags, config={"models": {name: shared | keys for name, keys in {MODEL: {}, **policies}.items()}}
+        *flags,
+        program=program,
+        config={"models": {name: shared | keys for name, keys in {MODEL: {}, **policies}.items()}},
     )
 
 

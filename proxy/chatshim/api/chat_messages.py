@@ -7,9 +7,9 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from chatshim.api.body import Json, NonEmpty, checked, is_set, replace_lone_surrogates
-from chatshim.api.codec import to_json
 from chatshim.api.custom_tools import custom_arguments
 from chatshim.errors import BadRequest
+from chatshim.json_values import spaced_json
 from chatshim.request import Message, ToolCall
 
 _TEXT_PARTS = {
@@ -126,7 +126,7 @@ def _other_reasoning(fields: _ChatMessage, in_content: str | None) -> str | None
 
 def _arguments_text(arguments: str | Json | None) -> str:
     if isinstance(arguments, dict):
-        return to_json(arguments).decode()
+        return spaced_json(arguments)
     return replace_lone_surrogates(arguments or "")
 
 

@@ -7,11 +7,11 @@ from msgspec import Struct
 from chatshim.api import encrypted_reasoning
 from chatshim.api.body import Json, checked, replace_lone_surrogates
 from chatshim.api.chat_messages import Part, read_parts, split_reasoning
-from chatshim.api.codec import to_json
 from chatshim.api.custom_tools import custom_arguments
 from chatshim.api.responses.built_in_tools import BUILT_IN_CALLS, BUILT_IN_RESULTS
 from chatshim.api.responses.tools import Name, Toolbox, flat_name
 from chatshim.errors import BadRequest
+from chatshim.json_values import spaced_json
 from chatshim.request import Change, Message, ToolCall
 
 _Content = str | list[Part] | None
@@ -106,9 +106,7 @@ def _read_item(item: Json, param: str, toolbox: Toolbox, changes: list[Change]) 
         case str() if kind in _HOSTED_CALLS or (kind == "tool_search_call" and _is_hosted_search(item)):
             changes.append(Change("ignored-item", f"{param} is a hosted tool's {kind}."))
         case str() if tool := BUILT_IN_CALLS.get(kind):
-            return _call_message(
-                _call_id(item, param), tool.name, to_json(tool.arguments(item, param)).decode()
-            )
+            return _call_message(_call_id(item, param), tool.name, spaced_json(tool.arguments(item, param)))
         case str() if tool := BUILT_IN_RESULTS.get(kind):
             text, parts = _read_content(tool.output(item, param), f"{param}.output")
             return Message("tool", text, tool_call_id=_call_id(item, param), parts=parts)
