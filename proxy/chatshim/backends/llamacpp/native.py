@@ -7,6 +7,7 @@ from msgspec import Raw
 
 from chatshim.backends.base import Backend
 from chatshim.backends.http.client import Json
+from chatshim.backends.llamacpp.images import prompt_string
 from chatshim.backends.llamacpp.sanitize import bias_pairs, defuse
 from chatshim.backends.native import NativeExchange, token_limit
 from chatshim.errors import ApiError, BadRequest
@@ -82,7 +83,7 @@ class Completion(NativeExchange):
         prompt, content = plan.prompt, _content(given)
         assert not isinstance(prompt, ServerChat)
         if isinstance(given, dict) and given.get("multimodal_data") and isinstance(prompt, TextPrompt):
-            return {**given, "prompt_string": self._one_string(prompt)}
+            return {**given, "prompt_string": prompt_string(self._backend, prompt)}
         if not _is_mixed(content):
             return await wire_prompt(self._backend, prompt)
         if plan.request.messages is not None:
@@ -93,19 +94,6 @@ class Completion(NativeExchange):
         if not head and isinstance(rest[0], str):
             head, rest = await self._backend.tokenize(rest[0]), rest[1:]
         return [*head, *rest]
-
-    def _one_string(self, prompt: TextPrompt) -> str:
-        """Returns the text of a prompt with images, which is one string and always gets added tokens."""
-        model_info = self._backend.model_info
-        if len(prompt.pieces) > 1:
-            raise BadRequest("A prompt with images cannot keep a control token as text.", "prompt")
-        if not model_info.added_before:
-            return prompt.text
-        if not prompt.text.startswith(model_info.bos or ""):
-            raise BadRequest(
-                "llama.cpp adds a BOS to a prompt with images, which it must not have.", "prompt"
-            )
-        return self._backend.after_bos(prompt).text
 
     def restore_prompt(self, payload: Json) -> None:
         if "prompt" in payload:
