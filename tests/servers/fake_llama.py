@@ -19,6 +19,7 @@ FALLBACK_TEMPLATE = (
     "  {{- '<|im_start|>assistant\n' -}}\n"
     "{%- endif -%}"
 )
+MEDIA_MARKER = "<__media_x7Kq__>"
 PUBLIC = {"/", "/health", "/models", "/v1/models"}
 ERROR_TYPES = {
     400: "invalid_request_error",
@@ -177,7 +178,11 @@ class FakeLlama(Fake):
             "bos_token": self.vocabulary.bos_token or self.vocabulary.decode([11]),
             "eos_token": self.vocabulary.eos_token,
             "build_info": "b1-fake",
-        } | ({} if self.old else {"model_alias": self.model, "is_sleeping": False})
+        } | (
+            {}
+            if self.old
+            else {"model_alias": self.model, "is_sleeping": False, "media_marker": MEDIA_MARKER}
+        )
 
     def models(self, _):
         meta = {"n_vocab": self.vocabulary.size, "n_ctx_train": 8192} | (

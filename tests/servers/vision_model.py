@@ -2,6 +2,8 @@
 
 import subprocess
 
+import gguf
+
 from tests.servers.cache import cached
 from tests.servers.llama_source import llama_source
 from tests.servers.model import cache_name, download
@@ -22,3 +24,10 @@ def convert(folder):
     command = [vllm_python(), script, download(MODEL, cache_name(MODEL), FILES), "--outtype", "q8_0"]
     subprocess.check_call([*command, "--outfile", folder / "smolvlm.gguf"])
     subprocess.check_call([*command, "--outfile", folder / "mmproj.gguf", "--mmproj"])
+    keep_to_one_tile(folder / "mmproj.gguf")
+
+
+def keep_to_one_tile(projector):
+    """As published, it enlarges even a tiny image to 17 tiles, which take minutes on one core."""
+    fields = gguf.GGUFReader(projector, "r+").fields
+    fields["clip.vision.preproc_image_size"].parts[-1][0] = fields["clip.vision.image_size"].contents()
