@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
-SLOW := llama_latest or llama_old or vllm or clients or deploy
+SLOW := llama_latest or llama_old or ollama or llama_cpp_python or vllm or clients or deploy
 FAST := not (integration or llama or $(SLOW))
 LOWEST := $(VENV)/lowest
 
@@ -32,13 +32,13 @@ test-fast: $(INSTALLED) ## Run the tests that need no server, browser or network
 test: $(INSTALLED) ## Run those, and the tests on fake servers, the browser and the current llama.cpp
 	$(BIN)/python -m pytest -m 'not ($(SLOW))' $(ARGS)
 
-test-slow: $(INSTALLED) ## Run the rest: the latest and the old llama.cpp, vLLM, third-party clients and deploy/
+test-slow: $(INSTALLED) ## Run the rest: the latest and the old llama.cpp, Ollama, llama-cpp-python, vLLM, third-party clients and deploy/
 	$(BIN)/python -m tests.servers.llama_source
 	$(BIN)/python -m pytest -m '$(SLOW)' $(ARGS)
 
 test-lowest: $(INSTALLED) ## Run a broad sample of the tests on the lowest version of each dependency
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps --extra gguf --extra redis \
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps --extra redis \
 		--output-file $(LOWEST)/versions.txt pyproject.toml
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt --editable '.[dev]'
 	$(LOWEST)/bin/python -m pytest -m 'not (llama or $(SLOW))' -k 'not sigkill' $(ARGS) \

@@ -3,7 +3,7 @@ FROM python:3.11-slim AS build
 WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
 COPY proxy proxy
-RUN python -m venv /opt/chatshim && /opt/chatshim/bin/pip install --no-cache-dir ".[gguf,redis]"
+RUN python -m venv /opt/chatshim && /opt/chatshim/bin/pip install --no-cache-dir ".[redis]"
 
 FROM python:3.11-slim
 COPY --from=build /opt/chatshim /opt/chatshim

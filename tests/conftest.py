@@ -10,7 +10,9 @@ from huggingface_hub import snapshot_download
 from tests.servers.fake_llama import FakeLlama
 from tests.servers.fake_vllm import FakeVllm
 from tests.servers.llama import OLD, llama_server
+from tests.servers.llama_cpp_python import llama_cpp_python_server
 from tests.servers.model import MODEL, tokenizer_folder
+from tests.servers.ollama import ollama_server
 from tests.servers.process import Server
 from tests.servers.proxy import Client, chatshim_in_process, chatshim_process, config_for
 from tests.servers.tap import Tap
@@ -28,6 +30,9 @@ MARKERS = {
     "vllm_bos": "vllm",
     "tgi": "llama",
     "tgi_bos": "llama",
+    "ollama": "ollama",
+    "llama_cpp_python": "llama_cpp_python",
+    "unknown_server": "llama",
     **dict.fromkeys(("fake", "proxy", "proxy_process"), "integration"),
 }
 """The marker that a test gets from a fixture that it uses."""
@@ -40,7 +45,7 @@ def pytest_collection_modifyitems(items):
         if not INTEGRATION_FOLDERS.isdisjoint(item.nodeid.split("/")):
             item.add_marker("integration")
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        chosen = [parameters.get(name) for name in ("real_server", "any_server")]
+        chosen = [parameters.get(name) for name in ("real_server", "any_server", "table_server")]
         for fixture in MARKERS.keys() & {*item.fixturenames, *chosen}:
             item.add_marker(MARKERS[fixture])
 
@@ -72,6 +77,8 @@ llama = session_server(llama_server)
 llama_bos = session_server(llama_server, add_bos=True)
 llama_old = session_server(llama_server, OLD)
 llama_old_bos = session_server(llama_server, OLD, add_bos=True)
+ollama = session_server(ollama_server)
+llama_cpp_python = session_server(llama_cpp_python_server)
 vllm = session_server(default_vllm)
 vllm_bos = session_server(vllm_server, add_bos=True)
 

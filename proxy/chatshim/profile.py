@@ -23,7 +23,12 @@ class BackendCapabilities:
     """The request fields, of those that some server ignores, that work on its raw route."""
     chat_fields: frozenset[str]
     """The request fields that work on its chat route."""
-    grammar: Literal["gbnf", "regex"] = "gbnf"
+    grammar: Literal["gbnf", "regex", "json_schema", "schema_hint"] = "gbnf"
+    """How it takes constraints. `schema_hint` is a JSON Schema that it may well ignore."""
+    has_raw_route: bool = True
+    """Whether a prompt is known to reach the model as it stands."""
+    shows_chat_prompts: bool = True
+    """Whether it can say which tokens its chat route makes of a chat."""
     takes_ids: bool = True
     prompt_logprobs: bool = False
     closes_turns: bool = False
@@ -39,6 +44,10 @@ class BackendCapabilities:
     harmless: tuple[str, ...] = ()
     """Longer forms of the hazards that fetch nothing, which a raw prompt may use."""
 
+    @property
+    def takes_only_schemas(self) -> bool:
+        return self.grammar in ("json_schema", "schema_hint")
+
 
 @dataclass
 class ModelInfo:
@@ -50,6 +59,7 @@ class ModelInfo:
     slots: int = 8
     """How many requests it serves at once before one is better sent elsewhere."""
     template: str | None = None
+    template_origin: str = "from the server"
     variants: dict[str, str] = field(default_factory=dict)
     templates_chats: bool = True
     """Whether it has a template for its own chat route, shown to us or not."""
@@ -63,6 +73,12 @@ class ModelInfo:
     """The tokens that its tokenizer puts round a text."""
     special_tokens: dict[str, int] = field(default_factory=dict)
     """The ids of the vocabulary's special tokens, and of the template's markers that are single tokens."""
+    assumed_tokens: frozenset[str] = frozenset()
+    """Texts that are guarded as special tokens because the vocabulary is unknown."""
+    hidden_tokens: frozenset[str] = frozenset()
+    """The markers of the model's replies that the server leaves out of its output."""
+    default_system: str | None = None
+    """The system message that the server's chat route gives a chat that has none."""
     grammar_gate: str | None = None
     """A marker before which the server holds every grammar back."""
     may_gate_at_answer: bool = False

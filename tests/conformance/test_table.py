@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import openai
 import pytest
@@ -31,6 +31,7 @@ CITY = {
 }
 CITY_FORMAT = {"type": "json_schema", "json_schema": {"name": "city", "strict": True, "schema": CITY}}
 CITY_TEXT = re.compile(r'\s*\{\s*"city"\s*:\s*"(Paris|Rome)"\s*,\s*"rank"\s*:\s*[1-9]\s*\}\s*')
+NO_EOS = {"openai": "eos_token"}
 SOMETHING = re.compile(".+", re.DOTALL)
 
 
@@ -41,8 +42,8 @@ class Case:
     finish: str | None = "length"
     read: int | None = None
     written: int | None = None
-    beyond_tgi: str | None = None
-    """A field that TGI has no means to honour, and which is refused there by name."""
+    refused: dict = field(default_factory=dict)
+    """By kind of server that has no means to honour it, a word of the error that says so."""
 
 
 def completion(**fields):
@@ -69,13 +70,17 @@ CASES = {
     "nine stops": Case(completion(stop=[*"abcdefgh", "6"]), [" 5, "], "stop"),
     "a stop that is only begun": Case(completion(stop=["6, x"]), [" 5, 6,"]),
     "logit_bias": Case(
-        completion(logit_bias={PARIS_ID: 100}, max_tokens=2), [" Paris Paris"], beyond_tgi="logit_bias"
+        completion(logit_bias={PARIS_ID: 100}, max_tokens=2),
+        [" Paris Paris"],
+        refused=dict.fromkeys(("tgi", "ollama"), "logit_bias"),
     ),
     "neutral values": Case(completion(**NEUTRAL, best_of=1, logprobs=None, suffix=None), [" 5, 6,"]),
     "an unknown field": Case(completion(flavour="mint"), [" 5, 6,"]),
     "a tiny top_p is greedy": Case(completion(temperature=1.5, top_p=0.001), [" 5, 6,"]),
-    "empty prompt": Case(completion(prompt="", max_tokens=2), [SOMETHING], None, read=1),
-    "empty prompt in a list": Case(completion(prompt=[""], max_tokens=2), [SOMETHING], None, read=1),
+    "empty prompt": Case(completion(prompt="", max_tokens=2), [SOMETHING], None, read=1, refused=NO_EOS),
+    "empty prompt in a list": Case(
+        completion(prompt=[""], max_tokens=2), [SOMETHING], None, read=1, refused=NO_EOS
+    ),
     "a chat ends by itself": Case(chat(), [ANSWER], "stop", read=CHAT_TOKENS, written=8),
     "max_tokens": Case(chat(max_tokens=2), ["The capital"], written=2),
     "max_completion_tokens": Case(chat(max_completion_tokens=2), ["The capital"], written=2),
@@ -104,9 +109,9 @@ def greedy(sdk, stream):
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_case(case, greedy, any_server):
-    if case.beyond_tgi and any_server.kind == "tgi":
-        with pytest.raises(openai.BadRequestError, match=case.beyond_tgi):
+def test_case(case, greedy, table_server):
+    if word := case.refused.get(table_server.kind):
+        with pytest.raises(openai.BadRequestError, match=word):
             greedy(**case.body)
         return
     outcome = greedy(**case.body)
@@ -176,11 +181,15 @@ def test_the_end_of_turn_has_no_logprob(greedy):
     assert "".join(entry["token"] for entry in choice.logprobs["content"]) == ANSWER
 
 
-def test_a_repeated_prompt_reports_cached_tokens(greedy, any_server):
-    # vLLM caches whole blocks of 128 tokens, and TGI does not tell.
+def test_a_repeated_prompt_reports_cached_tokens(greedy, table_server):
+    # vLLM caches whole blocks of 128 tokens, and some servers do not tell.
     _, usage = (greedy(prompt="cache " * 140, max_tokens=1).usage for _ in range(2))
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
-    assert cached == 0 if any_server.kind == "tgi" else 128 <= cached <= usage["prompt_tokens"]
+    assert (
+        cached == 0
+        if table_server.kind in ("tgi", "ollama", "llama-cpp-python")
+        else 128 <= cached <= usage["prompt_tokens"]
+    )
 
 
 def test_the_model_list(sdk):

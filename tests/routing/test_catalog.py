@@ -102,7 +102,7 @@ async def test_a_configured_model_is_the_base_unless_it_names_an_adapter(fake, p
         (Answer(200, b"<html>"), "not JSON"),
         ({"data": []}, "lists no model"),
         ({"data": 7}, "expected form"),
-        ({"data": [{"id": "x", "owned_by": "another"}]}, "set backend"),
+        ({"data": None}, "lists no model"),
         ({"data": [{"id": name, "owned_by": "vllm"} for name in "xy"]}, "server's models: x, y"),
     ],
 )

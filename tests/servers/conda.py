@@ -9,7 +9,7 @@ from tests.servers.cache import CACHE, cached
 
 
 def conda_program(program, spec=None, folder=None):
-    """The path of a program. Its package's `spec` and the cache's `folder` default to its name."""
+    """The path of a program. `spec`, one package's or a list, and the cache's `folder` default to it."""
 
     def install(path):
         # In a thread, since an async test may be the first to ask.
@@ -22,7 +22,7 @@ def conda_program(program, spec=None, folder=None):
 async def install_package(spec, prefix):
     records = await rattler.solve(
         ["conda-forge"],
-        [spec],
+        spec if isinstance(spec, list) else [spec],
         gateway=rattler.Gateway(cache_dir=CACHE / "conda/index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )

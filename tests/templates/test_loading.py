@@ -1,5 +1,4 @@
 import json
-import sys
 
 import gguf
 import huggingface_hub
@@ -124,7 +123,7 @@ def test_a_base_model_still_gives_its_tokens(tmp_path):
     assert (caught.value.bos_token, caught.value.eos_token) == ("<s>", "</s>")
 
 
-def test_gguf(tmp_path, monkeypatch):
+def test_gguf(tmp_path):
     path = tmp_path / "model.gguf"
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_token_list(["<unk>", "<s>", "</s>"])
@@ -138,10 +137,6 @@ def test_gguf(tmp_path, monkeypatch):
     found = load_template(str(path))
     assert (found.source, found.variants) == ("config", {"tool_use": "config tools"})
     assert (found.bos_token, found.eos_token, found.paths) == ("<s>", "</s>", (path,))
-
-    monkeypatch.setitem(sys.modules, "gguf", None)
-    with pytest.raises(ConfigError, match=r"chatshim\[gguf\]"):
-        load_template(str(path))
 
 
 def test_the_hub_is_asked_for_the_revision_and_small_files_only(tmp_path, monkeypatch):

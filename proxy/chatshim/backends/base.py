@@ -4,15 +4,17 @@ import asyncio
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from typing import Any, ClassVar
 
 import aiohttp
 from msgspec import Struct
+from multidict import CIMultiDict
 
 from chatshim import samples
 from chatshim.backends.decoder import ResponseDecoder
 from chatshim.backends.http.client import KEY_HINT, Json, UpstreamClient, parse
-from chatshim.backends.http.errors import UpstreamError
+from chatshim.backends.http.errors import UpstreamError, malformed_reply
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.token_ids import TokenIds
 from chatshim.errors import ApiError, BadRequest
@@ -34,12 +36,28 @@ class UpstreamRequest(Struct):
     changes: list[Change] = []
 
 
+class NoTokenizer(BadRequest):
+    """Neither the server nor chatshim can turn this prompt into token ids, or back."""
+
+    def __init__(self, backend: "Backend") -> None:
+        message = f"This needs the model's tokenizer, which {backend.capabilities.name} does not offer here."
+        super().__init__(message, code="no_tokenizer")
+
+
 class Backend(ABC):
-    """The adapter for one model on one server."""
+    """The adapter for one model on one server. It need not be able to tokenize."""
 
     capabilities: ClassVar[BackendCapabilities]
     keep_alive: ClassVar[bool] = True
     checks_model_name: ClassVar[bool] = False
+    takes_turns: ClassVar[bool] = False
+    """Whether a second request would end a running stream."""
+    refused_headers: ClassVar[tuple[str, ...]] = ()
+    """The headers for which it may refuse any request."""
+    health_path: ClassVar[str | None] = None
+    """What to ask for in a health check, if `/v1/models` would disturb the server."""
+    unrelayed_paths: ClassVar[tuple[str, ...]] = ()
+    """The starts of the paths that are refused instead of relayed."""
     native_paths: ClassVar[frozenset[str]] = frozenset()
     withheld_headers: ClassVar[tuple[str, ...]] = ()
     """The client's headers that must not go with a planned generation."""
@@ -49,6 +67,8 @@ class Backend(ABC):
     """Matches the server's messages about a prompt that is too long."""
 
     model_info: ModelInfo
+    is_only_model = True
+    """Whether the server lists no other model."""
 
     def __init__(self, upstream: UpstreamClient, model_entry: Json) -> None:
         self.upstream = upstream
@@ -70,25 +90,37 @@ class Backend(ABC):
     async def discover(self) -> ModelInfo: ...
 
     @abstractmethod
-    async def text_ids(self, text: str) -> TokenIds:
-        """Tokenizes a text with its special tokens parsed, and no token added."""
-
-    @abstractmethod
-    async def tokenize_with_text(self, text: str) -> list[tuple[int, str]]:
-        """Returns the same tokens as `text_ids`, each with its text."""
-
-    @abstractmethod
-    async def detokenize(self, ids: list[int]) -> str: ...
-
-    @abstractmethod
-    async def chat_tokens(self, body: Json) -> list[int]:
-        """Returns the tokens that the model would get from the server's chat route."""
-
-    @abstractmethod
     async def build_request(self, plan: Plan) -> UpstreamRequest: ...
 
     @abstractmethod
     def chat_body(self, plan: Plan, chat: ServerChat) -> Json: ...
+
+    @classmethod
+    def configure(cls, upstream: UpstreamClient) -> None:
+        """Sets how requests are sent to a server of this kind."""
+        upstream.keep_alive, upstream.dropped_headers = cls.keep_alive, cls.refused_headers
+        upstream.take_turns(cls.takes_turns)
+
+    @property
+    def revision(self) -> object:
+        """A value that changes when the model is replaced under its name, even while it is not loaded."""
+        return None
+
+    async def server_behind(self) -> UpstreamClient | None:
+        """Returns the server that runs the model, if this one only forwards to it. It may load the model."""
+        return None
+
+    async def send(self, request: UpstreamRequest, headers: CIMultiDict[str]) -> aiohttp.ClientResponse:
+        """Starts a generation, and returns its open response."""
+        response = await self.upstream.post(request.path, request.body, headers, once=True)
+        if response.status != 200:
+            with closing(response):
+                raise await self.read_error(response)
+        return response
+
+    async def unfinished(self, request: UpstreamRequest) -> ApiError:
+        """Returns the error for a reply that ended with no finish reason."""
+        return malformed_reply("ended before the generation did")
 
     async def chat_defaults(self) -> Json:
         """Returns the request fields that stand for server flags which only its chat route obeys."""
@@ -109,6 +141,25 @@ class Backend(ABC):
     def native(self, path: str, body: Json) -> NativeExchange:
         """Reads a request for one of `native_paths`."""
         raise NotImplementedError
+
+    async def text_ids(self, text: str) -> TokenIds:
+        """Tokenizes a text with its special tokens parsed, and no token added."""
+        raise NoTokenizer(self)
+
+    async def tokenize_with_text(self, text: str) -> list[tuple[int, str]]:
+        """Returns the same tokens as `text_ids`, each with its text."""
+        return []
+
+    async def detokenize(self, ids: list[int]) -> str:
+        raise NoTokenizer(self)
+
+    async def chat_tokens(self, body: Json) -> list[int]:
+        """Returns the tokens that the model would get from the server's chat route."""
+        raise NoTokenizer(self)
+
+    async def hidden_tokens(self, tokens: dict[str, int]) -> frozenset[str]:
+        """Returns those of the special tokens that the server cannot be made to show in its output."""
+        return frozenset()
 
     async def tokenize(self, text: str) -> list[int]:
         return [*await self.text_ids(text)]
@@ -148,6 +199,24 @@ class Backend(ABC):
         if isinstance(prompt, TextPrompt) and prompt.added_bos and self.model_info.added_before:
             return TokenIds.of(self.model_info.added_before) + await self.ids(self.after_bos(prompt))
         return await self.ids(prompt)
+
+    async def count_prompt(self, plan: Plan) -> int:
+        """Returns the number of a plan's prompt tokens. With no tokenizer, that may take a generation."""
+        return len(await self.prompt_tokens(plan))
+
+    async def as_text(self, prompt: Prompt) -> TextPrompt:
+        """Turns ids into text for a server that takes none, provided that it gives the same ids again."""
+        if isinstance(prompt, TextPrompt):
+            return prompt
+        text = TextPrompt([await self.detokenize(prompt.ids)])
+        added = self.model_info.added_before
+        rest = self.after_bos(text).text if added else text.text
+        if added + await self.tokenize(rest) + self.model_info.added_after != prompt.ids:
+            message = (
+                "The server takes no token ids, and it would tokenize their text differently. Send text."
+            )
+            raise BadRequest(message, "prompt", "unsupported_value")
+        return text
 
     def after_bos(self, prompt: TextPrompt) -> TextPrompt:
         return TextPrompt([prompt.pieces[0].removeprefix(self.model_info.bos or ""), *prompt.pieces[1:]])

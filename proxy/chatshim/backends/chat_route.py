@@ -89,7 +89,7 @@ class ChatDecoder(ResponseDecoder):
         if content:
             self.content(content)
         for place, call in enumerate(delta.get("tool_calls") or ()):
-            self._emit_call(call.get("index", place), call)
+            self.emit_call(call.get("index", place), call)
 
     def count(self, payload: Json, *, has_token: bool) -> None:
         """Updates the usage from a chunk, before its text is emitted."""
@@ -115,7 +115,7 @@ class ChatDecoder(ResponseDecoder):
         if logprobs:
             self.emit(Logprobs(logprobs))
 
-    def _emit_call(self, key: int, call: Json) -> None:
+    def emit_call(self, key: int, call: Json) -> None:
         function = call.get("function") or {}
         if key not in self.calls:
             self.calls[key] = len(self.calls)
@@ -125,3 +125,20 @@ class ChatDecoder(ResponseDecoder):
             self.emit(CallStart(self.calls[key], call_id, function["name"]))
         if arguments := function.get("arguments"):
             self.emit(CallArguments(self.calls[key], arguments))
+
+
+class PrefillRepeatingDecoder(ChatDecoder):
+    """Decodes a chat route that may start its reply by repeating a prefill, as llama.cpp's does."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._prefill = ""
+        if isinstance(plan.prompt, ServerChat) and plan.prompt.continue_final:
+            self._prefill = plan.prompt.messages[-1].content
+
+    def content(self, text: str) -> None:
+        if self._prefill:
+            repeated = self._prefill if text.startswith(self._prefill) else self._prefill.strip()
+            text, self._prefill = text.removeprefix(repeated), ""
+        if text:
+            super().content(text)

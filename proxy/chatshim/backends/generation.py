@@ -41,16 +41,17 @@ async def generate(
 
     for name in backend.withheld_headers:
         headers.popall(name, None)
-    with closing(await upstream.post(request.path, request.body, headers, once=True)) as response:
-        if response.status != 200:
-            raise await backend.read_error(response)
+    with closing(await backend.send(request, headers)) as response:
         on_response(response.headers)
-        if "event-stream" not in response.headers.get("Content-Type", ""):
+        content_type = response.headers.get("Content-Type", "")
+        if "event-stream" not in content_type and "ndjson" not in content_type:
             _decode(backend, decoder, await upstream.read(response))
             decoder.close()
             yield [decoder.take()]
         else:
-            splitter = EventSplitter(upstream.transport.limits.event_bytes)
+            splitter = EventSplitter(
+                upstream.transport.limits.event_bytes, is_ndjson="ndjson" in content_type
+            )
             batch: list[Chunk] = []
             try:
                 with Body(response, upstream.transport.limits) as body:
@@ -66,7 +67,7 @@ async def generate(
                 if decoder.reason is None or not isinstance(error.__cause__, NETWORK_ERRORS):
                     raise
     if decoder.reason is None:
-        raise malformed_reply("ended before the generation did")
+        raise await backend.unfinished(request)
 
 
 def _decode_events(

@@ -13,7 +13,7 @@ class _Entry(TypedDict):
 class _Listing(TypedDict):
     """The least that the reply must hold."""
 
-    data: list[_Entry]
+    data: list[_Entry] | None
 
 
 async def list_models(upstream: UpstreamClient) -> list[Json]:
@@ -31,6 +31,13 @@ async def list_models(upstream: UpstreamClient) -> list[Json]:
         raise ConfigError("The server lists no model.")
     entries: list[Json] = parse(data)["data"]
     return entries
+
+
+def find_entry(entries: list[Json], name: str) -> Json | None:
+    """Returns the entry that has this name, which may leave out Ollama's default tag."""
+    return next(
+        (entry for full in (name, f"{name}:latest") for entry in entries if entry["id"] == full), None
+    )
 
 
 def count_models(entries: list[Json]) -> int:

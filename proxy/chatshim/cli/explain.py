@@ -77,14 +77,14 @@ async def _ask(config: Config, body: Json, *, with_token_texts: bool) -> Json:
 def _show_prompt(terminal: Terminal, title: str, plan: Json, context: int | None) -> None:
     count = plan["token_count"]
     size = f"{count} token{'s' * (count != 1)}" + (f" of {context}" if context else "")
-    terminal.heading(title, f"{size}, {_origin(plan)}")
+    terminal.heading(title, f"{'no tokenizer' if count is None else size}, {_origin(plan)}")
     if plan["spelled"] is not None:
         terminal.verbatim(_coloured(plan["spelled"]))
     elif plan["prompt"] is not None:
         terminal.verbatim(_show_spaces(plan["prompt"]))
-    else:
+    elif count is not None:
         terminal.verbatim(plain("The server gives only the tokens' ids, which --tokens lists.", "dim"))
-    if context and count >= context:
+    if context and count and count >= context:
         terminal.verbatim(plain("This prompt leaves no room in the model's context for a reply.", "red"))
 
 

@@ -25,7 +25,7 @@ _CONSTRAINED = {
     "response_format": {"type": "json_schema", "json_schema": {"name": "trial", "schema": _SCHEMA}},
     "max_tokens": 16,
 }
-_POLICY_REFUSALS = ("empty_prompt", "control_token", "no_chat_template")
+_POLICY_REFUSALS = ("empty_prompt", "control_token", "no_chat_template", "no_tokenizer")
 
 
 class Outcome(NamedTuple):
@@ -68,12 +68,14 @@ def trials_for(target: Ready) -> Iterator[tuple[str, Trial]]:
     profile = target.profile
     if profile.bos in profile.all_tokens and profile.config.prompts_as == "completion":
         yield "Prompt that starts with BOS", _leading_bos
-    yield "Empty prompt", _empty_prompt
+    if profile.server.has_raw_route:
+        yield "Empty prompt", _empty_prompt
     yield "System message", _system_message
     if profile.eos in profile.all_tokens:
         yield "Control token in a message", _control_token
     yield "JSON schema in a chat", _schema_in_chat
-    yield "JSON schema in a completion", _schema_in_completion
+    if profile.server.has_raw_route:
+        yield "JSON schema in a completion", _schema_in_completion
 
 
 async def attempt(trial: Trial, endpoint: Endpoint) -> Outcome:
@@ -92,7 +94,8 @@ async def attempt(trial: Trial, endpoint: Endpoint) -> Outcome:
 
 async def plain_prompt(endpoint: Endpoint) -> Outcome:
     """Tries whether the model generates text at all, which an embedding model does not."""
-    await endpoint.prompt_tokens(prompt="Hi")
+    has_raw_route = endpoint.target.profile.server.has_raw_route
+    await endpoint.prompt_tokens(**{"prompt": "Hi"} if has_raw_route else {"messages": _user_says("Hi")})
     return Outcome("right", "answered")
 
 

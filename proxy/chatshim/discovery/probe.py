@@ -34,9 +34,18 @@ async def probe(backend: Backend, config: ModelConfig) -> Profile:
     model_info.eos = model_info.eos or choice.eos
     infill, infill_tokens = await find_infill(backend, config.fim_format)
     model_info.special_tokens |= infill_tokens | await backend.single_tokens(possible_tokens(choice))
-    tokens = frozenset(model_info.special_tokens)
+    tokens = model_info.assumed_tokens.union(model_info.special_tokens)
+    if model_info.assumed_tokens:
+        tokens |= set(possible_tokens(choice))
+    markers = model_info.special_tokens.keys() & (templating.reply.markers if templating else ())
+    markers -= set(templating.reply.stops if templating else ())
+    model_info.hidden_tokens = await backend.hidden_tokens(
+        {one: model_info.special_tokens[one] for one in markers}
+    )
 
     chat_route = why_chat_route(config, choice, model_info)
+    if config.chats_as == "auto" and not backend.capabilities.has_raw_route:
+        chat_route = "the server is not known to have a raw route"
     bos = await _learn_bos(backend, config, choice)
     _check_bos(bos, backend, config, chat_route)
     warnings = [Problem(message) for message in (*model_info.warnings, *choice.warnings)]

@@ -60,7 +60,9 @@ async def choose_template(backend: Backend, config: ModelConfig) -> TemplateChoi
         if config.template != "auto":
             raise
         return TemplateChoice(bos, eos, why_none=str(error))
-    if config.template != "auto" or not model_info.templates_chats:
+    if config.template != "auto" or not (
+        model_info.templates_chats and backend.capabilities.shows_chat_prompts
+    ):
         return TemplateChoice(bos, eos, templating)
     # Operators often replace a published template for the sake of tools alone.
     with_tools = own is None and backend.capabilities.templates_tools
@@ -76,8 +78,8 @@ async def _configured_or_shown(backend: Backend, config: ModelConfig) -> Templat
     if config.template != "auto":
         files: TemplateFiles = config.template_files or await _load(config.template)
         return files
-    source, variants = backend.model_info.template, backend.model_info.variants
-    return TemplateFiles(source, "from the server", variants) if source else None
+    info = backend.model_info
+    return TemplateFiles(info.template, info.template_origin, info.variants) if info.template else None
 
 
 async def _from_hub(model: str | None) -> TemplateFiles | None:

@@ -14,6 +14,7 @@ from chatshim.grammar.compile import (
     compile_schema,
 )
 from chatshim.grammar.compiled import Compiled, Grammar, Schema
+from chatshim.grammar.json_schema.portable import is_plain_pattern, portable_schema
 from chatshim.grammar.limits import SchemaError
 
 __all__ = [
@@ -28,5 +29,7 @@ __all__ = [
     "compile_lark",
     "compile_regex",
     "compile_schema",
+    "is_plain_pattern",
     "member_types",
+    "portable_schema",
 ]

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 
 from msgspec import Struct
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from chatshim import policy
+from chatshim.backends.base import NoTokenizer
 from chatshim.backends.generation import Batches, generate
 from chatshim.concurrency.scheduler import Work
 from chatshim.events import CallStart, Event, PromptUsage, Reasoning, Reply, Text, Usage
@@ -125,15 +126,18 @@ class Choice:
         held = await (asyncio.create_task(reading) if plan.request.stream else reading)
 
         unsent = held + parser.finish()
-        usage = await self._usage(parser, plan)
-        if not parser.counted_reasoning_exactly:
-            usage.reasoning = min(len(await backend.text_ids(parser.reply.reasoning)), usage.reasoning)
+        usage = parser.usage()
+        with suppress(NoTokenizer):
+            usage.prompt = usage.prompt or await backend.count_prompt(plan)
+            if not parser.counted_reasoning_exactly:
+                usage.reasoning = min(len(await backend.text_ids(parser.reply.reasoning)), usage.reasoning)
         return Attempt(parser.reply, unsent), usage
 
     async def _usage(self, parser: StreamParser, plan: Plan) -> Usage:
-        """Returns the usage so far, and counts the prompt's tokens if the server has not."""
+        """Returns the usage so far, with the prompt tokenized if the server has not counted it yet."""
         usage = parser.usage()
-        usage.prompt = usage.prompt or len(await self.target.backend.prompt_tokens(plan))
+        with suppress(NoTokenizer):
+            usage.prompt = usage.prompt or len(await self.target.backend.prompt_tokens(plan))
         return usage
 
     async def _read(self, batches: Batches, parser: StreamParser, plan: Plan, is_live: bool) -> list[Event]:

@@ -63,6 +63,8 @@ def plan_chat(
     constraints = output_constraints.compile_constraints(request, profile, changes, must_call=must_call)
 
     messages = request.messages or []
+    if not by_server:
+        messages = _with_default_system(messages, profile, changes)
     binds_all = bool(constraints and constraints.binds_all)
     continued = prefill.continues(request, profile.model_info, binds_all, changes)
     messages, taken_images = (messages, []) if by_server else images.take_out(messages)
@@ -83,6 +85,15 @@ def plan_chat(
         else _leave_to_server(draft, profile)
     )
     return with_budget(with_answer_stops(plan), profile)
+
+
+def _with_default_system(messages: list[Message], profile: Profile, changes: list[Change]) -> list[Message]:
+    """Adds the system message that the server's own chat route would."""
+    system = profile.model_info.default_system
+    if not system or messages[0].role in ("system", "developer"):
+        return messages
+    changes.append(Change("default-system", "The chat has no system turn, so it got the Modelfile's."))
+    return [Message("system", system), *messages]
 
 
 def _prompt_text(draft: _Draft, templating: Templating, changes: list[Change]) -> str:
@@ -130,7 +141,9 @@ def _render(draft: _Draft, templating: Templating, profile: Profile) -> Plan:
     plan = Plan(request, prompt, changes, constraints=constraints)
     if constraints and constraints.is_optional:
         plan.grammar = call_grammar(constraints, thinking, request, profile, draft.continued)
-    elif constraints and profile.model_info.grammar_gate:
+    elif constraints and not constraints.grammars:
+        pass  # Validation alone enforces them.
+    elif constraints and (profile.model_info.grammar_gate or profile.server.takes_only_schemas):
         plan.prompt, thinking = pass_gate(prompt, thinking, reply, profile, changes)
         plan.grammar = constraints.grammars["closed"]
     elif constraints:
@@ -162,7 +175,7 @@ def _leave_to_server(draft: _Draft, profile: Profile) -> Plan:
     elif constraints and constraints.is_optional:
         plan.grammar = call_grammar(constraints, thinking, request, profile, draft.continued)
     elif constraints:
-        plan.grammar = constraints.grammars[thinking] if plan.parser_config else constraints.bare_grammar
+        plan.grammar = constraints.grammars.get(thinking) if plan.parser_config else constraints.bare_grammar
     return with_stops(plan, (), profile)
 
 
@@ -172,7 +185,8 @@ def _chat_route_parser(
     """Returns how chatshim parses a reply from the chat route, or None if the server's parsing is enough."""
     request, reply = draft.request, templating.reply
     described_tools = [] if has_tools else request.tools
-    has_raw_reasoning = reply.reasoning_format and not profile.model_info.grammar_gate
+    server_parses = profile.model_info.grammar_gate or profile.server.takes_only_schemas
+    has_raw_reasoning = reply.reasoning_format and not server_parses
     grammar_spans_reasoning = draft.constraints and has_raw_reasoning and not has_tools
     if not (described_tools or grammar_spans_reasoning or must_find_reasoning(request, profile)):
         return None

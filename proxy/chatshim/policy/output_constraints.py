@@ -27,6 +27,7 @@ from chatshim.parsers import ReasoningState, ReplyFormat
 from chatshim.parsers.families import HARMONY_ANSWER
 from chatshim.plan import OutputConstraints
 from chatshim.policy import tool_schemas
+from chatshim.policy.schema_only import server_schema
 from chatshim.profile import Profile
 from chatshim.request import Change, Constraint, Request, Tool
 
@@ -41,6 +42,7 @@ _COMPILERS: dict[str, Callable[[Any], Compiled]] = {
 }
 _STATES: tuple[ReasoningState, ...] = ("closed", "open", "possible")
 _LOOSER = "the parts of the grammar for which an exact regex would be too large"
+_UNTRUSTED = "the whole schema, since the server cannot be relied on to enforce it"
 _HELD = Change("grammar", "The reply is held to a grammar, and then validated.")
 CALLS_HELD = Change("constrain-calls", "Calls are held to the tools' names and schemas. Text is free.")
 
@@ -139,6 +141,8 @@ def _compile(source: Any, target: _GrammarTarget) -> OutputConstraints:
         needs.tools = tool_schemas.affordable(needs.tools, extra_keys=target.extra_keys)
     calls = _argument_schemas(needs.tools, target.extra_keys)
     answer = _answer(constraint, target) if constraint else None
+    if target.dialect in ("json_schema", "schema_hint"):
+        return _with_server_schema(needs, answer, calls, target)
     grammars, relaxed_in_calls = _reply_grammars(needs, answer, target)
     relaxed = answer.relaxed if answer else ()
     all_grammars = [*grammars.values(), *([answer.grammar] if answer else [])]
@@ -162,6 +166,26 @@ def _compile(source: Any, target: _GrammarTarget) -> OutputConstraints:
         is_answer_relaxed=bool(answer and relaxed),
         grammars={state: written(grammar) for state, grammar in grammars.items()},
         bare_grammar=written(answer.grammar) if answer else None,
+    )
+
+
+def _with_server_schema(
+    needs: _Requirements, answer: Compiled | None, calls: dict[str, Compiled], target: _GrammarTarget
+) -> OutputConstraints:
+    """Returns the constraints for a server that takes a JSON Schema, which holds from the first token."""
+    schema, relaxed = server_schema(needs.constraint, needs.tools, call_required=needs.required)
+    is_wrapped = bool(answer and target.reply and target.reply.output_syntax.wrapper.open)
+    if schema and (is_wrapped or target.dialect == "schema_hint"):
+        relaxed = (_UNTRUSTED,)
+    return OutputConstraints(
+        answer=answer,
+        calls=calls,
+        strict=frozenset(tool.name for tool in needs.tools if tool.strict),
+        call_required=needs.required,
+        relaxed=relaxed,
+        is_answer_relaxed=bool(answer and relaxed),
+        grammars={"closed": schema} if schema and not is_wrapped else {},
+        bare_grammar=schema if answer else None,
     )
 
 

@@ -46,4 +46,9 @@ def rendering_obstacle(request: Request, profile: Profile) -> Obstacle | None:
         return Obstacle(
             "the template's tool-call syntax is unknown", "Set `tool_format`, or use chats_as: auto."
         )
+    if hidden := profile.model_info.hidden_tokens:
+        output = profile.templating.reply.output_syntax
+        if request.tools or output.reasoning or output.wrapper.open:
+            reason = f"the server hides {', '.join(sorted(hidden))} from the model's output"
+            return Obstacle(reason, "Use chats_as: auto.")
     return None

@@ -17,6 +17,7 @@ RULES = {
         "prefill": "The chat ends with an assistant turn, which was continued or had to be closed.",
     },
     "Fitting turns to the template": {
+        "default-system": "The chat has no system turn, so it got that of Ollama's Modelfile.",
         "developer-role": "Developer turns became system turns.",
         "join-system": "Several leading system turns were joined into one.",
         "late-system": "A system turn in the middle of the chat became a user turn.",

@@ -112,9 +112,9 @@ class Model:
         checks = set() if self._untried(tried) else {replica.check() for replica in others}
         while checks and not self._untried(tried):
             _, checks = await asyncio.wait(checks, return_when=asyncio.FIRST_COMPLETED)
-        found = [Reachable(one.replica, one.backend) for one in self._untried(tried)] or [
-            Reachable(one, one.backend) for one in others if one.backend and not one.ready
-        ]
+        found = [
+            Reachable(one.replica, one.replica.backend or one.backend) for one in self._untried(tried)
+        ] or [Reachable(one, one.backend) for one in others if one.backend and not one.ready]
         if not found:
             raise self.unavailable()
         return min(found, key=lambda one: (one.replica.slow, one.replica.in_flight))

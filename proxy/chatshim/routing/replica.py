@@ -8,8 +8,8 @@ from typing import NamedTuple
 from chatshim.backends.base import Backend
 from chatshim.backends.http.client import KEY_HINT, Json, Transport, UpstreamClient
 from chatshim.backends.http.errors import OutOfSockets
-from chatshim.backends.model_list import count_models, is_lora_adapter, list_models
-from chatshim.backends.registry import BACKENDS, detect_backend
+from chatshim.backends.model_list import count_models, find_entry, is_lora_adapter, list_models
+from chatshim.backends.registry import BACKENDS, detect_backend, generating_backend
 from chatshim.config import ANY_MODEL, ModelConfig
 from chatshim.discovery.probe import probe
 from chatshim.errors import ApiError, ConfigError, Problem
@@ -51,6 +51,7 @@ class Replica:
         self.model_entries: list[Json] = []
         """The models that the server lists."""
         self.backend: Backend | None = None
+        """The adapter for the server at the URL. That of `ready` may be for another, behind it."""
         self.ready: Ready | None = None
         """Set while it can take requests."""
         self.problem: Problem | None = Problem("It has not been probed yet.")
@@ -60,6 +61,7 @@ class Replica:
         """It does not answer health checks in time, as a very busy server may not."""
         self.in_flight = 0
         self._identity: object = None
+        self._kind: type[Backend] | None = None
         self._wants_probe = False
         self._check: asyncio.Task[None] | None = None
         self._checked_at = 0.0
@@ -129,14 +131,14 @@ class Replica:
 
     async def _refresh(self, load: bool, wants_probe: bool) -> None:
         """Checks the server's health, and probes the model if it is new or has changed."""
-        self.model_entries = await list_models(self.upstream)
-        named = self._config.backend
-        kind = detect_backend(self.model_entries[0]) if named == "auto" else BACKENDS[named]
+        kind = await self._find_kind()
         backend = kind(self.upstream, self._choose_entry(kind))
-        self.upstream.keep_alive = kind.keep_alive
+        backend.is_only_model = count_models(self.model_entries) == 1
         identity = await backend.identity()
         self.slow = False
-        same_model = type(self.backend) is kind and self.backend.model == backend.model
+        same_model = type(self.backend) is kind and _name_and_revision(self.backend) == _name_and_revision(
+            backend
+        )
         if same_model and self.ready and (identity == self._identity or None in (identity, self._identity)):
             self._identity = identity or self._identity
             if not wants_probe or identity is None:
@@ -144,20 +146,34 @@ class Replica:
         else:
             self.backend, self.ready, self._identity = backend, None, identity
         if identity is not None or load:
-            profile = await self._probe(backend, identity)
+            generating, profile = await self._probe(backend, identity)
             self.backend = backend
-            self.ready = Ready(self, backend, profile, find_reply_cue(profile.templating))
+            self.ready = Ready(self, generating, profile, find_reply_cue(profile.templating))
             info = profile.model_info
-            self.signature = (kind, info.fingerprint, info.template, info.bos, profile.adds_bos)
+            self.signature = (type(generating), info.fingerprint, info.template, info.bos, profile.adds_bos)
 
-    async def _probe(self, backend: Backend, identity: object) -> Profile:
+    async def _find_kind(self) -> type[Backend]:
+        """Returns the server's adapter, and lists its models again unless that would disturb it."""
+        kind, self._kind = self._kind, None  # A server that fails a check may come back as another.
+        if kind and kind.health_path:
+            await self.upstream.read(await self.upstream.get(kind.health_path))
+        else:
+            self.model_entries = await list_models(self.upstream)
+            named = self._config.backend
+            kind = detect_backend(self.model_entries[0]) if named == "auto" else BACKENDS[named]
+            kind.configure(self.upstream)
+        self._kind = kind
+        return kind
+
+    async def _probe(self, backend: Backend, identity: object) -> tuple[Backend, Profile]:
         if self._refusal:
             refused, until, reason = self._refusal
             if refused == identity and time.monotonic() < until:
                 raise ConfigError(reason.message, hint=reason.hint)
         try:
             async with asyncio.timeout(PROBE_SECONDS):
-                return await probe(backend, self._config)
+                generating = await generating_backend(backend)
+                return generating, await probe(generating, self._config)
         except TimeoutError:
             raise ConfigError(f"The probe of the model has not ended after {PROBE_SECONDS} s.") from None
         except ConfigError as error:
@@ -170,9 +186,8 @@ class Replica:
     def _choose_entry(self, kind: type[Backend]) -> Json:
         """Returns the entry of `/v1/models` that the config means."""
         wanted = self._config.upstream_model
-        for entry in self.model_entries:
-            if entry["id"] == (wanted or self._name):
-                return entry
+        if entry := find_entry(self.model_entries, wanted or self._name):
+            return entry
         bases = [entry for entry in self.model_entries if not is_lora_adapter(entry)]
         alone = count_models(bases) == 1 and not (wanted and kind.checks_model_name)
         if alone or (self._name == ANY_MODEL and not wanted):
@@ -191,3 +206,7 @@ class Replica:
         self.problem = problem
         if problem:
             self.ready = None
+
+
+def _name_and_revision(backend: Backend) -> tuple[str, object]:
+    return backend.model, backend.revision

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from chatshim.errors import TEMPLATE_HINT, ConfigError
+from chatshim.templates.gguf_metadata import chat_templates, named_token, read_metadata
 from chatshim.templates.hub import fetch_files
 
 BUILT_IN = ("chatml", "llama-2", "llama-3", "mistral", "gemma", "zephyr", "vicuna", "alpaca")
@@ -22,7 +23,6 @@ _VARIANTS_FOLDER = "additional_chat_templates"
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 # A later file overrides an earlier one.
 _JSON_FILES = ("special_tokens_map.json", "chat_template.json", _TOKENIZER_CONFIG)
-_GGUF_TEMPLATE = "tokenizer.chat_template"
 _GGUF_TOKENS = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
 
 
@@ -99,25 +99,9 @@ def _from_folder(folder: Path, name: str) -> TemplateFiles:
 
 
 def _from_gguf(path: Path, name: str) -> TemplateFiles:
-    try:
-        from gguf import GGUFReader
-    except ImportError:
-        raise ConfigError(f"reading {name} needs the gguf extra: pip install 'chatshim[gguf]'") from None
-    try:
-        fields = GGUFReader(path).fields
-        config: dict[str, Any] = {
-            token: fields["tokenizer.ggml.tokens"].contents(field.contents())
-            for key, token in _GGUF_TOKENS.items()
-            if (field := fields.get(f"tokenizer.ggml.{key}_token_id"))
-        }
-        config["chat_template"] = {
-            key.removeprefix(_GGUF_TEMPLATE).removeprefix(".") or _DEFAULT: field.contents()
-            for key, field in fields.items()
-            if key == _GGUF_TEMPLATE or key.startswith(f"{_GGUF_TEMPLATE}.")
-        }
-    except (ValueError, LookupError) as error:
-        raise ConfigError(f"{name} is not a readable GGUF file: {error}") from None
-    return _assemble(name, config, [path])
+    metadata = read_metadata(path)
+    tokens = {token: named_token(metadata, role) for role, token in _GGUF_TOKENS.items()}
+    return _assemble(name, {**tokens, "chat_template": chat_templates(metadata)}, [path])
 
 
 def _assemble(name: str, config: dict[str, Any], paths: list[Path]) -> TemplateFiles:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable
+from contextlib import ExitStack
 from typing import Any
 
 import aiohttp
@@ -11,6 +12,7 @@ from yarl import URL
 
 from chatshim.backends.http.body import Body
 from chatshim.backends.http.errors import NETWORK_ERRORS, UpstreamError, malformed_reply, network_error
+from chatshim.backends.http.turns import Turns
 from chatshim.config import Limits
 
 KEEP_ALIVE_SECONDS = 3
@@ -34,6 +36,8 @@ class Transport:
     def __init__(self, limits: Limits) -> None:
         self.pooled = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS))
         self.single_use = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+        self.turns: dict[str, Turns] = {}
+        """By URL, the queue of each server that takes one request at a time."""
         self.set_limits(limits)
 
     def set_limits(self, limits: Limits) -> None:
@@ -76,6 +80,7 @@ class UpstreamClient:
         self.transport = transport
         self.key = key
         self.keep_alive = False
+        self.dropped_headers: tuple[str, ...] = ()
         self.label = url
         self._pool_is_stale_until = 0.0
 
@@ -95,7 +100,26 @@ class UpstreamClient:
                 return "/" + location[len(prefix) :].lstrip("/\\")
         return location
 
-    async def send(
+    def take_turns(self, is_needed: bool) -> None:
+        """Sets whether requests to this server, for whichever model, wait for each other."""
+        if not is_needed:
+            self.transport.turns.pop(self.label, None)
+        elif self.label not in self.transport.turns:
+            self.transport.turns[self.label] = Turns(self.label)
+
+    async def send(self, method: str, url: URL, *arguments: Any, **options: Any) -> aiohttp.ClientResponse:
+        """Sends a request, with `_send`'s arguments. A turn lasts until the response is read or closed."""
+        turns = self.transport.turns.get(self.label)
+        if turns is None or not (method == "POST" or url.path.endswith("/models")):
+            return await self._send(method, url, *arguments, **options)
+        with ExitStack() as turn:
+            turn.callback(await turns.take())
+            response = await self._send(method, url, *arguments, **options)
+            if response.connection:
+                response.connection.add_callback(turn.pop_all().close)
+            return response
+
+    async def _send(
         self,
         method: str,
         url: URL,
@@ -114,6 +138,8 @@ class UpstreamClient:
         """
         if self.key and own_key:
             headers["Authorization"] = f"Bearer {self.key}"
+        for name in self.dropped_headers:
+            headers.popall(name, None)
         transport = self.transport
         options = {"timeout": transport.timeout, "allow_redirects": False, **options}
         try:

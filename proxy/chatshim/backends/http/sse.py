@@ -1,4 +1,4 @@
-"""Splits a stream of server-sent events. The model servers write each event on one line."""
+"""Splits a stream of server-sent events, each of which the servers write on one line, or of JSON lines."""
 
 from chatshim.backends.http.errors import malformed_reply
 
@@ -6,7 +6,8 @@ from chatshim.backends.http.errors import malformed_reply
 class EventSplitter:
     """Finds the events in a stream, however its bytes are cut on the way."""
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, *, is_ndjson: bool = False) -> None:
+        self._is_ndjson = is_ndjson
         self._max_bytes = max_bytes
         self._partial = bytearray()
 
@@ -21,6 +22,8 @@ class EventSplitter:
             self._partial += rest
             if max(map(len, [self._partial, *lines])) > self._max_bytes:
                 raise malformed_reply("holds an event larger than limits.event_bytes")
+        if self._is_ndjson:
+            return [(b"data", line) for line in lines if line]
         events = []
         for line in filter(None, lines):
             field, _, value = line.partition(b":")

@@ -3,11 +3,11 @@
 import math
 import sys
 
-from chatshim.backends.chat_route import ChatDecoder
+from chatshim.backends.chat_route import PrefillRepeatingDecoder
 from chatshim.backends.decoder import ResponseDecoder
 from chatshim.backends.http.client import Json
 from chatshim.events import Extra, Logprob, Logprobs, Text, Usage
-from chatshim.plan import Plan, ServerChat
+from chatshim.plan import Plan
 
 _OWNED = frozenset(
     {"index", "content", "tokens", "stop", "id_slot", "tokens_predicted", "tokens_evaluated", "tokens_cached"}
@@ -113,16 +113,13 @@ class CompletionDecoder(ResponseDecoder):
             self.emit(Text(text))
 
 
-class LlamaChatDecoder(ChatDecoder):
-    """Decodes the chat route, where current builds start the reply by repeating a prefill."""
+class LlamaChatDecoder(PrefillRepeatingDecoder):
+    """Decodes the chat route, whose timings have the usage."""
 
     read_logprob = staticmethod(_read_logprob)
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self._prefill = ""
-        if isinstance(plan.prompt, ServerChat) and plan.prompt.continue_final:
-            self._prefill = plan.prompt.messages[-1].content
         self._timings: Json | None = None
 
     def read(self, payload: Json) -> None:
@@ -138,10 +135,3 @@ class LlamaChatDecoder(ChatDecoder):
             self.usage = Usage(prompt, timings["predicted_n"], timings["cache_n"])
         elif timings and self.usage.prompt:
             self.usage.cached = _cached(timings, self.usage.prompt)
-
-    def content(self, text: str) -> None:
-        if self._prefill:
-            repeated = self._prefill if text.startswith(self._prefill) else self._prefill.strip()
-            text, self._prefill = text.removeprefix(repeated), ""
-        if text:
-            super().content(text)

@@ -8,7 +8,7 @@ import msgspec
 
 from chatshim.backends.http.client import Json
 from chatshim.errors import BadRequest
-from chatshim.grammar import SchemaError, compile_gbnf, compile_schema
+from chatshim.grammar import SchemaError, compile_gbnf, compile_schema, is_plain_pattern
 from chatshim.request import Change
 
 STRONGEST_BIAS = 100
@@ -26,8 +26,6 @@ _RANGES = {
         ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), (-LARGEST_INTEGER, LARGEST_INTEGER)
     ),
 }
-_ATOM = r"(?:[\w @:/,-]|\[[\w @:/,.+-]+\])(?:[*+?]|\{\d\d?(?:,\d{0,2})?\})?"
-_PLAIN_PATTERN = re.compile(rf"\^(?:{_ATOM}){{1,20}}\$", re.ASCII)
 
 
 def sanitize_request(body: Json) -> list[Change]:
@@ -106,18 +104,11 @@ def _convertible(value: Any, param: str, details: list[str]) -> Any:
 
 def _is_unreadable(key: str, value: Any) -> bool:
     if key == "pattern" and isinstance(value, str):
-        return not _is_plain(value)
+        return not is_plain_pattern(value)
     if key in _RANGES and isinstance(value, (int, float)):
         low, high = _RANGES[key]
         return isinstance(value, bool) or not low <= value <= high
     return False
-
-
-def _is_plain(pattern: str) -> bool:
-    try:
-        return bool(_PLAIN_PATTERN.fullmatch(pattern) and re.compile(pattern))
-    except re.error:
-        return False
 
 
 def _is_empty_range(schema: Json) -> bool:

@@ -11,6 +11,7 @@ import msgspec
 
 from chatshim.backends.base import Backend, UpstreamRequest
 from chatshim.backends.chat_route import chat_body
+from chatshim.backends.common_tokens import COMMON_TOKENS
 from chatshim.backends.http.client import Json
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.tgi.decoders import TgiChatDecoder, TokenDecoder
@@ -20,18 +21,10 @@ from chatshim.backends.tgi.vocabulary import Vocabulary
 from chatshim.backends.token_ids import TokenIds
 from chatshim.concurrency.detached import run_detached
 from chatshim.errors import BadRequest, ConfigError
-from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
+from chatshim.plan import Plan, ServerChat
 from chatshim.profile import BackendCapabilities, ModelInfo
 from chatshim.request import Change
 
-# TGI cannot list its vocabulary, so these are tried beside what the Hub and the template name.
-COMMON_TOKENS = frozenset(
-    {"<s>", "</s>", "<unk>", "[INST]", "[/INST]", "<bos>", "<eos>", "<start_of_turn>", "<end_of_turn>"}
-    | {"<|begin_of_text|>", "<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"}
-    | {"<|startoftext|>", "<|endoftext|>", "<|im_start|>", "<|im_end|>", "<BOS_TOKEN>"}
-    | {"<|system|>", "<|user|>", "<|assistant|>", "<|end|>"}
-    | {"<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"}
-)
 _UNREAD_ON_CHAT_ROUTE = ("chat_template_kwargs", "reasoning_effort")
 _STATUSES = {"validation": 400, "template_error": 400, "tool_error": 400, "overloaded": 429}
 
@@ -118,18 +111,6 @@ class Tgi(Backend):
     async def detokenize(self, ids: list[int]) -> str:
         return await asyncio.to_thread(self._vocabulary.decode, ids)
 
-    async def _as_text(self, prompt: Prompt) -> TextPrompt:
-        """Turns ids, which no route takes, into text, provided that it gives exactly those ids again."""
-        if isinstance(prompt, TextPrompt):
-            return prompt
-        text = TextPrompt([await self.detokenize(prompt.ids)])
-        added = self.model_info.added_before
-        rest = self.after_bos(text).text if added else text.text
-        if added + await self.tokenize(rest) + self.model_info.added_after != prompt.ids:
-            message = "TGI takes no token ids, and it would tokenize their text differently. Send text."
-            raise BadRequest(message, "prompt", "unsupported_value")
-        return text
-
     async def chat_tokens(self, body: Json) -> list[int]:
         reply = await self.ask("/chat_tokenize", {**body, "model": "tgi"})
         return [token["id"] for token in reply["tokenize_response"]]
@@ -142,7 +123,7 @@ class Tgi(Backend):
             call.changes = [Change.no_effect(name, "TGI's chat route does not read it") for name in unread]
             call.changes += sanitize_request(call.body)
             return call
-        inputs, trim = wire_prompt(self, await self._as_text(prompt))
+        inputs, trim = wire_prompt(self, await self.as_text(prompt))
         is_greedy = sampling_fields(request.sampling).get("temperature") == 0
         parameters = with_plan({}, plan) | {"do_sample": not is_greedy, "details": True, **trim}
         if adapter := self._adapter(plan):

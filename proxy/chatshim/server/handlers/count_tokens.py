@@ -31,4 +31,4 @@ async def measure_prompt(
     codec = await read_request(decode, exchange, body, model)
     target, (plan,) = await pipeline.prepare(codec.request, model, exchange.work, memory=exchange.memory)
     exchange.changes += plan.changes
-    return len(await target.backend.prompt_tokens(plan)), target.profile.model_info.context
+    return await target.backend.count_prompt(plan), target.profile.model_info.context

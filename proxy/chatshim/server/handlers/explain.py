@@ -1,5 +1,6 @@
 """`/chatshim/explain` returns a request's plan without sending it. `?spell=true` adds each token's text."""
 
+from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
@@ -10,6 +11,7 @@ from chatshim.api.chat import ChatCodec
 from chatshim.api.codec import to_json
 from chatshim.api.completions import CompletionsCodec
 from chatshim.api.messages import MessagesCodec, is_messages_body
+from chatshim.backends.base import NoTokenizer
 from chatshim.backends.token_texts import token_texts
 from chatshim.errors import BadRequest
 from chatshim.plan import Plan, TokenPrompt
@@ -51,15 +53,15 @@ async def _decoder(exchange: Exchange, body: dict[str, Any]) -> Decode:
 async def _describe_plan(plan: Plan, target: Ready, with_token_texts: bool) -> dict[str, Any]:
     backend, explanation = target.backend, explain_plan(plan, target.profile)
     call = await backend.build_request(plan)
-    tokens = await backend.prompt_tokens(plan)
     explanation.changes += call.changes
-    if isinstance(plan.prompt, TokenPrompt):
-        explanation.prompt = await backend.detokenize(plan.prompt.ids)
-    explained = asdict(explanation) | {
-        "token_count": len(tokens),
-        "tokens": tokens.json,
-        "upstream": {"path": call.path, "body": call.body},
-    }
-    if with_token_texts:
-        explained["spelled"] = await token_texts(backend, tokens)
-    return explained
+    of_tokens: dict[str, Any] = {"token_count": None, "tokens": []} | (
+        {"spelled": None} if with_token_texts else {}
+    )
+    with suppress(NoTokenizer):
+        tokens = await backend.prompt_tokens(plan)
+        of_tokens |= {"token_count": len(tokens), "tokens": tokens.json}
+        if isinstance(plan.prompt, TokenPrompt):
+            explanation.prompt = await backend.detokenize(plan.prompt.ids)
+        if with_token_texts:
+            of_tokens["spelled"] = await token_texts(backend, tokens)
+    return asdict(explanation) | of_tokens | {"upstream": {"path": call.path, "body": call.body}}

@@ -16,7 +16,8 @@ export function showPlan(plan) {
 
   const overflows = Boolean(plan.context) && plan.token_count >= plan.context;
   const room = plan.context ? ` of ${plan.context.toLocaleString("en")}` : "";
-  write(byId("count"), counted(plan.token_count, "token") + room + (overflows ? ": no room for a reply" : ""));
+  const size = plan.token_count === null ? "No tokenizer" : counted(plan.token_count, "token") + room;
+  write(byId("count"), size + (overflows ? ": no room for a reply" : ""));
   byId("count").classList.toggle("overflow", overflows);
   const batch = plan.batch ? `, the first of ${plan.batch.length}` : "";
   write(byId("origin"), (plan.template ? `Template ${plan.template}` : "Raw prompt") + batch);

@@ -1,0 +1,5 @@
+"""Ollama."""
+
+from chatshim.backends.ollama.backend import Ollama
+
+__all__ = ["Ollama"]
