@@ -56,7 +56,8 @@ def test_check_shows_the_before_and_after(real_server):
 async def test_a_schema_that_would_kill_the_server_is_met(real_server, proxy, chats_as):
     client = await proxy(real_server, chats_as=chats_as)
     document = (await answer(client, **as_json(DEADLY), max_tokens=60))["content"]
-    [call] = (await answer(client, tools=[TOOL], tool_choice="required", max_tokens=80))["tool_calls"]
+    forced = {"tools": [TOOL], "tool_choice": "required", "parallel_tool_calls": False}
+    [call] = (await answer(client, **forced, max_tokens=80))["tool_calls"]
     assert call["function"]["name"] == "look_up"
     for text in (document, call["function"]["arguments"]):
         assert re.fullmatch("[0-9]{4}", json.loads(text)["year"])
