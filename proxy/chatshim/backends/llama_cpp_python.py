@@ -96,7 +96,7 @@ class LlamaCppPython(GgufServer):
         return call
 
     def shared_fields(self, plan: Plan) -> Json:
-        body = super().shared_fields(plan)
+        body = {"repeat_penalty": 1.0} | super().shared_fields(plan)  # Its default is 1.1.
         if "seed" in body:
             body["seed"] %= RANDOM_SEED
         if "top_k" in body:
