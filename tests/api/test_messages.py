@@ -259,3 +259,15 @@ async def test_models_are_listed_in_this_apis_form(fake, sdk):
         ("model", "other"),
     ]
     assert (await client.models.retrieve("other")).max_input_tokens == 4096
+
+
+@pytest.mark.parametrize("real_server", ["llama", "vllm"], indirect=True)
+async def test_a_real_server_reports_the_prompt_the_cache_and_the_stop(real_server, sdk):
+    client = await sdk(real_server, defaults={"temperature": 0})
+    ask = ASK | {"max_tokens": 12, "stop_sequences": ["e"]}
+    first = await client.messages.create(**ask)
+    start, *_, delta, _ = [event async for event in await client.messages.create(**ask, stream=True)]
+    assert first.stop_sequence == delta.delta.stop_sequence == "e"
+    assert prompt_size(first.usage) == prompt_size(start.message.usage) == prompt_size(delta.usage)
+    if real_server.kind != "vllm":
+        assert start.message.usage.cache_read_input_tokens > start.message.usage.input_tokens > 0

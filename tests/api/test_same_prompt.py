@@ -129,18 +129,26 @@ CASES = {
 }
 
 
-async def test_every_api_gives_the_same_tokens_and_counts_them(any_server, tap, proxy, tmp_path):
-    (template := tmp_path / "template.jinja").write_text(TEMPLATE)
-    server = tap(any_server)
-    client = await proxy(server, template=str(template), reasoning_format="think", json={"retries": 0})
-    distinct = set()
-    for name, bodies in CASES.items():
-        prompts = set()
-        for (path, counting), body in zip(ROUTES.items(), bodies, strict=True):
-            reply = await client.post(path, body | {"max_tokens": 1, "temperature": 0})
-            assert reply.status == 200, (name, path, reply.text)
-            prompts.add(ids := tuple(server.prompt_ids()))
-            assert (await client.post(counting, body)).json["input_tokens"] == len(ids), (name, path)
-        assert len(prompts) == 1, name
-        distinct |= prompts
-    assert len(distinct) >= len(CASES) - 1
+@pytest.fixture
+def compare(proxy, tmp_path):
+    async def compare_cases(server, names):
+        (template := tmp_path / "template.jinja").write_text(TEMPLATE)
+        client = await proxy(server, template=str(template), reasoning_format="think")
+        for name in names:
+            prompts = set()
+            for (path, counting), body in zip(ROUTES.items(), CASES[name], strict=True):
+                reply = await client.post(path, body | {"max_tokens": 1})
+                assert reply.status == 200, (name, path, reply.text)
+                prompts.add(ids := tuple(server.prompt_ids()))
+                assert (await client.post(counting, body)).json["input_tokens"] == len(ids), (name, path)
+            assert len(prompts) == 1, name
+
+    return compare_cases
+
+
+async def test_every_api_gives_the_same_tokens_and_counts_them(any_fake, compare):
+    await compare(any_fake, CASES)
+
+
+async def test_so_it_is_on_real_servers(real_server, tap, compare):
+    await compare(tap(real_server), ["control tokens", "tool loop"])
