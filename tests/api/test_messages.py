@@ -3,6 +3,7 @@
 import anthropic
 import pytest
 
+from chatshim.api.messages import is_messages_body
 from tests.servers.script import Error
 
 PATH = "/v1/messages"
@@ -52,7 +53,7 @@ def prompt_size(usage):
 
 async def test_a_tool_loop_keeps_thinking_text_and_calls(thinker, sdk, create):
     client = await sdk(thinker, reasoning_format="think")
-    thinker.script("<think>Need", " it.</think>", "Looking.", *CALL, *CALL)
+    thinker.script("<think>Need", " it.</think>", "Looking.", *CALL, "\n", *CALL)
     first = await create(client, tools=[TIDE])
     thinking, text, *calls = first.content
     assert (thinking.thinking, text.text, first.stop_reason) == ("Need it.", "Looking.", "tool_use")
@@ -193,6 +194,12 @@ async def test_explain_knows_the_body_by_its_fields(fake, proxy):
     )
 
 
+def test_a_chat_with_thinking_blocks_is_still_a_chat():
+    turn = {"role": "assistant", "content": [{"type": "thinking", "thinking": "Hm", "signature": "s"}]}
+    assert is_messages_body({"messages": [turn]})
+    assert not is_messages_body({"messages": [turn | {"tool_calls": []}]})
+
+
 def saying(block, role="user"):
     return {"messages": [{"role": role, "content": [block]}]}
 
@@ -214,6 +221,8 @@ def saying(block, role="user"):
         ({"tool_choice": {"type": "some"}}, "tool_choice.type"),
         ({"output_config": "high"}, "output_config"),
         ({"n": 2}, "n"),
+        ({"thread": {"type": "continue", "previous_message_id": "msg_1"}}, "thread"),
+        ({"compaction": {"type": "summarize"}}, "compaction"),
     ],
 )
 async def test_a_mistake_is_named(fake, proxy, fields, param):
@@ -263,7 +272,8 @@ async def test_models_are_listed_in_this_apis_form(fake, sdk):
 
 @pytest.mark.parametrize("real_server", ["llama", "vllm"], indirect=True)
 async def test_a_real_server_reports_the_prompt_the_cache_and_the_stop(real_server, sdk):
-    client = await sdk(real_server, defaults={"temperature": 0})
+    # A slot whose stream was just cut may still be busy, and another would have nothing cached.
+    client = await sdk(real_server, defaults={"temperature": 0, "id_slot": 0})
     ask = ASK | {"max_tokens": 12, "stop_sequences": ["e"]}
     first = await client.messages.create(**ask)
     start, *_, delta, _ = [event async for event in await client.messages.create(**ask, stream=True)]

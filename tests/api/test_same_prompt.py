@@ -1,5 +1,7 @@
 """One conversation gives the model the same tokens through chat, Responses and Messages."""
 
+import pytest
+
 SCHEMA = {"type": "object", "properties": {"port": {"enum": ["Cork"]}}, "required": ["port"]}
 ABOUT = {"name": "tide", "description": "Gives the tide."}
 FUNCTION = ABOUT | {"parameters": SCHEMA}

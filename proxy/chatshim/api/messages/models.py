@@ -3,18 +3,15 @@
 An entry keeps OpenAI's fields too, since some clients send Anthropic's version header and read those.
 """
 
-from datetime import UTC, datetime
-
 from chatshim.api.body import Json
 
 
 def model_info(entry: Json) -> Json:
     """Returns an entry of OpenAI's list with Anthropic's fields added."""
-    created = datetime.fromtimestamp(entry.get("created") or 0, UTC)
     return entry | {
         "type": "model",
         "display_name": entry["id"],
-        "created_at": created,
+        "created_at": "1970-01-01T00:00:00Z",  # This stands for an unknown date of release.
         "lifecycle": "active",
         "max_input_tokens": entry.get("max_model_len") or (entry.get("meta") or {}).get("n_ctx"),
     }

@@ -13,11 +13,13 @@ from chatshim.errors import BadRequest
 from chatshim.request import Change, Message, Request
 
 _IGNORED = (
-    *("anthropic_beta", "anthropic_version", "betas", "billing_policy", "cache_control", "compaction"),
+    *("anthropic_beta", "anthropic_version", "betas", "billing_policy", "cache_control"),
     *("container", "context_management", "diagnostics", "fallback_credit_token", "fallbacks"),
     *("inference_geo", "mcp_servers", "metadata", "resumption", "server_timeout_minutes", "service_tier"),
-    *("speed", "thread"),
+    "speed",
 )
+_NO_THREADS = {"details": {"error_code": "thread_unsupported_request", "unsupported": ["thread"]}}
+"""On an error with these details, the SDK's tool runner goes on with whole conversations."""
 _OWN_FIELDS = frozenset({"system", "stop_sequences", "output_config", "output_format"})
 _OWN_BLOCKS = ("tool_use", "tool_result", "redacted_thinking")
 _NO_TURNS = Change("insert-turn", "'messages' is empty, so an empty user turn was added.")
@@ -46,11 +48,15 @@ class MessagesRequest(Struct):
 
 
 def is_messages_body(body: Json) -> bool:
-    """Whether a body with `messages` holds something that this API has and the chat API does not."""
-    blocks = (block for turn in _objects(body["messages"]) for block in _objects(turn.get("content")))
+    """Whether a body with `messages` holds something that only this API has, and no chat's tools."""
+    turns, tools = _objects(body["messages"]), _objects(body.get("tools"))
+    # Gateways put this API's thinking blocks into chats.
+    if any("tool_calls" in turn for turn in turns) or any("function" in tool for tool in tools):
+        return False
+    blocks = (block for turn in turns for block in _objects(turn.get("content")))
     return (
         not _OWN_FIELDS.isdisjoint(body)
-        or any("input_schema" in tool for tool in _objects(body.get("tools")))
+        or any("input_schema" in tool for tool in tools)
         or any(one.get("type") in _OWN_BLOCKS or "source" in one or "signature" in one for one in blocks)
     )
 
@@ -60,6 +66,12 @@ def _objects(value: Any) -> list[Json]:
 
 
 def read_request(body: Json, defaults: Json) -> MessagesRequest:
+    if body.get("thread"):
+        message = "'thread' is not supported: send the whole conversation in 'messages'."
+        raise BadRequest(message, "thread", "unsupported_parameter", _NO_THREADS)
+    if body.get("compaction"):
+        message = "'compaction' is not supported: ask the model for a summary in a user turn."
+        raise BadRequest(message, "compaction", "unsupported_parameter")
     changes: list[Change] = []
     renamed = _with_chat_names(body, changes)
     only_fills_cache = type(body.get("max_tokens")) is int and body["max_tokens"] == 0

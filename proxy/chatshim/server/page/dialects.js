@@ -126,6 +126,8 @@ const messages = {
   path: "messages",
   matches: (body) =>
     "messages" in body &&
+    !listed(body.messages).some((message) => message?.tool_calls !== undefined) &&
+    !listed(body.tools).some((tool) => tool?.function !== undefined) &&
     (["system", "stop_sequences", "output_config", "output_format"].some((key) => key in body) ||
       listed(body.tools).some((tool) => tool?.input_schema) ||
       listed(body.messages).some((message) => listed(message?.content).some(isAnthropicBlock))),
