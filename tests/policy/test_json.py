@@ -127,6 +127,19 @@ async def test_describing_changes_only_the_last_user_turn(fake, proxy):
     assert described != plain
 
 
+@pytest.mark.parametrize(("answer", "extends"), [('{"port": "Cork"}', True), ('{"port": 5}', False)])
+async def test_the_description_stays_in_its_turn_while_the_answers_fit_it(fake, proxy, answer, extends):
+    chatshim, chat = await proxy(fake("llama")), [*QUESTION]
+    schema = {"name": "port", "schema": TIDE["function"]["parameters"]}
+    body = {"response_format": {"type": "json_schema", "json_schema": schema}}
+    prompt = (await explained(chatshim, messages=chat, **body))["prompt"]
+    for question in ("And then?", "And last?"):
+        chat += [{"role": "assistant", "content": answer}, {"role": "user", "content": question}]
+        cached, prompt = prompt + answer, (await explained(chatshim, messages=chat, **body))["prompt"]
+        assert prompt.startswith(cached) == extends
+        assert prompt.count("fits this schema") == 1
+
+
 async def test_each_step_of_a_tool_loop_extends_the_described_prompt(fake, proxy):
     chatshim, body = await proxy(fake("llama")), {"tools": [TIDE], "response_format": TEXT}
     call = {"id": "c1", "type": "function", "function": {"name": "tide", "arguments": "{}"}}

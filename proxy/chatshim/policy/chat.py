@@ -68,8 +68,8 @@ def plan_chat(
     binds_all = bool(constraints and constraints.binds_all)
     continued = prefill.continues(request, profile.model_info, binds_all, changes)
     messages, taken_images = (messages, []) if by_server else images.take_out(messages)
-    if constraints and profile.config.json_policy.describe:
-        messages = describe(request, messages, changes)
+    if constraints and constraints.answer and profile.config.json_policy.describe:
+        messages = describe(request, messages, constraints.answer, changes)
     content = special_tokens.UserContent([*messages, *feedback], request.tools, request.template_vars)
     if by_server:
         content = special_tokens.break_special_tokens(content, profile, changes, trusted=request.trusted)
