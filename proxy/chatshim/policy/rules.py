@@ -27,6 +27,8 @@ RULES = {
         "insert-turn": "An empty turn was added where the template needs one.",
         "close-turn": "An empty user turn was added, so that the template closes the final assistant turn.",
         "empty-content": "The template refuses empty content, so a blank stands in for it.",
+        "leading-space": "The template writes the space before an answer, so the answer's own was left out.",
+        "blank-reasoning": "With thinking off, earlier calls keep the empty block they were generated after.",
         "drop-reasoning": "Earlier reasoning was left out, since the template has no place for it.",
     },
     "Fitting tools and calls to the template": {
@@ -54,7 +56,7 @@ RULES = {
         "grammar": "The reply was held to a grammar that chatshim compiled.",
         "constrain-calls": "Tool calls were held to the tools' names and schemas, while text stayed free.",
         "relaxed": "The grammar does not enforce part of a schema. `chatshim explain` says which.",
-        "json-describe": "The answer's schema was written into the last user turn.",
+        "json-describe": "The answer's schema was written into a user turn.",
         "json-retry": "A reply failed validation, so the model was asked again.",
         "grammar-gate": "The server applies a grammar only after reasoning, so that was opened or closed.",
         "stop": "`stop` was not applied, since it could only cut the constrained reply short.",

@@ -45,6 +45,10 @@ class TemplateCapabilities(Struct, frozen=True):
     call_reasoning_field: str | None = None
     required_reasoning_field: str | None = None
     """A field that every assistant turn must have, if only an empty one."""
+    drops_empty_reasoning: bool = False
+    """Whether a call loses the empty block that turns thinking off, unless its reasoning is blank."""
+    answer_lead: str = ""
+    """Whitespace that it writes between the generation prompt and an answer, even one that starts with it."""
 
     lists_tools: bool = True
     needs_tool_list: bool = False

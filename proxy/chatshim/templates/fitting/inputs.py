@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from chatshim.request import Change, Message, Tool, ToolCall
+from chatshim.templates.call_ids import is_random_call_id
 from chatshim.templates.capabilities import REASONING_PART, TemplateCapabilities, TextSlot, ToolNotation
 from chatshim.templates.fitting.call_text import insert_texts, placeholder
 from chatshim.templates.fitting.turns import TurnFitter
@@ -21,6 +22,7 @@ _ARGUMENTS = Change(
 _INSERT_TEXT = Change(
     "insert-call-text", "The template loses text beside calls, so that was inserted before them."
 )
+_BLANK = Change("blank-reasoning", "Calls keep the empty reasoning block that they were generated after.")
 _CLOSE = Change("close-turn", "An empty user turn was added to close the final assistant turn.")
 
 CALLER_VARIABLES: dict[str, Callable[[list[Tool]], str]] = {
@@ -46,9 +48,13 @@ class FittedChat(Struct):
     """Whether the final turn was empty, so that its content is no prefill."""
     closing_turn: dict[str, Any] | None = None
     """An empty user turn, if nothing else makes the template close the final turn."""
+    blank_reasoning_field: str | None = None
+    """The field in which a blank makes the template keep the empty block that turns thinking off."""
 
     def render(self, template: Template, variables: Mapping[str, Any], add_generation_prompt: bool) -> str:
         messages = self.messages
+        if self.blank_reasoning_field and variables.get("enable_thinking") is False:
+            messages = [self._with_blank_reasoning(turn, self.blank_reasoning_field) for turn in messages]
         if add_generation_prompt and self.closing_turn:
             messages = [*messages, self.closing_turn]
             if _CLOSE not in self.changes:
@@ -61,6 +67,14 @@ class FittedChat(Struct):
             if self.text_slot and self.call_texts
             else prompt
         )
+
+    def _with_blank_reasoning(self, turn: dict[str, Any], field: str) -> dict[str, Any]:
+        """Only calls that chatshim parsed are known to have been generated after such a block."""
+        if field in turn or "tool_calls" not in turn or not is_random_call_id(turn["tool_calls"][0]["id"]):
+            return turn
+        if _BLANK not in self.changes:
+            self.changes.append(_BLANK)
+        return {**turn, field: "\n"}
 
 
 def fit(
@@ -87,6 +101,8 @@ def fit(
     fitted = FittedChat(
         turns, tool_list, [*dict.fromkeys(changes)], variables, capabilities.text_slot, call_texts
     )
+    if capabilities.drops_empty_reasoning:
+        fitted.blank_reasoning_field = capabilities.call_reasoning_field
     if sent and not sent[-1].content:
         fitted.ends_in_filler = messages[-1].content == capabilities.fillers.get(messages[-1].role)
     if not capabilities.closes_final and messages and messages[-1].role == "assistant":

@@ -17,6 +17,7 @@ _NAMES = Change("speaker-name", "The template drops names, so they were written 
 _MERGE = Change("merge-turns", "Neighbouring turns of one role were merged.")
 _INSERT = Change("insert-turn", "An empty turn was added where the template needs one.")
 _FILL = Change("empty-content", "The template refuses empty content, so a blank stands in for it.")
+_LEAD = Change("leading-space", "The template writes the space before an answer, so that was not repeated.")
 _REASONING = Change("drop-reasoning", "The template has no place for earlier reasoning.")
 
 
@@ -40,6 +41,8 @@ class TurnFitter:
             messages = [*system, Message("user"), *rest]
             self.changes.append(_INSERT)
         messages = [self._fit_name(message) if message.name else message for message in messages]
+        if capabilities.answer_lead:
+            messages[:-1] = map(self._without_lead, messages[:-1])
         if any(message.tool_calls or message.role == "tool" for message in messages):
             if capabilities.text_slot or capabilities.call_text == "reasoning":
                 # Some clients send the text before a call as a turn of its own, which reads as an answer.
@@ -79,6 +82,14 @@ class TurnFitter:
             return message
         self.changes.append(_NAMES)
         return _name_in_text(message)
+
+    def _without_lead(self, message: Message) -> Message:
+        """Removes the whitespace that a model generates before its answer, as its template taught it to."""
+        lead = self.capabilities.answer_lead
+        if message.role != "assistant" or not message.content.startswith(lead):
+            return message
+        self.changes.append(_LEAD)
+        return replace(message, content=message.content.removeprefix(lead))
 
     def _fold_system(self, messages: list[Message]) -> list[Message]:
         """Moves the leading system turn into a user turn."""

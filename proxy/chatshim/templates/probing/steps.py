@@ -13,6 +13,7 @@ from chatshim import samples
 from chatshim.errors import ConfigError
 from chatshim.request import Message
 from chatshim.samples import NAME, REASONING
+from chatshim.templates.call_ids import new_call_id
 from chatshim.templates.capabilities import REASONING_PART, Repair
 from chatshim.templates.fitting.call_text import find_slot
 from chatshim.templates.fitting.inputs import CALLER_VARIABLES
@@ -91,6 +92,8 @@ def _probe_details(prober: Prober) -> None:
     prober.learn(reasoning_field=on_text or on_call, call_reasoning_field=on_call or on_text)
     if prober.capabilities.renders_calls:
         _probe_call_text(prober)
+        _probe_empty_reasoning(prober)
+    _probe_answer_lead(prober)
 
 
 def _shows_tools(prober: Prober, *patterns: str) -> bool:
@@ -240,3 +243,25 @@ def _probe_call_text(prober: Prober) -> None:
     slot = find_slot(before_answer, before_name)
     if slot and prober.render("uctct").count(slot.call_opener) > 1:
         prober.learn_first("ubtau", *tool_loops, text_slot=[slot])
+
+
+def _probe_empty_reasoning(prober: Prober) -> None:
+    """Learns whether blank reasoning makes a tool loop extend its prompt while thinking is off."""
+    if not (prober.capabilities.call_reasoning_field and "enable_thinking" in prober.template.variables_read):
+        return
+    off = replace(prober, variables={**prober.variables, "enable_thinking": False}, prompts=set())
+    prompt, loop = off.render("u"), samples.chat("uct")
+    loop[1].tool_calls[0].id = loop[2].tool_call_id = new_call_id()
+    if not off.render(loop).startswith(prompt):
+        with_blank = off.assuming(drops_empty_reasoning=True).render(loop)
+        prober.learn(drops_empty_reasoning=with_blank.startswith(prompt))
+
+
+def _probe_answer_lead(prober: Prober) -> None:
+    """Learns the whitespace that the template writes before an answer, unless it also trims the answer."""
+    answered = prober.render("ua", add_generation_prompt=False)
+    lead = answered.partition(samples.text(1))[0].removeprefix(prober.render("u"))
+    if lead.isspace():
+        generated = lead + samples.text(1)
+        if lead + generated in prober.render(_role_sample("assistant", content=generated)):
+            prober.learn(answer_lead=lead)
