@@ -5,7 +5,6 @@ grammar. A token that cannot be forced or is not reported is looked up among the
 """
 
 from collections.abc import Iterator
-from contextlib import aclosing
 from hashlib import blake2b
 from itertools import groupby
 
@@ -47,9 +46,8 @@ class PromptScorer:
         await backend.room(plan)  # Refuses a prompt that is too long before any of it is generated.
         ids = [*await backend.prompt_tokens(plan)]
         keys = [*_prefix_keys(ids, await self._conditions(plan))]
-        scores = [
-            self._cache.get(key) if plan.request.extra.get("cache_prompt", True) else None for key in keys
-        ]
+        may_reuse = plan.request.extra.get("cache_prompt", True)
+        scores = [self._cache.get(key) if may_reuse else None for key in keys]
         pieces = await self._pieces(ids)
         scores[0] = Logprob(_text(pieces[0]), None)
 
@@ -77,7 +75,7 @@ class PromptScorer:
         return [token["piece"] for token in (await self._backend.ask("/tokenize", body))["tokens"]]
 
     def _can_force(self, piece: str | list[int]) -> bool:
-        """A token rule matches no end token and no empty text, and the server dies where nothing matches."""
+        """Whether a token rule is sure to match. None matches an end token, and that kills the server."""
         if not isinstance(piece, str) or piece[:1] in ("", "\0"):
             return False
         return piece not in self._backend.model_info.special_tokens and not MARKER.search(piece)
@@ -85,34 +83,29 @@ class PromptScorer:
     async def _force(self, plan: Plan, ids: list[int], start: int, end: int) -> list[tuple[int, Json]]:
         """Generates the tokens from `start` to `end`, and returns the server's entries with their places."""
         body = self._body(plan, ids[:start], end - start, max(plan.request.logprobs or 0, 1))
-        body |= {
-            "grammar": "root ::= " + " ".join(f"<[{token}]>" for token in ids[start:end]),
-            "stream": True,
-        }
+        body["grammar"] = "root ::= " + " ".join(f"<[{token}]>" for token in ids[start:end])
+        body["stream"] = True  # Only a stream stops when the client leaves.
         reader = _EntryReader(plan)
         forcing = replace(plan, echo=None, request=replace(plan.request, max_tokens=end - start))
         request = UpstreamRequest("/completion", body, reader)
         try:
-            async with aclosing(
-                generate(self._backend, forcing, request, CIMultiDict(), lambda _: None)
-            ) as it:
-                async for _ in it:
-                    pass
+            async for _ in generate(self._backend, forcing, request, CIMultiDict(), lambda _: None):
+                pass
         except BadRequest as error:
             raise _no_token_rules() if "grammar" in error.message else error from None
         entries = [(start + count - 1, entry) for count, entry in reader.entries]
         if any(entry["id"] != ids[place] for place, entry in entries):  # Some builds drop such a grammar.
             raise _no_token_rules()
-        # A token from a draft model comes with no alternatives, and with a logprob that was not computed.
+        # An entry with no alternatives was not computed, as can happen for a draft model's token.
         return [(place, entry) for place, entry in entries if entry["top_logprobs"]]
 
     async def _look_up(self, plan: Plan, before: list[int], token: int, piece: str | list[int]) -> Logprob:
+        """Finds a token in the server's list of the likeliest tokens after `before`."""
         for length in LIST_LENGTHS:
             # The server reports nothing if it generates part of a character.
             body = self._body(plan, before, 1, length) | {"grammar": 'root ::= "a"'}
-            entry = (await self._backend.ask("/completion", body, patient=True))["completion_probabilities"][
-                0
-            ]
+            reply = await self._backend.ask("/completion", body, patient=True)
+            entry = reply["completion_probabilities"][0]
             for other in entry["top_logprobs"]:
                 if other["id"] == token:
                     return self._logprob(plan, piece, other["logprob"], entry)
