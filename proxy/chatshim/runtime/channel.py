@@ -5,6 +5,8 @@ import pickle
 from enum import Enum, auto
 from typing import Any, NamedTuple, Self
 
+from msgspec import msgpack
+
 from chatshim.recording.history import Query
 from chatshim.recording.recording import Recording
 
@@ -35,7 +37,15 @@ class Counts(NamedTuple):
 class Recorded(NamedTuple):
     """The recordings that a worker has made since it last sent any."""
 
-    recordings: list[Recording]
+    packed: bytes
+    """In MessagePack, which is much quicker than pickling so many small objects."""
+
+    @classmethod
+    def of(cls, recordings: list[Recording]) -> Self:
+        return cls(msgpack.encode(recordings))
+
+    def recordings(self) -> list[Recording]:
+        return msgpack.decode(self.packed, type=list[Recording])
 
 
 class HistoryQuery(NamedTuple):

@@ -116,8 +116,8 @@ class WorkerPool:
                             other.send(message)
                     case Notice.COUNTS_WANTED:
                         answers.create_task(send_total())
-                    case Recorded(recordings):
-                        for recording in recordings:
+                    case Recorded():
+                        for recording in message.recordings():
                             self._history.put(recording)
                     case HistoryQuery():
                         answers.create_task(answer(message))

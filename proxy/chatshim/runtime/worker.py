@@ -98,7 +98,7 @@ class _SupervisorClient:
 
     def send_counts(self) -> None:
         if recordings := self._gateway.history.take():
-            self._channel.send(Recorded(recordings))
+            self._channel.send(Recorded.of(recordings))
         self._channel.send(Counts(self._gateway.metrics.samples()))
 
     async def total_counts(self) -> dict[Any, float]:
