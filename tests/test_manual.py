@@ -36,7 +36,9 @@ def test_a_command_runs(command, llama):
         assert subprocess.run([*CHATSHIM, verb, *arguments], capture_output=True, check=True).stdout
 
 
-@pytest.mark.parametrize("code", examples("python"), ids=lambda code: re.search(r"client\.(\w+)", code)[1])
+@pytest.mark.parametrize(
+    "code", examples("python"), ids=lambda code: re.search(r"(?:client|chatshim)\.(\w+)", code)[1]
+)
 async def test_a_program_runs(code, proxy, llama):
     chatshim = await proxy(llama, defaults={"temperature": 0, "max_tokens": 40})
     command = [sys.executable, "-c", code.replace(PROXY, chatshim.url)]
