@@ -159,3 +159,17 @@ async def test_every_worker_has_it(proxy_process, server):
     await chatshim.get("/chatshim/metrics")  # Its round through the supervisor follows the entry.
     for _ in range(12):
         assert REASONING in await next_prompt(chatshim, server, call_id)
+
+
+async def test_anthropics_messages_get_it_and_count_it(proxy, server):
+    chatshim = await proxy(server)
+    body = {"model": "m", "tools": [{"name": "write", "input_schema": FUNCTION["parameters"]}]}
+    server.script(WRITTEN)
+    reply = await chatshim.post("/v1/messages", body | {"messages": [ASK], "max_tokens": 500})
+    call = reply.json["content"][-1]
+    result = {"type": "tool_result", "tool_use_id": call["id"], "content": "Written."}
+    body["messages"] = [ASK, {"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+    await chatshim.post("/v1/messages", body | {"max_tokens": 500})
+    assert WRITTEN in server.generations[1].prompt
+    counted = await chatshim.post("/v1/messages/count_tokens", body)
+    assert counted.json["input_tokens"] == len(server.prompt_ids())

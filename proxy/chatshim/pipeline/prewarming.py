@@ -17,12 +17,14 @@ from multidict import CIMultiDict
 from chatshim import policy
 from chatshim.backends.generation import generate
 from chatshim.concurrency.scheduler import Work
+from chatshim.config import Config
 from chatshim.errors import ApiError
 from chatshim.events import Reply, Usage
 from chatshim.plan import Plan, TextPrompt, TokenPrompt
 from chatshim.request import Message, Request
 from chatshim.routing.affinity import conversation
 from chatshim.routing.replica import Ready, Replica
+from chatshim.store import is_redis
 
 SLICE_TOKENS = 128
 """The new tokens in one request. A server finishes a batch that it has begun, so others may wait for one."""
@@ -52,8 +54,8 @@ class FinishedTurn(Struct):
 class Prewarmer:
     """The prewarming of one worker, which is of at most one conversation on each replica."""
 
-    def __init__(self, workers: int) -> None:
-        self._workers = workers
+    def __init__(self, config: Config) -> None:
+        self._is_only_process = config.workers == 1 and not is_redis(config.store)
         self._jobs: dict[Replica, _Job] = {}
 
     @property
@@ -83,8 +85,8 @@ class Prewarmer:
             return False
         if profile.config.prewarm != "auto":
             return profile.config.prewarm
-        # Another worker would not know to wait for the slice, and its request would miss the slot.
-        return profile.server.reports_idle and 1 in (self._workers, profile.model_info.slots)
+        # Another process would not know to wait for the slice, and its request would miss the busy slot.
+        return profile.server.reports_idle and (self._is_only_process or profile.model_info.slots == 1)
 
 
 class _Job:

@@ -29,7 +29,7 @@ class Gateway:
         self.query_history: Callable[[Query], Awaitable[bytes | None]] = self.history.answer
         """One of several workers replaces this with a call to the supervisor, which has the whole history."""
         self.reasoning = ReasoningStore(config.store, config.limits)
-        self.prewarmer = Prewarmer(config.workers)
+        self.prewarmer = Prewarmer(config)
         self.scheduler = Scheduler()
         self.in_flight = 0
         self.in_flight_by_key: Counter[str | None] = Counter()

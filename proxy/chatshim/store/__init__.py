@@ -4,7 +4,8 @@
 """
 
 from chatshim.store.database import StoreError
+from chatshim.store.location import is_redis
 from chatshim.store.reasoning import ReasoningStore
 from chatshim.store.store import Store
 
-__all__ = ["ReasoningStore", "Store", "StoreError"]
+__all__ = ["ReasoningStore", "Store", "StoreError", "is_redis"]
