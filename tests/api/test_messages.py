@@ -270,6 +270,14 @@ async def test_models_are_listed_in_this_apis_form(fake, sdk):
     assert (await client.models.retrieve("other")).max_input_tokens == 4096
 
 
+@pytest.mark.parametrize("real_server", ["ollama", "llama_cpp_python"], indirect=True)
+async def test_other_servers_report_the_prompt_and_the_stop_at_the_end(real_server, sdk, create):
+    client = await sdk(real_server, defaults={"temperature": 0})
+    message = await create(client, max_tokens=12, stop_sequences=["e"])
+    counted = await client.messages.count_tokens(model="m", messages=HI)
+    assert (message.stop_sequence, prompt_size(message.usage)) == ("e", counted.input_tokens)
+
+
 @pytest.mark.parametrize("real_server", ["llama", "vllm"], indirect=True)
 async def test_a_real_server_reports_the_prompt_the_cache_and_the_stop(real_server, sdk):
     # A slot whose stream was just cut may still be busy, and another would have nothing cached.

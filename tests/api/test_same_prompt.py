@@ -154,3 +154,14 @@ async def test_every_api_gives_the_same_tokens_and_counts_them(any_fake, compare
 
 async def test_so_it_is_on_real_servers(real_server, tap, compare):
     await compare(tap(real_server), ["control tokens", "tool loop"])
+
+
+@pytest.mark.parametrize("real_server", ["ollama", "llama_cpp_python"], indirect=True)
+async def test_servers_that_show_no_tokens_get_the_same_request(real_server, proxy):
+    client = await proxy(real_server)
+    for name, bodies in CASES.items():
+        sent = []
+        for path, body in zip(ROUTES, bodies, strict=True):
+            headers = {"anthropic-version": "2023-06-01"} if path == "/v1/messages" else {}
+            sent.append((await client.post("/chatshim/explain", body, headers)).json["upstream"])
+        assert sent[0] == sent[1] == sent[2], name
