@@ -4,6 +4,8 @@ from chatshim.backends.gguf_vocabulary import build_tokenizer
 from chatshim.templates.gguf_metadata import read_metadata
 from tests.servers.llama_source import llama_source
 
+SEPARATOR = "\n__ggml_vocab_test__\n"
+
 
 @pytest.mark.llama_latest
 @pytest.mark.parametrize(
@@ -12,7 +14,7 @@ from tests.servers.llama_source import llama_source
 def test_it_tokenizes_llama_cpps_own_cases_as_llama_cpp_does(name):
     path = llama_source() / f"models/ggml-vocab-{name}.gguf"
     tokenizer = build_tokenizer(read_metadata(path))
-    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(SEPARATOR).split(SEPARATOR)
     expected = [[*map(int, line.split())] for line in path.with_suffix(".gguf.out").read_text().splitlines()]
     assert [tokenizer.encode(text).ids for text in texts] == expected
     assert [tokenizer.decode(ids) for ids in expected] == texts
