@@ -5,6 +5,7 @@ import json
 import pytest
 from aiohttp import web
 
+from tests.cli.command import chatshim
 from tests.servers.loopback import Loopback
 
 CHATS = "/v1/chat/completions"
@@ -29,7 +30,7 @@ class Hosted(Loopback):
         text, *later = self.texts
         self.texts = later or [text]
         usage = {"prompt_tokens": 7, "completion_tokens": 2}
-        if not recorded.body["stream"]:
+        if not recorded.body.get("stream"):
             choice = {"message": {"content": text}, "finish_reason": "length"}
             return web.json_response({"choices": [choice], "usage": usage})
         chunks = [{"choices": [{"delta": {"content": text}}]}]
@@ -98,3 +99,11 @@ async def test_prompts_are_counted_with_no_tokenizer(hosted, proxy):
     reply = (await client.post(CHATS, HI | {"stop": " "})).json
     assert (reply["choices"][0]["message"]["content"], reply["usage"]["prompt_tokens"]) == ("Hello", 7)
     assert (await client.post("/v1/messages/count_tokens", HI | {"model": "m"})).json["input_tokens"] == 7
+
+
+def test_check_and_explain_need_only_the_chat_route(hosted):
+    checked = chatshim("check", hosted.url).out
+    assert "not guaranteed" in checked and "JSON schema in a chat" in checked
+    assert "completion  " not in checked
+    explained = chatshim("explain", hosted.url, "--user", "Hi")
+    assert (explained.code, "no tokenizer" in explained.out) == (0, True), explained.err
