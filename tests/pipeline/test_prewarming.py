@@ -91,6 +91,15 @@ async def test_a_server_that_is_busy_or_may_be_is_left_alone(proxy, server, prew
     assert not slices(server)
 
 
+async def test_a_chat_with_an_image_is_left_as_it_is_cached(proxy, fake):
+    server = fake("llama", template=TEMPLATE, vision=True)
+    chatshim = await proxy(server, prewarm=True)
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    await answered(chatshim, server, [{"role": "user", "content": [image]}, *HISTORY[1:]])
+    await settled(chatshim)
+    assert [generation.request.path for generation in server.generations] == ["/completion"]
+
+
 async def test_a_server_that_keeps_nothing_is_given_up(proxy, server):
     chatshim = await proxy(server)
     await answered(chatshim, server, [{"role": "system", "content": "rule " * 200}, *HISTORY])

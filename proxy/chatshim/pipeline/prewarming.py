@@ -175,11 +175,13 @@ def _shared_start(*prompts: Iterable[int]) -> list[int]:
 
 
 def _may_go_on(turn: FinishedTurn) -> bool:
-    """Whether this is a final answer, in a chat that has used tools or has had an earlier turn."""
+    """Whether this is a final answer, in a chat of text that has used tools or has had an earlier turn."""
     messages, is_rendered = turn.client_messages, isinstance(turn.plan.prompt, TextPrompt)
     if not (messages and is_rendered and turn.reply.reason == "stop") or messages[-1].role == "assistant":
         return False
-    return any(message.role == "assistant" for message in messages)
+    # Token ids cannot stand for an image, so a slice would make the server forget all from the first one on.
+    has_media = any(message.parts for message in messages)
+    return not has_media and any(message.role == "assistant" for message in messages)
 
 
 def _returns_reasoning(messages: list[Message]) -> bool:
