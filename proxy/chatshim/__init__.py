@@ -4,12 +4,12 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from chatshim.policy.explanation import Explanation
+    from chatshim.diagnostics.offline import OfflineExplanation
 
 __all__ = ["explain"]
 
 
-def explain(body: dict[str, Any], template: str | PathLike[str], **settings: Any) -> "Explanation":
+def explain(body: dict[str, Any], template: str | PathLike[str], **settings: Any) -> "OfflineExplanation":
     """Returns what a model with this template would see for a request, and why. It needs no server.
 
     `body` is that of any client API. `template` is a built-in name, a file, a model's folder or

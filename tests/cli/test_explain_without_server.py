@@ -49,7 +49,10 @@ def test_a_built_in_template_gets_its_own_models_bos(name):
 def test_a_models_settings_apply_and_mistakes_are_named(tmp_path):
     (file := tmp_path / "t.jinja").write_text("{{ bos_token + word }} {{ messages[0].content }}")
     explained = chatshim.explain(CHAT, file, template_vars={"word": "Go"}, bos_token="<b0>")
-    assert explained.prompt == "<b0>Go Hi <|im_end|>"
+    assert (explained.prompt, explained.warnings) == ("<b0>Go Hi <|im_end|>", [])
+    assert (
+        "<s> stands in for bos_token" in chatshim.explain(CHAT, file, template_vars={"word": ""}).warnings[0]
+    )
     for template, settings, named in (
         ("auto", {}, "asks a server"),
         ("no", {}, "template"),

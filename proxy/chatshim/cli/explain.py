@@ -56,6 +56,8 @@ def explain_without_server(template: str, body: Json, *, as_json: bool) -> None:
     terminal.heading("Prompt", f"with no server, {_origin(plan)}")
     is_text = plan["prompt"] is not None
     terminal.verbatim(_show_spaces(plan["prompt"]) if is_text else plain("Only a server can show it.", "dim"))
+    for warning in plan["warnings"]:
+        terminal.verbatim(plain(warning, "yellow"))
     _show_plan(terminal, plan)
 
 

@@ -4,9 +4,10 @@ from chatshim.backends.llamacpp import LlamaCpp
 from chatshim.config import ModelConfig
 from chatshim.discovery.probe import KNOWN_FIELDS, possible_tokens, why_chat_route
 from chatshim.discovery.template import TemplateChoice, compile_template
+from chatshim.errors import Problem
 from chatshim.markers import Markers
 from chatshim.profile import Infill, ModelInfo, Profile
-from chatshim.templates import TemplateFiles
+from chatshim.templates import BUILT_IN, TemplateFiles
 
 _BUILT_IN_TOKENS = {
     "llama-3": {"bos_token": "<|begin_of_text|>"},
@@ -22,8 +23,9 @@ def offline_profile(config: ModelConfig) -> Profile:
     `config` must have been validated, which reads the template. The tokenizer is taken to add no BOS.
     """
     files: TemplateFiles = config.template_files
-    bos = config.bos_token or files.bos_token or _assumed("bos_token", files)
-    eos = config.eos_token or files.eos_token or _assumed("eos_token", files)
+    warnings: list[Problem] = []
+    bos = config.bos_token or files.bos_token or _assumed("bos_token", files, warnings)
+    eos = config.eos_token or files.eos_token or _assumed("eos_token", files, warnings)
     templating = compile_template(files, config, bos, eos)
     choice = TemplateChoice(bos, eos, templating)
     tokens = frozenset(possible_tokens(choice))
@@ -48,12 +50,16 @@ def offline_profile(config: ModelConfig) -> Profile:
         reply_tokens=tokens.intersection(templating.reply.markers),
         hazards=Markers(()),
         infill=Infill(config.fim_format, ()) if config.fim_format else None,
-        warnings=(),
+        warnings=tuple(warnings),
     )
 
 
-def _assumed(variable: str, files: TemplateFiles) -> str | None:
+def _assumed(variable: str, files: TemplateFiles, warnings: list[Problem]) -> str | None:
     """Returns a text for a token that the template writes, but that was not stored with it."""
     if variable not in files.source:
         return None
-    return (_STAND_INS | _BUILT_IN_TOKENS.get(files.name, {}))[variable]
+    token = (_STAND_INS | _BUILT_IN_TOKENS.get(files.name, {}))[variable]
+    if files.name not in BUILT_IN:
+        message = f"{token} stands in for {variable}. The model's folder or hf:ORG/REPO has the real one."
+        warnings.append(Problem(message))
+    return token
