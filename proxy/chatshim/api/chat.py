@@ -93,10 +93,10 @@ class ChatCodec(ChoicesCodec):
 
     def _delta(self, event: Event | None) -> Json:
         match event:
-            case Text(text) | Echo(text):
-                return {"delta": {"content": text}}
-            case Reasoning(text):
-                return {"delta": self._reasoning(text)}
+            case Text() | Echo():
+                return {"delta": {"content": event.text}}
+            case Reasoning():
+                return {"delta": self._reasoning(event.text)}
             case CallStart(index, call_id, name):
                 return self._call_delta(index, self._call(ToolCall(call_id, name, "")))
             case CallInput(index, text):

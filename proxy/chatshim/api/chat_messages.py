@@ -60,20 +60,24 @@ class _ChatMessage(Struct):
     tool_call_id: str | None = None
 
 
+_ChatMessages = list[_ChatMessage]
 _OWNED_KEYS = frozenset(_ChatMessage.__struct_fields__)
 
 
 def read_messages(items: list[Json]) -> list[Message]:
+    given = [item if all(item.values()) else _set_fields(item) for item in items]
     messages: list[Message] = []
-    for index, item in enumerate(items):
-        messages.append(_read_message(item, index, messages))
+    for item, fields in zip(given, checked(given, _ChatMessages, "messages"), strict=True):
+        messages.append(_read_message(item, fields, messages))
     return messages
 
 
-def _read_message(item: Json, index: int, earlier: list[Message]) -> Message:
-    param = f"messages[{index}]"
-    given = {key: value for key, value in item.items() if is_set(value)}
-    fields = checked(given, _ChatMessage, param)
+def _set_fields(item: Json) -> Json:
+    return {key: value for key, value in item.items() if is_set(value)}
+
+
+def _read_message(given: Json, fields: _ChatMessage, earlier: list[Message]) -> Message:
+    index = len(earlier)
     message = Message(
         "tool" if fields.role == "function" else fields.role,
         name=fields.name,
@@ -87,16 +91,15 @@ def _read_message(item: Json, index: int, earlier: list[Message]) -> Message:
         message.content = fields.content or fields.refusal
     else:
         in_content, parts = split_reasoning(fields.content, message.role)
-        message.content, message.parts = read_parts(parts, f"{param}.content")
+        message.content, message.parts = read_parts(parts, f"messages[{index}].content")
     if message.role == "assistant" and not message.reasoning:
         message.reasoning = _other_reasoning(fields, in_content)
-    calls = fields.tool_calls or ([_ChatCall(fields.function_call)] if fields.function_call else [])
-    if calls:
+    if calls := fields.tool_calls or (fields.function_call and [_ChatCall(fields.function_call)]):
+        param = f"messages[{index}].tool_calls"
         if message.role != "assistant":
-            raise BadRequest("Only an assistant message can hold tool calls.", f"{param}.tool_calls")
+            raise BadRequest("Only an assistant message can hold tool calls.", param)
         message.tool_calls = tuple(
-            _read_call(call, f"call_{index}_{place}", f"{param}.tool_calls[{place}]")
-            for place, call in enumerate(calls)
+            _read_call(call, f"call_{index}_{place}", f"{param}[{place}]") for place, call in enumerate(calls)
         )
     if fields.role == "function" and earlier and earlier[-1].tool_calls:
         message.tool_call_id = earlier[-1].tool_calls[0].id
@@ -121,7 +124,7 @@ def _other_reasoning(fields: _ChatMessage, in_content: str | None) -> str | None
         fields.thinking_blocks,
         fields.reasoning_details,
     )
-    return _first_text(candidates) or None
+    return (any(candidates) and _first_text(candidates)) or None
 
 
 def _arguments_text(arguments: str | Json | None) -> str:

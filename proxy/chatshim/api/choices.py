@@ -59,9 +59,9 @@ class ChoicesCodec(Codec):
         logprobs: list[Logprob] = []
         extra = None
         for event in events:
-            if isinstance(event, Logprobs):
+            if type(event) is Logprobs:
                 logprobs += event.logprobs
-            elif isinstance(event, Extra):
+            elif type(event) is Extra:
                 extra = extra or Extra({}, {})
                 extra.absorb(event)
                 if "timings" in event.reply:

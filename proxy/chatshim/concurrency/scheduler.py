@@ -4,7 +4,7 @@ import asyncio
 import random
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Coroutine, Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -150,9 +150,9 @@ class Work:
             step = random.randrange(32, 64)
             self._marks = step * len(body[random.randrange(step) :: step].translate(None, _NOT_MARKS))
 
-    async def __call__(self, job: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    def __call__(self, job: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
         """Runs a job whose cost grows with the request's size."""
-        return await self.run(partial(job, *args, **kwargs), self.size + MARK_COST * self._marks)
+        return self.run(partial(job, *args, **kwargs), max(self.size, MARK_COST * self._marks))
 
     async def run(self, job: Callable[[], T], cost: int) -> T:
         """Runs a job that costs as much as `cost` bytes of plain text do.

@@ -64,7 +64,6 @@ class Choice:
         self.target = target
         self.context = context
         self.has_sent = False
-        self.has_sent_call = False
         self.reply = Reply()
         """Of a chat, what the client has been sent, and any reasoning that is hidden from it."""
         self.usage = Usage()
@@ -163,9 +162,8 @@ class Choice:
 
     def send(self, events: list[Event]) -> Awaitable[None]:
         """Sends events to the client, after which no other replica or attempt can replace them."""
-        for event in events:
+        if events:
             self.has_sent = self.context.has_sent = True
-            self.has_sent_call |= type(event) is CallStart
         if self.plan.request.messages:
             self.reply.add(events)
         if self._inline_reasoning:

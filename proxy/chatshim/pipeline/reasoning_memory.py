@@ -50,7 +50,7 @@ class ReasoningMemory:
             for place in range(len(request.messages))[-MAX_RECALLED_TURNS:]
             if (calls := request.messages[place].tool_calls) and _are_ours(calls)
         }
-        if not (found := await self._store.get(self._key, [*places])):
+        if not places or not (found := await self._store.get(self._key, [*places])):
             return request
         self._work.size += sum(map(len, found.values()))
         return await self._work(_restored, request, {places[name]: data for name, data in found.items()})

@@ -26,7 +26,7 @@ async def _retry(choice: Choice, best: Attempt, failure: ValidationFailure) -> A
     retries = profile.config.json_policy.retries + (failure.in_calls and not first.grammar)
     before_calls = split_at_calls(first, best.unsent)[0]
     for number in range(1, retries + 1):
-        if choice.has_sent_call or (choice.has_sent and not failure.in_calls):
+        if choice.reply.calls or (choice.has_sent and not failure.in_calls):
             break
         plan = await choice.context.work(policy.retry, first, best.reply, failure, number, profile)
         if plan.constraints is None:  # Nothing would make the model call again.

@@ -127,8 +127,9 @@ class Model:
 
     @property
     def public_name(self) -> str:
-        found = (replica.backend.model for replica in self.replicas if replica.backend)
-        return next(found, self.name) if self.name == ANY_MODEL else self.name
+        if self.name != ANY_MODEL:
+            return self.name
+        return next((replica.backend.model for replica in self.replicas if replica.backend), self.name)
 
     @property
     def is_ready(self) -> bool:

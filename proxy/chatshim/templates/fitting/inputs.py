@@ -91,7 +91,7 @@ def fit(
     if field := capabilities.required_reasoning_field:
         turns = [{field: "", **turn} if turn["role"] == "assistant" else turn for turn in turns]
     call_texts = _take_call_texts(turns, capabilities, changes) if capabilities.text_slot else []
-    for turn in turns:
+    for turn in turns if capabilities.roles_needing_parts else ():
         if turn["role"] in capabilities.roles_needing_parts and isinstance(turn["content"], str):
             turn["content"] = [{"type": "text", "text": turn["content"]}]
 

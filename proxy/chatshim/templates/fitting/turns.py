@@ -27,7 +27,7 @@ class TurnFitter:
     def __init__(self, capabilities: TemplateCapabilities, notation: ToolNotation) -> None:
         self.capabilities = capabilities
         self.changes: list[Change] = []
-        self._calls = CallFitter(capabilities, notation, self.changes)
+        self._notation = notation
 
     def fit(self, sent: list[Message], tool_description: str) -> list[Message]:
         """Returns the fitted messages. A `tool_description` is added to the system turn."""
@@ -47,7 +47,7 @@ class TurnFitter:
             if capabilities.text_slot or capabilities.call_text == "reasoning":
                 # Some clients send the text before a call as a turn of its own, which reads as an answer.
                 messages = self._repair_order(messages, {("assistant", "call"): "merge"})
-            messages = self._calls.fit(messages)
+            messages = CallFitter(capabilities, self._notation, self.changes).fit(messages)
         if capabilities.system != "kept" and messages and messages[0].role == "system":
             messages = self._fold_system(messages)
         if capabilities.repairs:
