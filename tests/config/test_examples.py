@@ -11,7 +11,8 @@ from chatshim.errors import ConfigError
 from chatshim.runtime.config_source import ConfigSource
 from tests.config.reference import MANUAL, ROOT, generated
 
-EXAMPLES = sorted((ROOT / "config").glob("*.yaml"))
+TEAM = ROOT / "config/team.yaml"
+EXAMPLES = sorted({*(ROOT / "config").glob("*.yaml")} - {TEAM})
 EDITOR = jsonschema_rs.validator_for(editor_schema())
 
 
@@ -30,9 +31,20 @@ def test_settings_offered_in_comments_are_valid(path, load, monkeypatch):
         assert load(f"{others}    {key}: {value}") != load_config(path)
 
 
-def test_the_examples_load_together_each_on_its_own_server():
-    models = load_config(ROOT / "config").models.values()
+def test_the_examples_load_together_each_on_its_own_server(tmp_path):
+    for path in EXAMPLES:
+        (tmp_path / path.name).symlink_to(path)
+    models = load_config(tmp_path).models.values()
     assert len({model.upstream[0] for model in models}) == len(EXAMPLES) == 8
+
+
+def test_the_teams_example_starts_only_with_keys_of_the_operators_own(monkeypatch):
+    with pytest.raises(ConfigError, match="OPS_KEY is not set"):
+        load_config(TEAM)
+    for name in ("OPS_KEY", "ALICE_KEY", "BOT_KEY"):
+        monkeypatch.setenv(name, name.lower())
+    assert len(ConfigSource(None, TEAM).load().models) == 4
+    EDITOR.validate(yaml.safe_load(TEAM.read_bytes()))
 
 
 def test_the_reference_and_the_schema_file_are_current():

@@ -1,4 +1,4 @@
-"""Two real llama.cpp replicas under load, through a kill and through reloads."""
+"""Two real llama.cpp servers under load, as replicas or as a fallback, through a kill and through reloads."""
 
 import asyncio
 import contextlib
@@ -53,6 +53,23 @@ async def test_killing_a_replica_fails_no_request_that_had_not_begun(llama, prox
     counted = (await client.get("/chatshim/metrics")).text
     assert total(counted, "chatshim_retries_total", cause="failover") >= 1
     assert [total(counted, "chatshim_upstream_up", upstream=each.url) for each in (llama, doomed)] == [1, 0]
+
+
+async def test_killing_a_models_server_fails_no_request_that_can_fall_back(llama, proxy_process):
+    with llama_server() as doomed:
+        models = {"m": {"upstream": doomed.url, "fallback": "spare"}, "spare": {"upstream": llama.url}}
+        client = await proxy_process(config={"models": models, "limits": {"health_seconds": 3600}})
+        async with load(client) as outcomes:
+            await until(lambda: any('"model":"m"' in reply.text for _, reply in outcomes[11:]), 300)
+            os.kill(doomed.pid, signal.SIGKILL)
+            goal = len(outcomes) + 24
+            await until(lambda: len(outcomes) >= goal, 300)
+
+    assert len(failures(outcomes)) <= CLIENTS // 2
+    for stream, reply in failures(outcomes):
+        assert (stream, reply.status) == (True, 200)
+        assert "choices" in reply.events[0] and reply.events[-1]["error"]["code"] == "upstream_error"
+    assert '"model":"spare"' in outcomes[-1][1].text
 
 
 async def test_fifty_reloads_fail_no_request(llama, stack, tmp_path):

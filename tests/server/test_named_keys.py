@@ -30,6 +30,10 @@ INFERENCE = {
     "/v1/completions": {"prompt": "a"},
     "/completion": {"prompt": "a"},
     "/v1/responses": {"input": "a"},
+    "/v1/responses/input_tokens": {"input": "a"},
+    "/v1/messages": CHAT,
+    "/v1/messages/count_tokens": CHAT,
+    "/infill": {"input_prefix": "a", "input_suffix": "b"},
     "/v1/embeddings": {"input": "a"},
     "/v1/rerank": {"query": "a", "documents": ["b"]},
     "/tokenize": {"content": "a"},
@@ -49,7 +53,7 @@ async def team():
     """The proxy, the server of the model `m`, and that of `private`, which is the first model."""
     with FakeLlama() as shared, FakeLlama() as private:
         for server in (shared, private):
-            server.routes |= dict.fromkeys(("/v1/embeddings", "/v1/rerank"), Answer(body=EMBEDDED))
+            server.routes |= dict.fromkeys(("/v1/embeddings", "/v1/rerank", "/infill"), Answer(body=EMBEDDED))
         models = {"private": {"upstream": private.url, "aliases": ["gpt-*"]}, "m": {"upstream": shared.url}}
         config = {"api_keys": KEYS, "models": models, "limits": {"health_seconds": 3600}}
         async with chatshim_in_process(config) as client:
@@ -97,7 +101,7 @@ async def test_no_spelling_of_a_model_reaches_one_that_the_key_lacks(team, path)
     assert private.requests
 
 
-@pytest.mark.parametrize("path", [CHATS, "/completion"])
+@pytest.mark.parametrize("path", [CHATS, "/completion", "/infill"])
 async def test_a_key_with_only_some_models_cannot_choose_an_adapter(team, path):
     body = INFERENCE[path] | {"lora": [{"id": 0, "scale": 1}]}
     assert [(await ask(team[0], who, f"POST {path}", body))[0] for who in ("bot", "user")] == [403, 200]

@@ -93,10 +93,10 @@ def read_fields(
         for name, value in body.items()
         if is_set(value) or (value is not None and name in _SET_WHEN_EMPTY)
     }
-    given = _flatten_thinking(given)
+    given = flatten_thinking(given)
     _convert_llama_fields(given)
     if defaults:
-        given = _with_defaults(given, _flatten_thinking(defaults))
+        given = _with_defaults(given, flatten_thinking(defaults))
     fields = checked(given, kind)
     request = Request(
         model=fields.model,
@@ -145,7 +145,7 @@ def _owned_by(kind: type[SharedFields]) -> frozenset[str]:
     return CONSTRAINT_FIELDS.union(kind.__struct_fields__) - SAMPLING_FIELDS - {"stop_token_ids"}
 
 
-def _flatten_thinking(given: Json) -> Json:
+def flatten_thinking(given: Json) -> Json:
     """Replaces `thinking` with the top-level fields that mean the same."""
     if "thinking" not in given:
         return given
@@ -186,4 +186,14 @@ def _with_defaults(given: Json, defaults: Json) -> Json:
         others = {name: value for name, value in variables.items() if name != "enable_thinking"}
         defaults = defaults | {"chat_template_kwargs": others}
     kept = {name: value for name, value in defaults.items() if name not in overruled and is_set(value)}
-    return kept | given
+    return merged(kept, given)
+
+
+def merged(under: Json, over: Json) -> Json:
+    """Merges mappings at any depth. One with a `type`, such as a `tool_choice`, is a single value."""
+    result = under | over
+    for name, value in under.items():
+        other = over.get(name)
+        if isinstance(value, dict) and isinstance(other, dict) and "type" not in other:
+            result[name] = merged(value, other)
+    return result

@@ -22,6 +22,7 @@ from chatshim.config.values import (
     OneOrMore,
     Replicas,
     RequestDefaults,
+    RequestOverrides,
     StoreSpec,
     TemplateSpec,
     listed,
@@ -109,7 +110,15 @@ class ModelConfig(Section):
     """After a final answer, have the server read the start of the next prompt. `auto` does so on an idle
     llama.cpp."""
     defaults: RequestDefaults = {}
-    """Request fields used when the client sends none, such as `temperature`."""
+    """Request fields used when the client sends none, such as `temperature`. Mappings are merged."""
+    overrides: RequestOverrides = {}
+    """Request fields that win over the client's, however it spells them."""
+    max_output_tokens: int | None = Field(default=None, gt=0, lt=2**31)
+    """The most tokens that a reply may have. A client may ask for fewer."""
+    system_prompt: str | None = None
+    """Text that goes before a chat's own system message."""
+    fallback: OneOrMore[Name] = []
+    """Other models, tried in order when this one is down or overloaded, or the prompt does not fit it."""
 
     _template_files: Any = None
 

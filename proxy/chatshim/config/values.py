@@ -16,6 +16,15 @@ _HOST = re.compile(r"[\w.:%-]+")
 _API_SUFFIX = re.compile(r"(/+v1(/chat/completions|/completions|/responses|/models)?)?/*$")
 _REDIS_SCHEMES = ("redis", "rediss", "valkey", "valkeys", "unix")
 _NEVER_DEFAULTED = ("model", "messages", "prompt", "input", "stream")
+_ONE_API_ONLY = {
+    **dict.fromkeys(("system", "instructions", "system_prompt"), "the model's own `system_prompt`"),
+    **dict.fromkeys(("text", "output_format"), "`response_format`"),
+    **dict.fromkeys(("tools", "functions", "function_call"), "`tool_choice`"),
+    "output_config": "`reasoning_effort` or `response_format`",
+    "stop_sequences": "`stop`",
+    "max_new_tokens": "`max_tokens`",
+}
+"""The fields that not every API reads, or not in one form, each with what to write in its place."""
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -106,6 +115,15 @@ def _request_defaults(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def _request_overrides(fields: dict[str, Any]) -> dict[str, Any]:
+    for name in fields:
+        if name in _ONE_API_ONLY:
+            raise ValueError(f"{name!r} would not hold on every API. Use {_ONE_API_ONLY[name]}.")
+    if not isinstance(fields.get("chat_template_kwargs", {}), dict):
+        raise ValueError("'chat_template_kwargs' takes indented `key: value` lines.")
+    return fields
+
+
 def _byte_count(size: object) -> int:
     try:
         return int(TypeAdapter(ByteSize).validate_python(size))
@@ -131,4 +149,5 @@ StoreSpec = Annotated[Name, AfterValidator(_store)]
 TemplateSpec = Annotated[Name, AfterValidator(_template)]
 FimFormat = Annotated[str, AfterValidator(_fim_format)]
 RequestDefaults = Annotated[dict[str, Any], AfterValidator(_request_defaults)]
+RequestOverrides = Annotated[RequestDefaults, AfterValidator(_request_overrides)]
 Bytes = Annotated[int, Field(gt=0), BeforeValidator(_byte_count, json_schema_input_type=int | str)]

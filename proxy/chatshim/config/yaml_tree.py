@@ -17,7 +17,7 @@ MAX_FILE_BYTES = 4 * 1024 * 1024
 MAX_SETTINGS = 50_000
 MAX_DEPTH = 64
 
-_FREE_FORM = {("template_vars",), ("defaults",)}
+_FREE_FORM = {("template_vars",), ("defaults",), ("overrides",)}
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\})?")
 _WORD = re.compile(r"[A-Za-z_][\w-]*")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}

@@ -95,6 +95,15 @@ class Catalog:
         ]
         return min(matches, key=lambda match: match[0])[1] if matches else None
 
+    def fallbacks(self, model: Model) -> list[Model]:
+        """Returns the models to try after this one: its own list, then their lists, with none twice."""
+        chain = [model]
+        for each in chain:
+            for name in each.config.fallback:
+                if (other := self._configured.get(name)) and other not in chain:
+                    chain.append(other)
+        return chain[1:]
+
     async def model_entries(
         self, models: Collection[Model] = (), allowed: Collection[str] = ALL_MODELS
     ) -> list[Json]:

@@ -6,6 +6,7 @@ only for a model that needs it, which keeps a supervisor small.
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from chatshim.config import Config, ConfigIssue, ModelConfig, suggestion
 from chatshim.errors import BadRequest, ConfigError
@@ -17,7 +18,8 @@ def validate_config(config: Config, watch: Callable[[Path], None]) -> Iterator[C
     for name, model in config.models.items():
         for key, message in (
             *_unknown_formats(model),
-            *_refused_defaults(model),
+            *_bad_fields("defaults", model.defaults),
+            *_bad_fields("overrides", model.overrides),
             *_read_template(model, watch),
         ):
             yield ConfigIssue(("models", name, *key), message)
@@ -50,17 +52,22 @@ def _unknown_formats(model: ModelConfig) -> Iterator[ConfigIssue]:
             yield ConfigIssue((key,), f"{name!r} is not a choice. {suggestion(name, choices)}")
 
 
-def _refused_defaults(model: ModelConfig) -> Iterator[ConfigIssue]:
-    if not model.defaults:
+def _bad_fields(section: str, fields: dict[str, Any]) -> Iterator[ConfigIssue]:
+    if not fields:
         return
     from chatshim.api.completions import DEFAULT_MAX_TOKENS
     from chatshim.api.fields import SharedFields, read_fields
 
-    for name, value in model.defaults.items():
+    for name, value in fields.items():
         try:
             read_fields({}, SharedFields, {name: value}, DEFAULT_MAX_TOKENS)
         except BadRequest as error:
-            yield ConfigIssue(("defaults", name), f"a request with {value!r} is refused. {error.message}")
+            yield ConfigIssue((section, name), f"a request with {value!r} is refused. {error.message}")
+        if name not in SharedFields.__struct_fields__:
+            from chatshim.runtime.field_slips import intended_field
+
+            if intended := intended_field(name):
+                yield ConfigIssue((section, name), f"unknown request field. Did you mean {intended!r}?")
 
 
 def _read_template(model: ModelConfig, watch: Callable[[Path], None]) -> Iterator[ConfigIssue]:

@@ -45,6 +45,8 @@ class Exchange(RequestRecord):
         """Set once a streamed reply's status has been sent."""
         self.capture: Capture | None = None
         """Set once the body has been read, if the request is being recorded."""
+        self.fallbacks: list[Model] = []
+        """The models that are still to be tried if the present one cannot answer."""
         self._upstream_reply_headers: Mapping[str, str] = {}
         self._upstream_calls = 0
         self._expects_continue = http.headers.get("Expect", "").lower() == "100-continue"
@@ -103,12 +105,16 @@ class Exchange(RequestRecord):
         except ApiError:
             self.key.require_any()  # The error names the models.
             raise
+        await self.admit(model)
+        return model
+
+    async def admit(self, model: Model) -> None:
+        """Makes this the request's model, after checking the client's origin and key against it."""
         if self.origin:
             self.cors_headers = {}  # A barred page may not read its refusal either.
             self.cors_headers = await self.gateway.cors.admit(self.http, model, self.origin)
         self.key.require_for(model.config)
         self.model = model
-        return model
 
     def check_choices(self, count: int) -> None:
         if count > self.limits.choices:

@@ -6,6 +6,8 @@ from typing import Any
 
 _TOGGLES = ("enable_thinking", "thinking", "reasoning")
 _LEVEL_NAMES = ("reasoning_effort", "reasoning_strength")
+SWITCH_VARIABLES = (*_TOGGLES, *_LEVEL_NAMES)
+"""The variables that turn reasoning on or off, or set its level, in one template or another."""
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _USUAL_EFFORTS = ("low", "medium", "high")
 _BUDGETS = {"none": 0, "minimal": 512, "low": 1024, "medium": 4096}

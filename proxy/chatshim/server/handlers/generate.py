@@ -9,12 +9,14 @@ from aiohttp import web
 
 from chatshim import pipeline
 from chatshim.api.codec import Codec
+from chatshim.api.overrides import decode_for
 from chatshim.errors import ApiError, BadRequest
 from chatshim.events import Event, Reply
 from chatshim.pipeline import RequestContext, Send
 from chatshim.routing.catalog import LONGEST_NAME
 from chatshim.routing.model import Model
 from chatshim.server.exchange import Exchange
+from chatshim.server.fallback import calls_for_fallback, with_fallback
 from chatshim.server.stream import Stream
 
 Decode = Callable[[dict[str, Any], dict[str, Any]], Codec]
@@ -33,7 +35,7 @@ async def read_request(decode: Decode, exchange: Exchange, body: dict[str, Any],
     if not body.get("model"):
         await model.reachable()  # A model found behind a bare URL has no name until then.
         body["model"] = model.public_name
-    codec = await exchange.work(decode, body, model.config.defaults)
+    codec = await exchange.work(decode_for, model.config, decode, body)
     codec.reasoning_field = model.config.reasoning_field
     request = codec.request
     request.upstream_model = model.upstream_name(request.model[:LONGEST_NAME])
@@ -49,8 +51,11 @@ async def read_request(decode: Decode, exchange: Exchange, body: dict[str, Any],
 async def answer(
     decode: Decode, exchange: Exchange, body: dict[str, Any], model: Model, keep: Keep | None = None
 ) -> web.StreamResponse:
-    codec = await read_request(decode, exchange, body, model)
-    return await (_streamed if codec.request.stream else _whole)(exchange, codec, model, keep)
+    async def attempt(model: Model, body: dict[str, Any]) -> web.StreamResponse:
+        codec = await read_request(decode, exchange, body, model)
+        return await (_streamed if codec.request.stream else _whole)(exchange, codec, model, keep)
+
+    return await with_fallback(exchange, model, body, attempt)
 
 
 async def _whole(exchange: Exchange, codec: Codec, model: Model, keep: Keep | None) -> web.StreamResponse:
@@ -70,6 +75,7 @@ async def _streamed(exchange: Exchange, codec: Codec, model: Model, keep: Keep |
             exchange.first_token = time.monotonic()
             stream.keep_alive()
         if events:
+            exchange.fallbacks.clear()  # Until now, the client has had pings at most.
             await stream.write(codec.chunks(choice, events))
 
     with Stream(exchange, partial(exchange.headers_for, "text/event-stream")) as stream:
@@ -81,7 +87,7 @@ async def _streamed(exchange: Exchange, codec: Codec, model: Model, keep: Keep |
             if keep:
                 last = await keep(exchange, codec, last)
         except ApiError as error:
-            if exchange.response is None:
+            if exchange.response is None or (exchange.fallbacks and calls_for_fallback(error)):
                 raise
             exchange.error = error
             last = codec.fail(error)

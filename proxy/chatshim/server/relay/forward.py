@@ -33,6 +33,7 @@ async def relay(exchange: Exchange) -> web.StreamResponse:
 async def read_relayed(exchange: Exchange) -> tuple[RelayedBody, Model]:
     """Returns the body, and the model that it or the query names."""
     body = await read_relayed_body(exchange)
+    exchange.key.check_adapter(body.fields)
     body.model = body.model or named_model([*exchange.http.query.items()])
     return body, await exchange.find_model(body.model)
 
