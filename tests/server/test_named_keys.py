@@ -93,7 +93,7 @@ async def test_no_spelling_of_a_model_reaches_one_that_the_key_lacks(team, path)
     private.requests.clear()
     for name in ("private", "gpt-4", "PRIVATE", " private", private.model, "*"):
         status, reply = await ask(client, "bot", f"POST {path}", body | {"model": name})
-        assert (status, reply.endswith(b'here are: m.","type"', 0, reply.index(b'"type"') + 6)) == (404, True)
+        assert (status, json.loads(reply)["error"]["message"].endswith("here are: m.")) == (404, True)
     for query, fields in (("", {}), ("?model=private", {}), ("", {"model": "m", "Model": "private"})):
         assert (await ask(client, "bot", f"POST {path}{query}", body | fields))[0] in (200, 404)
     assert not private.requests

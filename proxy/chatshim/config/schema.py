@@ -62,8 +62,10 @@ class JsonPolicy(Section):
 class ModelConfig(Section):
     upstream: Replicas
     """The server's URL, or a list of replicas. A final `/` or `/v1` is ignored; a path prefix is kept."""
-    backend: Literal["auto", "llama.cpp", "vllm", "tgi"] = "auto"
-    """The kind of server. `auto` asks it."""
+    backend: Literal[
+        "auto", "llama.cpp", "vllm", "tgi", "ollama", "llama-cpp-python", "llama-swap", "openai"
+    ] = "auto"
+    """The kind of server. `auto` asks it, and takes one that it does not know as `openai`."""
     upstream_model: Name | None = None
     """The server's name for the model. Found when it serves only one."""
     upstream_api_key: ApiKey | None = Field(default=None, repr=False)
@@ -81,7 +83,7 @@ class ModelConfig(Section):
     """The text of the token that ends a sequence. Discovered when not set."""
     chats_as: Literal["auto", "completion", "chat"] = "auto"
     """`completion` renders a chat here and sends a raw completion. `chat` uses the server's chat route.
-    `auto` is `completion`, except for images, audio, or a template that cannot be had or confirmed."""
+    `auto` is `completion`, except for some media, or a template that cannot be had or confirmed."""
     prompts_as: Literal["completion", "chat"] = "completion"
     """`completion` continues a string as it stands. `chat` makes it a user turn, which follows `chats_as`."""
     bos: Literal["auto", "template", "always", "never"] = "auto"

@@ -14,6 +14,7 @@ from chatshim.api.chat import ChatCodec
 from chatshim.api.codec import Codec
 from chatshim.api.completions import CompletionsCodec
 from chatshim.api.messages import MessagesCodec, is_messages_body
+from chatshim.api.overrides import decode_for
 from chatshim.api.responses import ResponsesCodec, StoredHistory, refers_back
 from chatshim.config import ANY_MODEL, config_without_server
 from chatshim.discovery.offline import offline_profile
@@ -35,7 +36,7 @@ def explain_offline(
     model = config.models[ANY_MODEL]
     # This checks the body as the proxy would, and leaves the caller's as it was.
     body = read_json(json.dumps(body).encode(), config.limits.nesting)
-    request = _decoder(body)(body | {"model": body.get("model") or "model"}, model.defaults).request
+    request = decode_for(model, _decoder(body), body | {"model": body.get("model") or "model"}).request
     if len(request.prompts) > 1:
         raise BadRequest("Without a server, one prompt is explained at a time.", "prompt")
     profile = offline_profile(model)

@@ -14,6 +14,7 @@ from chatshim.policy.grammar_choice import call_grammar, pass_gate
 from chatshim.policy.reasoning import must_find_reasoning, thinking_variables, with_answer_stops, with_budget
 from chatshim.policy.route import why_chat_route
 from chatshim.policy.stops import with_stops
+from chatshim.policy.system_prompt import with_system_prompt
 from chatshim.profile import Profile, Templating
 from chatshim.request import Change, Message, Request
 
@@ -62,7 +63,7 @@ def plan_chat(
     request = unsupported_fields.filter_unsupported(request, honoured, profile, changes)
     constraints = output_constraints.compile_constraints(request, profile, changes, must_call=must_call)
 
-    messages = request.messages or []
+    messages = with_system_prompt(request.messages or [], profile.config.system_prompt, changes)
     if not by_server:
         messages = _with_default_system(messages, profile, changes)
     binds_all = bool(constraints and constraints.binds_all)

@@ -4,6 +4,12 @@
 """
 
 RULES = {
+    "The model's settings": {
+        "overrides": "A field was set by the model's `overrides`, whatever the client sent.",
+        "max-output-tokens": "The reply was limited to the model's `max_output_tokens`.",
+        "system-prompt": "The model's `system_prompt` was put before the client's own.",
+        "fallback": "The model could not answer, so the request went to its `fallback`.",
+    },
     "Prompts and routes": {
         "bos": "The leading BOS token was added, removed or kept single, as the model's `bos` setting says.",
         "empty-prompt": "The prompt was empty, so the model starts a new document from BOS or EOS.",

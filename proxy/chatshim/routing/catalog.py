@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from chatshim.backends.http.client import Json, Transport
-from chatshim.backends.model_list import count_models
+from chatshim.backends.model_list import count_models, find_entry
 from chatshim.config import ANY_MODEL, ModelConfig
 from chatshim.errors import ApiError
 from chatshim.routing.model import Model
@@ -81,8 +81,8 @@ class Catalog:
             return configured[name]
         alone = len(configured) == 1
         if (model := configured.get(ANY_MODEL)) and count_models(entries := await _listed(model)) > 1:
-            if any(entry["id"] == name for entry in entries):
-                return self._discover(model, name)
+            if entry := find_entry(entries, name):
+                return self._discover(model, entry["id"])
             alone = False
         if alone:
             return self.first

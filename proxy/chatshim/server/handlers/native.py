@@ -72,7 +72,7 @@ async def _attempt(
             exchange.capture.begin(plans[choice // given.choices_per_prompt], choice)
 
     async def send(target: Ready) -> web.StreamResponse:
-        upstream, route = target.replica.upstream, target.backend.native(path, body)
+        upstream, route = target.backend.upstream, target.backend.native(path, body)
         planned, headers = await route.build_request(plans), exchange.upstream_headers()
         with closing(await upstream.post(path, planned, headers, once=True)) as reply:
             exchange.answered(reply.headers)
