@@ -9,6 +9,7 @@ from multidict import CIMultiDict
 from chatshim.backends.base import UpstreamRequest
 from chatshim.backends.common_tokens import COMMON_TOKENS
 from chatshim.backends.http.client import Json
+from chatshim.backends.llamacpp.native import RANDOM_SEED
 from chatshim.backends.llamacpp.sanitize import sanitize_request
 from chatshim.backends.openai.decoders import TextDecoder
 from chatshim.backends.openai.gguf_server import GgufServer
@@ -17,8 +18,6 @@ from chatshim.grammar import portable_schema
 from chatshim.plan import Plan, ServerChat
 from chatshim.profile import BackendCapabilities, ModelInfo
 from chatshim.request import Change
-
-RANDOM_SEED = 2**32 - 1
 
 _FIELDS = frozenset(
     {"top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "repeat_penalty"}

@@ -9,8 +9,8 @@ from chatshim.backends.chat_route import chat_body
 from chatshim.backends.http.client import Json, parse
 from chatshim.backends.llamacpp import budget, flags, images
 from chatshim.backends.llamacpp.decoders import CompletionDecoder, LlamaChatDecoder
-from chatshim.backends.llamacpp.native import Completion, wire_prompt
-from chatshim.backends.llamacpp.sanitize import bias_pairs, defuse, sanitize_request
+from chatshim.backends.llamacpp.native import Completion, sampling_fields, wire_prompt
+from chatshim.backends.llamacpp.sanitize import defuse, sanitize_request
 from chatshim.backends.llamacpp.scores import PromptScorer
 from chatshim.backends.native import NativeExchange
 from chatshim.backends.token_ids import TokenIds, Tokenized
@@ -21,7 +21,6 @@ from chatshim.plan import Plan, Prompt, ServerChat, TextPrompt
 from chatshim.profile import BackendCapabilities, ModelInfo
 from chatshim.request import Change
 
-RANDOM_SEED = 2**32 - 1
 MAX_PRESERVED = 300
 """The server's work grows with `preserved_tokens`. Beyond this many, we restore their text by id."""
 VOCABULARY_PAGE = 16_384
@@ -255,16 +254,9 @@ class LlamaCpp(Backend):
     def _shared_fields(self, plan: Plan) -> Json:
         """Returns the fields that the chat route and the raw route share."""
         # Stops are left out: while streaming, the server loses text that might have begun one.
-        body = {**plan.request.extra, **plan.request.sampling, "model": self.model}
-        if body.get("seed", -1) != -1:
-            body["seed"] %= RANDOM_SEED
-        if "repetition_penalty" in body:
-            body["repeat_penalty"] = body.pop("repetition_penalty")
+        body = sampling_fields(plan) | {"model": self.model}
         if "logit_bias" in body:
-            body["logit_bias"] = bias_pairs(body["logit_bias"])
             self._check_ids([key for key, _ in body["logit_bias"] if isinstance(key, int)], "logit_bias")
-        if plan.grammar:
-            body["grammar"] = plan.grammar
         special_stops = self.model_info.special_tokens.keys() & plan.stops
         if kept := plan.preserved_tokens | special_stops:
             if len(kept) > MAX_PRESERVED and not isinstance(plan.prompt, ServerChat):
