@@ -32,6 +32,7 @@ THINKING_ON = [
     {"enable_thinking": True},
     {"reasoning_effort": "high"},
     {"chat_template_kwargs": {"enable_thinking": True}},
+    {"chat_template_kwargs": {"type": "any"}},
     {"thinking": {"type": "enabled", "budget_tokens": 1024}},
     {"reasoning": {"effort": "high"}},
     {"output_config": {"effort": "high"}},
@@ -152,7 +153,7 @@ async def test_the_system_prompt_goes_before_the_clients(send, path, fields, sys
 
 @pytest.mark.parametrize("path", CHATS)
 async def test_mappings_are_merged(send, path):
-    for variables, ending in (({"other": 1}, "calmterse"), ({"mood": "wild", "style": "long"}, "wildterse")):
+    for variables, ending in (({"type": 1}, "calmterse"), ({"mood": "wild", "style": "long"}, "wildterse")):
         _, generation = await send("merged", path, chat_template_kwargs=variables, logit_bias={"6": 2})
         assert generation.prompt.endswith(ending)
         assert generation.request.body["logit_bias"] == [[5, 1], [6, 2]]

@@ -194,6 +194,8 @@ def merged(under: Json, over: Json) -> Json:
     result = under | over
     for name, value in under.items():
         other = over.get(name)
-        if isinstance(value, dict) and isinstance(other, dict) and "type" not in other:
+        if not (isinstance(value, dict) and isinstance(other, dict)):
+            continue
+        if "type" not in other or name == "chat_template_kwargs":  # A variable may have any name.
             result[name] = merged(value, other)
     return result
