@@ -57,3 +57,9 @@ async def test_the_relay_keeps_llama_swaps_names_and_reaches_no_other_model(swap
     assert (await client.get("/upstream/org/b/health")).status == 403
     assert (await client.post("/completion", {"prompt": "Hi"})).status == 200
     assert swap.loads == ["a"]
+
+
+async def test_a_page_that_needs_no_key_loads_no_model(swap, proxy):
+    client = await proxy(swap, upstream_model="a", config={"api_keys": ["secret"]})
+    assert (await client.get("/health")).status == 200
+    assert ((await client.get("/upstream/org/b/index.html")).status, swap.loads) == (403, [])

@@ -15,7 +15,7 @@ from chatshim.routing.replica import Reachable
 from chatshim.server.exchange import Exchange
 from chatshim.server.headers import FILTERED_REPLY, HOP_BY_HOP, RELAYED_REQUEST
 from chatshim.server.passthrough import UNABLE, Declined, pass_through
-from chatshim.server.relay.paths import EMBEDDING_PATH, may_change_state
+from chatshim.server.relay.paths import EMBEDDING_PATH, check_path, may_change_state
 from chatshim.server.relay.reply_body import ReplyFilter, reply_filter
 from chatshim.server.relay.request_body import RelayedBody, named_model, read_relayed_body, with_model
 from chatshim.server.relay.usage import UsageScanner
@@ -46,6 +46,7 @@ async def relay_to(exchange: Exchange, body: RelayedBody, model: Model) -> web.S
 
     async def send(target: Reachable) -> web.StreamResponse:
         upstream, backend = target.replica.upstream, target.backend
+        check_path(exchange, backend)
         # The query is encoded afresh, since a server may find `model` in escapes such as `%u006dodel`.
         url = upstream.url(http.rel_url.with_query(with_model(query, backend.model)).raw_path_qs)
         headers = exchange.upstream_headers(RELAYED_REQUEST)
@@ -97,10 +98,12 @@ async def _send_without_key(
     """Sends the request's method, path and headers, but neither its query nor its body."""
     http = exchange.http
     try:
-        upstream = (await model.reachable()).replica.upstream
+        target = await model.reachable()
     except ApiError as error:  # Its message names the model, which is not for a client without a key.
         message = "The model server is not ready; /chatshim/status says why."
         raise ApiError(error.status, message, code=error.code, headers=error.headers) from None
+    check_path(exchange, target.backend)
+    upstream = target.replica.upstream
     url, headers = upstream.url(http.rel_url.raw_path), exchange.upstream_headers(RELAYED_REQUEST)
     exchange.cors_headers = {}  # The server's own headers are the whole answer.
     reply = await upstream.send(

@@ -4,6 +4,8 @@ import re
 
 from aiohttp import web
 
+from chatshim.backends.base import Backend
+from chatshim.errors import ApiError
 from chatshim.server.exchange import Exchange
 
 EMBEDDING_PATH = re.compile(r"(/v[12])?/(embed|embeddings?|rerank|reranking|score|pooling|classify)")
@@ -46,6 +48,13 @@ def is_inference(http: web.BaseRequest) -> bool:
     path = http.rel_url.raw_path
     is_listed = EMBEDDING_PATH.fullmatch(path) or _OTHER_INFERENCE_PATH.fullmatch(path)
     return http.method == "POST" and bool(is_listed)
+
+
+def check_path(exchange: Exchange, backend: Backend) -> None:
+    """Raises a 403 if, on this kind of server, the path would reach or replace another model."""
+    if exchange.path.startswith(backend.unrelayed_paths):
+        message = f"chatshim does not relay this route. Send it to {backend.capabilities.name} itself."
+        raise ApiError(403, message, code="not_relayed")
 
 
 def may_change_state(exchange: Exchange) -> bool:

@@ -54,9 +54,6 @@ class RelayedBody:
         self, backend: Backend, headers: CIMultiDict[str]
     ) -> bytes | AsyncIterator[bytes] | None:
         """Returns the body with the server's name for the model, and makes `headers` fit it."""
-        if self._exchange.path.startswith(backend.unrelayed_paths):
-            message = f"chatshim does not relay this route. Send it to {backend.capabilities.name} itself."
-            raise ApiError(403, message, code="not_relayed")
         start = await self._renamed(backend, headers)
         if self.is_whole:
             return start or None
