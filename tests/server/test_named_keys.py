@@ -11,6 +11,7 @@ from tests.server.wire import CHAT, CHATS, bearer, head, posted, sent, total, un
 from tests.servers.fake_llama import FakeLlama
 from tests.servers.proxy import chatshim_in_process
 from tests.servers.script import Answer, Gate
+from tests.servers.tgi import Tgi
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -105,6 +106,16 @@ async def test_no_spelling_of_a_model_reaches_one_that_the_key_lacks(team, path)
 async def test_a_key_with_only_some_models_cannot_choose_an_adapter(team, path):
     body = INFERENCE[path] | {"lora": [{"id": 0, "scale": 1}]}
     assert [(await ask(team[0], who, f"POST {path}", body))[0] for who in ("bot", "user")] == [403, 200]
+
+
+async def test_a_key_with_only_some_models_cannot_name_an_adapter_as_its_model():
+    with Tgi() as server:
+        async with chatshim_in_process(
+            {"api_keys": KEYS, "models": {"m": {"upstream": server.url}}}
+        ) as client:
+            for key, adapter in (("bot-secret", None), ("user-secret", "private-lora")):
+                await client.post(CHATS, CHAT | {"model": "private-lora"}, bearer(key))
+                assert server.generations[-1].request.body["parameters"].get("adapter_id") == adapter
 
 
 @pytest.mark.parametrize("path", ["/v1/models", "/models"])

@@ -13,7 +13,7 @@ from chatshim.api.overrides import decode_for
 from chatshim.errors import ApiError, BadRequest
 from chatshim.events import Event, Reply
 from chatshim.pipeline import RequestContext, Send
-from chatshim.routing.catalog import LONGEST_NAME
+from chatshim.routing.catalog import ALL_MODELS, LONGEST_NAME
 from chatshim.routing.model import Model
 from chatshim.server.exchange import Exchange
 from chatshim.server.fallback import calls_for_fallback, with_fallback
@@ -38,7 +38,9 @@ async def read_request(decode: Decode, exchange: Exchange, body: dict[str, Any],
     codec = await exchange.work(decode_for, model.config, decode, body)
     codec.reasoning_field = model.config.reasoning_field
     request = codec.request
-    request.upstream_model = model.upstream_name(request.model[:LONGEST_NAME])
+    # TGI takes any other name for an adapter's, which a key that has only some models may not choose.
+    name = request.model[:LONGEST_NAME] if exchange.key.models == ALL_MODELS else model.public_name
+    request.upstream_model = model.upstream_name(name)
     exchange.check_choices(request.choices)
     echoed = [request.messages[-1].content] if request.messages else request.prompts
     if request.echo and request.n * sum(map(len, echoed)) > exchange.limits.body_bytes:
