@@ -109,3 +109,15 @@ async def test_a_request_that_breaks_two_servers_is_not_sent_to_a_third(fake, pr
     client = await proxy(config={"models": models})
     server.default = [Error()]
     assert ((await client.post(CHATS, CHAT)).status, len(server.generations)) == (502, 2)
+
+
+async def test_a_recording_is_of_the_model_that_answered(pair):
+    client, first, second = await pair(record=10)
+    for path, script in ((CHATS, ["The Am", Delay(0.05), CUT]), ("/completion", [BUSY])):
+        first.script(*script)
+        second.script("The Nile")
+        reply = await client.post(path, BODIES[path])
+        found = (await client.get(f"/chatshim/requests/{reply.headers['X-Request-Id']}")).json
+        assert [attempt["output"] for attempt in found["attempts"]] == ["The Nile"]
+        assert found["reply"]["choices"][0]["message"]["content"] == "The Nile"
+        assert found["model"] == "spare" and "First." not in found["prompt"]

@@ -71,6 +71,12 @@ class Capture:
             self._put(None, None, [])
         return self._outputs[-1]
 
+    def start_over(self) -> None:
+        """Forgets what a model was sent and wrote, since its fallback answers in its place."""
+        self._generations, self._outputs = [], []
+        self._replies.clear()
+        self._used.pop("prompt", None)
+
     async def watch_generation(self, plan: Plan, choice: int, batches: Batches) -> Batches:
         """Yields a server's batches, and keeps their text as it was before any parsing."""
         output = self.begin(plan, choice)

@@ -60,6 +60,8 @@ async def with_fallback(
         body = body | {"model": model.public_name}
         exchange.changes[:], exchange.first_token = moves, None
         exchange.answered({})
+        if exchange.capture:
+            exchange.capture.start_over()
 
 
 async def _usable_fallbacks(exchange: Exchange, model: Model, body: dict[str, Any]) -> list[Model]:
