@@ -121,3 +121,14 @@ async def test_a_recording_is_of_the_model_that_answered(pair):
         assert [attempt["output"] for attempt in found["attempts"]] == ["The Nile"]
         assert found["reply"]["choices"][0]["message"]["content"] == "The Nile"
         assert found["model"] == "spare" and "First." not in found["prompt"]
+
+
+async def test_a_stream_that_has_had_a_ping_is_told_why_no_model_answered(fake, proxy):
+    server = fake("llama")
+    models = {name: {"upstream": server.url} for name in ("m", "b", "c")}
+    models["m"]["fallback"] = ["b", "c"]
+    client = await proxy(config={"models": models, **limits(first_ping_seconds=0.01)})
+    await client.gateway.probed()
+    server.default = [Delay(0.3), Error()]
+    reply = await client.post(CHATS, STREAM)
+    assert reply.text.startswith(": ping") and reply.events[-1]["error"]["code"] == "upstream_error"

@@ -53,11 +53,21 @@ async def read_request(decode: Decode, exchange: Exchange, body: dict[str, Any],
 async def answer(
     decode: Decode, exchange: Exchange, body: dict[str, Any], model: Model, keep: Keep | None = None
 ) -> web.StreamResponse:
+    codec: Codec | None = None
+
     async def attempt(model: Model, body: dict[str, Any]) -> web.StreamResponse:
+        nonlocal codec
         codec = await read_request(decode, exchange, body, model)
         return await (_streamed if codec.request.stream else _whole)(exchange, codec, model, keep)
 
-    return await with_fallback(exchange, model, body, attempt)
+    try:
+        return await with_fallback(exchange, model, body, attempt)
+    except ApiError as error:
+        if codec is None or exchange.response is None:
+            raise
+        exchange.error = error  # A ping has sent the status, so only an event can tell of it.
+        await exchange.response.write_eof(codec.fail(error))
+        return exchange.response
 
 
 async def _whole(exchange: Exchange, codec: Codec, model: Model, keep: Keep | None) -> web.StreamResponse:
