@@ -75,9 +75,19 @@ async def test_pings_do_not_rule_a_fallback_out(pair):
 async def test_the_error_is_one_that_a_retry_may_mend_if_any_is(pair):
     client, first, second = await pair()
     for own, spare, status in ((BUSY, TOO_LONG, 429), (TOO_LONG, BUSY, 429), (TOO_LONG, TOO_LONG, 400)):
-        first.script(own)
-        second.script(spare)
-        assert (await client.post(CHATS, CHAT)).status == status
+        for path in (CHATS, "/completion"):
+            first.script(own)
+            second.script(spare)
+            assert (await client.post(path, BODIES[path])).status == status
+
+
+async def test_a_fallback_that_lacks_a_native_route_leaves_the_error_as_it_was(fake, proxy):
+    server = fake("llama")
+    models = {"m": {"upstream": server.url, "fallback": "spare"}, "spare": {"upstream": fake("vllm").url}}
+    client = await proxy(config={"models": models})
+    for fault in (TOO_LONG, BUSY):
+        server.script(fault)
+        assert (await client.post("/completion", BODIES["/completion"])).status == fault.status
 
 
 async def test_a_chain_skips_what_is_down_or_closed_to_the_key(fake, proxy):

@@ -52,8 +52,8 @@ async def with_fallback(
             # The request may be what kills the servers, so it must not go round them all.
             broken = sum(one.code == "upstream_error" for one in errors)
             if not exchange.fallbacks or broken == MAX_DELIVERIES:
-                # A client that is told of a prompt too long for a stand-in would not try again.
-                raise next((one for one in errors if one.status != 400), errors[0]) from None
+                # A client that is told of a prompt or a route that a stand-in refuses would not try again.
+                raise next((one for one in errors if one.status not in (400, 404)), errors[0]) from None
             moves.append(Change("fallback", f"The model {model.public_name} failed with {error.code}."))
         model = exchange.fallbacks.pop(0)
         await exchange.admit(model)

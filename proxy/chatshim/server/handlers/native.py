@@ -55,7 +55,7 @@ async def _attempt(
             f"{exchange.path} is a route of {owner}, but this model runs on {backend.capabilities.name}."
         )
         if _has_fallen_back(exchange):
-            raise UpstreamError(503, message, code="not_found")
+            raise UpstreamError(404, message, code="not_found")
         raise ApiError(404, f"{message} Use /v1/completions.", code="not_found")
 
     body = await exchange.work(without_overridden, body, model.config)
@@ -82,7 +82,7 @@ async def _attempt(
                 with Body(reply, exchange.limits) as events, stream:
                     return await _pass_stream(exchange, route, events, stream)
             data = await upstream.read(reply)
-        if reply.status != 200 and exchange.fallbacks:
+        if reply.status != 200 and (exchange.fallbacks or _has_fallen_back(exchange)):
             error = target.backend.error({"error": data.decode(errors="replace")}, reply.status)
             if calls_for_fallback(error):
                 raise error
