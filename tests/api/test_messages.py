@@ -289,3 +289,13 @@ async def test_a_real_server_reports_the_prompt_the_cache_and_the_stop(real_serv
     assert prompt_size(first.usage) == prompt_size(start.message.usage) == prompt_size(delta.usage)
     if real_server.kind != "vllm":
         assert start.message.usage.cache_read_input_tokens > start.message.usage.input_tokens > 0
+
+
+async def test_the_sdk_finds_the_request_id(fake, sdk):
+    messages = (await sdk(fake("llama"))).with_options(default_headers={"X-Request-Id": "r1"}).messages
+    assert (await messages.create(**ASK))._request_id == "r1"
+    async with messages.stream(**ASK) as stream:
+        assert stream.request_id == "r1"
+    with pytest.raises(anthropic.BadRequestError) as caught:
+        await messages.create(**ASK | {"max_tokens": -5})
+    assert caught.value.request_id == "r1"

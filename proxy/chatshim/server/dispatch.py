@@ -16,7 +16,6 @@ from chatshim.routing.catalog import ALL_MODELS
 from chatshim.server.exchange import Exchange, Handler, Route
 from chatshim.server.gateway import Gateway
 from chatshim.server.handlers import info, other_generation
-from chatshim.server.handlers.messages import is_anthropic_client
 from chatshim.server.relay.forward import preflight, relay, relay_public
 from chatshim.server.relay.paths import is_inference, is_public
 from chatshim.server.routes import ROUTES
@@ -79,7 +78,7 @@ async def _respond(exchange: Exchange) -> web.StreamResponse:
         if exchange.http.transport:
             exchange.http.transport.close()
         return exchange.response
-    envelope = error_envelope if is_anthropic_client(exchange) else ApiError.envelope
+    envelope = error_envelope if exchange.is_anthropic_client else ApiError.envelope
     response = exchange.reply(to_json(envelope(exchange.error)), exchange.error.status)
     response.headers.update(exchange.error.headers)
     return response

@@ -23,6 +23,8 @@ from chatshim.server.headers import REWRITTEN_REPLY, REWRITTEN_REQUEST, forwarde
 from chatshim.server.keys import KEY_HEADERS, ClientKey
 from chatshim.server.monitoring.record import RequestRecord
 
+MESSAGES_PATHS = ("/v1/messages", "/messages")
+
 _is_request_id = re.compile(r"[\w.:-]{1,128}", re.ASCII).fullmatch
 
 
@@ -50,6 +52,11 @@ class Exchange(RequestRecord):
         self._upstream_reply_headers: Mapping[str, str] = {}
         self._upstream_calls = 0
         self._expects_continue = http.headers.get("Expect", "").lower() == "100-continue"
+
+    @property
+    def is_anthropic_client(self) -> bool:
+        """Whether the client expects Anthropic's forms, also on the routes that OpenAI's API shares."""
+        return self.path.startswith(MESSAGES_PATHS) or "Anthropic-Version" in self.http.headers
 
     async def read_chunk(self) -> bytes:
         """Returns the next part of the request's body, decompressed."""
@@ -144,6 +151,8 @@ class Exchange(RequestRecord):
     def reply_headers(self, dropped: frozenset[str] = REWRITTEN_REPLY) -> CIMultiDict[str]:
         headers = forwarded(self._upstream_reply_headers, dropped)
         headers["X-Request-Id"] = self.id
+        if self.is_anthropic_client:
+            headers["Request-Id"] = self.id
         if self.cors_headers and ALLOW_ORIGIN not in headers:
             headers.extend(self.cors_headers)
         if self.changes:

@@ -20,7 +20,6 @@ from chatshim.routing.replica import Ready
 from chatshim.server.exchange import Exchange
 from chatshim.server.handlers import responses
 from chatshim.server.handlers.generate import Decode, read_request
-from chatshim.server.handlers.messages import is_anthropic_client
 
 
 async def explain(exchange: Exchange) -> web.StreamResponse:
@@ -46,7 +45,7 @@ async def explain(exchange: Exchange) -> web.StreamResponse:
 async def _decoder(exchange: Exchange, body: dict[str, Any]) -> Decode:
     """Returns the decoder of the API that the body belongs to, known by the field that holds its input."""
     if "messages" in body:
-        return MessagesCodec if is_anthropic_client(exchange) or is_messages_body(body) else ChatCodec
+        return MessagesCodec if exchange.is_anthropic_client or is_messages_body(body) else ChatCodec
     return await responses.decoder(exchange, body) if "input" in body else CompletionsCodec
 
 

@@ -8,7 +8,6 @@ from chatshim.api.codec import to_json
 from chatshim.api.messages import model_info, model_page
 from chatshim.errors import ApiError
 from chatshim.server.exchange import Exchange
-from chatshim.server.handlers.messages import is_anthropic_client
 
 _BEFORE_NAME = re.compile(r".*?models[^/]*/", re.IGNORECASE)
 
@@ -44,7 +43,7 @@ async def models(exchange: Exchange) -> web.StreamResponse:
     allowing = await gateway.cors.allowing(exchange.origin) if exchange.origin else {}
     exchange.cors_headers = next(iter(allowing.values()), {})
     entries = await gateway.catalog.model_entries(allowing, exchange.key.models)
-    page = model_page(entries) if is_anthropic_client(exchange) else {"data": entries}
+    page = model_page(entries) if exchange.is_anthropic_client else {"data": entries}
     return exchange.reply(to_json({"object": "list", **page}))
 
 
@@ -57,4 +56,4 @@ async def model(exchange: Exchange) -> web.StreamResponse:
         exchange.cors_headers = await exchange.gateway.cors.headers_for(found, exchange.origin)
     entries = {entry["id"]: entry for entry in await catalog.model_entries()}
     entry = (entries.get(name) or entries.get(found.public_name, {})) | {"id": name}
-    return exchange.reply(to_json(model_info(entry) if is_anthropic_client(exchange) else entry))
+    return exchange.reply(to_json(model_info(entry) if exchange.is_anthropic_client else entry))

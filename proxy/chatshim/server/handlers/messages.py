@@ -7,18 +7,9 @@ from aiohttp import web
 
 from chatshim.api.messages import MessagesCodec
 from chatshim.errors import ApiError
-from chatshim.server.exchange import Exchange, Route
+from chatshim.server.exchange import MESSAGES_PATHS, Exchange, Route
 from chatshim.server.handlers.count_tokens import count_tokens, measure_prompt
 from chatshim.server.handlers.generate import answer
-
-VERSION_HEADER = "Anthropic-Version"
-"""Anthropic's clients send it with every request."""
-_PATHS = ("/v1/messages", "/messages")
-
-
-def is_anthropic_client(exchange: Exchange) -> bool:
-    """Whether the client expects Anthropic's forms, also on the routes that OpenAI's API shares."""
-    return exchange.path.startswith(_PATHS) or VERSION_HEADER in exchange.http.headers
 
 
 async def _create(exchange: Exchange) -> web.StreamResponse:
@@ -37,7 +28,7 @@ async def _create(exchange: Exchange) -> web.StreamResponse:
 
 ROUTES = [
     route
-    for path in _PATHS
+    for path in MESSAGES_PATHS
     for route in (
         Route("POST", path, _create),
         Route("POST", f"{path}/count_tokens", partial(count_tokens, MessagesCodec)),
