@@ -216,3 +216,13 @@ async def test_memory_stays_bounded_with_large_bodies(fake, proxy_process):
         await client.post(CHATS, body)
     assert 20 < len(await listed(client)) < 40
     assert peak_memory(client.process.pid) - before < 120 * MIB
+
+
+async def test_invocations_and_infill_are_recorded_where_chatshim_writes_the_prompt(fake, proxy):
+    upstream = fake("llama")
+    client = await proxy(upstream, config=RECORD, fim_format="[{suffix}]{prefix}")
+    for path, body in (("/invocations", chat("Hi")), ("/infill", {"input_prefix": "a", "input_suffix": "c"})):
+        upstream.script("b")
+        found = await recorded(client, body, path)
+        assert (found["path"], found["request"], found["output"]) == (path, body, "b")
+        assert found["prompt"] == upstream.generations[-1].prompt

@@ -128,7 +128,7 @@ class Capture:
             started=self._started,
             owner=self._owner,
             key_name=record.key_name,
-            path=record.route,
+            path=record.path,
             model=record.model.public_name if record.model else None,
             status=status,
             error=record.error.code or "error" if record.error else None,

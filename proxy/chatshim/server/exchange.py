@@ -99,11 +99,14 @@ class Exchange(RequestRecord):
     async def read_json(self) -> dict[str, Any]:
         """Returns the body of a request that chatshim answers itself, and begins to record that request."""
         data = await self.read_body()
-        if self.gateway.config.record and not self.path.startswith("/chatshim/"):
-            self.capture = Capture(self.gateway.history, self, self.key, data)
+        self.begin_recording(data)
         body = await self.work(read_json, data, self.limits.nesting)
         self.key.check_adapter(body)
         return body
+
+    def begin_recording(self, body: bytes) -> None:
+        if self.gateway.config.record and not self.path.startswith("/chatshim/"):
+            self.capture = Capture(self.gateway.history, self, self.key, body)
 
     async def find_model(self, name: object) -> Model:
         """Returns the model of that name, after checking that the client may use it."""

@@ -58,6 +58,7 @@ async def _invocations(exchange: Exchange) -> web.StreamResponse:
         await _check_relayable(exchange, body.fields, model)
     elif body.fields.keys() & {"messages", "prompt"}:
         decode = ChatCodec if "messages" in body.fields else CompletionsCodec
+        exchange.begin_recording(body.data)
         return await answer(decode, exchange, body.fields, model)
     return await relay_to(exchange, body, model)
 
@@ -71,6 +72,7 @@ async def _infill(exchange: Exchange) -> web.StreamResponse:
     if not (_changed(model, _INFILL_SETTINGS) or await _has_barred_token(exchange, at_risk, model)):
         return await relay_to(exchange, body, model)
 
+    exchange.begin_recording(body.data)
     given = checked(fields, _InfillBody)
     files = [f"{file.filename}\n{file.text}\n\n".lstrip("\n") for file in given.input_extra or ()]
     completion = {name: value for name, value in fields.items() if name not in _InfillBody.__struct_fields__}

@@ -38,7 +38,8 @@ class RelayedBody:
 
     def __init__(self, exchange: Exchange, data: bytes = b"") -> None:
         self._exchange = exchange
-        self._data = data
+        self.data = data
+        """What has been read of the body, unless it is a multipart form."""
         self._replaced_bytes = len(data)
         """How much of the client's body `_renamed` stands for."""
         self.model: object = None
@@ -62,7 +63,7 @@ class RelayedBody:
         return self._followed_by_rest(start, backend)
 
     async def _renamed(self, backend: Backend, headers: CIMultiDict[str]) -> bytes:
-        return self._data
+        return self.data
 
     async def _rest(self, backend: Backend) -> AsyncIterator[bytes]:
         while part := await self._exchange.read_chunk():
@@ -94,7 +95,7 @@ class _Json(RelayedBody):
         # Encoding it again also removes a repeated key, of which a server might read the other.
         if await sanitize_body(self._exchange, backend, body) or self._model_keys or "model" in body:
             return await self._exchange.work(to_json, body)
-        return self._data
+        return self.data
 
 
 class _UnreadableJson(RelayedBody):
@@ -107,7 +108,7 @@ class _UnreadableJson(RelayedBody):
     async def _renamed(self, backend: Backend, headers: CIMultiDict[str]) -> bytes:
         if is_lora_adapter(backend.model_entry):
             raise BadRequest(self._reason, code="invalid_json")
-        return self._data
+        return self.data
 
 
 class _UrlEncoded(RelayedBody):
@@ -122,7 +123,7 @@ class _UrlEncoded(RelayedBody):
         self.model = named_model(self._fields)
 
     async def _renamed(self, backend: Backend, headers: CIMultiDict[str]) -> bytes:
-        data = self._data
+        data = self.data
         if self._fields:
             data = (await self._exchange.work(urlencode, with_model(self._fields, backend.model))).encode()
         if is_lora_adapter(backend.model_entry) and not self.model:
