@@ -41,6 +41,12 @@ async def test_a_foreign_chat_is_relayed_only_if_it_escapes_nothing(
         assert reply.json == {"relayed": True}
 
 
+async def test_the_route_for_copilot_is_no_way_round_the_cap(fake, proxy):
+    client = await proxy(fake("llama"), max_output_tokens=8)
+    reply = await client.post("/v1/engines/copilot-codex/completions", {"prompt": "Hi"})
+    assert (reply.status, ": max_output_tokens." in reply.text) == (400, True)
+
+
 @pytest.mark.parametrize(
     ("settings", "fields", "prompt"),
     [

@@ -14,6 +14,7 @@ FOREIGN_GENERATION_PATHS = (
     *("/v1/chat/completions/batch", "/cohere/v2/chat", "/inference/v1/generate"),  # vLLM
     *("/api/chat", "/api/generate"),  # Ollama, and old builds of llama.cpp
     "/vertex",  # TGI
+    "/v1/engines/copilot-codex/completions",  # llama-cpp-python
 )
 """The routes that generate in an API which chatshim does not speak."""
 _OTHER_INFERENCE_PATH = re.compile(
