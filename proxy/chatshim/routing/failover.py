@@ -1,4 +1,4 @@
-"""Moves a request from a replica that fails to pick_another, as long as the client has been sent nothing."""
+"""Moves a request from a replica that fails to another, as long as the client has been sent nothing."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -50,4 +50,4 @@ async def on_some_replica(
                 if not isinstance(error, StaleConnection):
                     raise error from None
             else:
-                changes.append(Change("failover", "A replica failed, and pick_another took the request."))
+                changes.append(Change("failover", "A replica failed, and another took the request."))
