@@ -118,6 +118,11 @@ async def test_a_client_may_ask_for_less_than_the_cap_but_not_for_more(send, pat
             assert ("max-output-tokens" in rules(reply)) == (asked != expected)
 
 
+async def test_a_response_gives_the_limit_that_held(send):
+    reply, _ = await send("capped", "/v1/responses", max_output_tokens=32_000)
+    assert reply.json["max_output_tokens"] == 8
+
+
 @pytest.mark.parametrize("path", ["/", "/generate", "/generate_stream"])
 async def test_tgis_own_routes_follow_the_settings(send, path):
     for asked, expected in ((None, 8), (99, 8), (3, 3)):

@@ -108,6 +108,7 @@ class ResponsesCodec(Codec):
             "incomplete_details": None,
             "output": [item.json() for item in self._output.items],
             **self._decoded.settings,
+            "max_output_tokens": self.request.max_tokens,  # The model's cap is applied after decoding.
             **ending,
         }
 

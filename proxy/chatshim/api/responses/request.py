@@ -133,7 +133,6 @@ def _settings(fields: _ResponsesFields, request: Request, tools: list[Json]) -> 
             "effort": request.reasoning_effort,
             "summary": fields.reasoning and fields.reasoning.summary,
         },
-        "max_output_tokens": request.max_tokens,
         "temperature": request.sampling.get("temperature"),
         "top_p": request.sampling.get("top_p"),
         "top_logprobs": fields.top_logprobs,
