@@ -254,7 +254,7 @@ class LlamaCpp(Backend):
     def _shared_fields(self, plan: Plan) -> Json:
         """Returns the fields that the chat route and the raw route share."""
         # Stops are left out: while streaming, the server loses text that might have begun one.
-        body = sampling_fields(plan) | {"model": self.model}
+        body: Json = sampling_fields(plan) | {"model": self.model}
         if "logit_bias" in body:
             self._check_ids([key for key, _ in body["logit_bias"] if isinstance(key, int)], "logit_bias")
         special_stops = self.model_info.special_tokens.keys() & plan.stops
