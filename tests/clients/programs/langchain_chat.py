@@ -13,7 +13,7 @@ def streamed(model, given):
     return reduce(operator.add, model.stream(given))
 
 
-def check(chat, expected):
+def check(chat):
     assert chat(model="real").invoke(task.GREET).text
     assert streamed(chat(model="real"), task.GREET).text
     for method in ("json_schema", "function_calling"):
@@ -24,11 +24,12 @@ def check(chat, expected):
     for ask in (model.invoke, partial(streamed, model)):
         turn = ask(task.FORECAST)
         answer = ask([HumanMessage(task.FORECAST), turn, *map(weather.invoke, turn.tool_calls)])
-        assert answer.text == expected, answer
+        assert answer.text == task.ANSWER_AFTER_THOUGHT, answer
     with task.reporting_the_failure():
         streamed(chat(model="unreliable"), task.GREET)
 
 
-check(partial(ChatOpenAI, use_responses_api=True), task.ANSWER_AFTER_THOUGHT)
-check(partial(ChatOpenAI, use_responses_api=False), task.ANSWER)
+check(partial(ChatOpenAI, use_responses_api=True))
+# On this route it hands no reasoning back, so chatshim restores it.
+check(partial(ChatOpenAI, use_responses_api=False))
 assert OpenAI(model="real", max_tokens=4, temperature=0).invoke("Once upon a")

@@ -12,7 +12,7 @@ const tools = {
   }),
 };
 
-async function check(api, answer) {
+async function check(api) {
   const messages = [{ role: "user", content: "Say hello." }];
   const first = await generateText({ model: api("real"), messages });
   assert.ok(first.text);
@@ -32,7 +32,7 @@ async function check(api, answer) {
     for (const store of [true, false]) {
       const options = { stopWhen: stepCountIs(2), providerOptions: { openai: { store } } };
       const run = await start({ model: api("scripted"), ...asking, ...options });
-      assert.equal(await run.text, answer);
+      assert.equal(await run.text, "It is sunny, as I thought.");
     }
   }
 
@@ -42,5 +42,6 @@ async function check(api, answer) {
   assert.match(JSON.stringify(errors[0]), /out of tea/);
 }
 
-await check(openai.responses, "It is sunny, as I thought.");
-await check(openai.chat, "It is sunny.");
+await check(openai.responses);
+// On this route it hands no reasoning back, so chatshim restores it.
+await check(openai.chat);
