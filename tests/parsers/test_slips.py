@@ -66,6 +66,7 @@ def written(family, *calls):
                 ("</function>\n</tool_call>", ""),
                 ("</tool_call>", "<tool_call>"),
                 ("<tool_call>", "<toolcall>"),
+                *(("tool_call", name) for name in ("tool call", "Tool Call", r"tool\_call")),
                 (QWEN, f"```xml\n{QWEN}\n```"),
             ]
         ),
@@ -79,6 +80,7 @@ def written(family, *calls):
                 ("tide<arg_key>", "tide<tool_call>"),
                 ("tide<arg_key>", "tide\narg_key>"),
                 ("tide", "tide</arg_value>"),
+                ("arg_", "arg "),
             ]
         ),
         ("gemma", GEMMA, "call:", "call:functions."),
@@ -110,6 +112,7 @@ def test_a_damaged_tag_is_forgiven(family, text, right, wrong):
         f"```json\n{JSON}\n```",
         f"```\n[{JSON}]\n```\n",
         *(f"<{tag}>\n{JSON}\n</{tag}>" for tag in ("tool_response", "tools", "function_call", "xml")),
+        f"<tool call>\n{JSON}\n</tool call>",
         f'{{"tool_calls": [{{"type": "function", "function": {JSON}}}]}}',
         f"[TOOL_REQUEST]{JSON}[END_TOOL_REQUEST]",
         f"<tool_call><name>tide</name><arguments>{ARGS}</arguments></tool_call>",

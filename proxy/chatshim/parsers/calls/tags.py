@@ -18,6 +18,8 @@ from chatshim.parsers.syntax import CallSyntax, Code, Tags, ToolFamily
 MAX_TAGS_IN_A_ROW = 8
 """How many adjacent tags are looked through for what follows them."""
 _NAME = re.compile(r"[\w|｜‖▁:/.-]*")
+_WORD_BREAKS = (" ", "\\_")
+"""What models write for the underscore in a tag's name. The second is Markdown's escape."""
 _TAG_START = re.compile(r"[<\[]([\w|｜‖▁:/.-]+)")
 _LONGEST_NAME = 48
 _MIN_SIMILARITY = 0.8
@@ -89,6 +91,14 @@ class Markup:
                     self._by_letters.setdefault(_letters(name), tag)
         self.nearest = lru_cache(maxsize=1024)(self._nearest)
 
+    def has_name(self, name: str) -> bool:
+        """Returns whether some family has a tag of this name, apart from case and punctuation."""
+        return _letters(name) in self._by_letters
+
+    def has_name_starting(self, start: str) -> bool:
+        letters = _letters(start)
+        return bool(letters) and any(known.startswith(letters) for known in self._by_letters)
+
     def _nearest(self, name: str) -> Tag:
         """Returns the known tag that a name misspells or abbreviates, or else a tag without a role."""
         letters = _letters(name)
@@ -127,6 +137,8 @@ class TagScanner(Scanner):
         opener = yield from self.take("<", "[")
         name = (yield from self.take("/ " if opener else "")) + (yield from self.run(_NAME))
         exact = self.markup.tags.get(name)
+        if opener == "<" and not exact:
+            name += yield from self.attempt(self._read_second_word(name))
         if 0 < len(name) <= _LONGEST_NAME and (opener or exact):
             known = exact or self.markup.nearest(name)
             attributes = ""
@@ -138,6 +150,13 @@ class TagScanner(Scanner):
             if is_ended and ((closer and '"' not in attributes) or _WELL_FORMED.fullmatch(attributes)):
                 return known._replace(text=self.since(start), name=name, label=_label(attributes))
         return Tag(self.since(start).strip()) if opener == "<" and self.at_cut else None
+
+    def _read_second_word(self, first: str) -> Wait[str]:
+        """Reads the rest of a known tag's name that is written as two words, as in `<tool call>`."""
+        if not ((gap := (yield from self.take(*_WORD_BREAKS))) and self.markup.has_name_starting(first)):
+            return ""
+        rest = gap + (yield from self.run(_NAME))
+        return rest if self.markup.has_name(first + rest) and (yield from self.sees(">")) else ""
 
 
 def _roles(syntax: CallSyntax) -> Iterator[tuple[str, Role]]:
