@@ -44,6 +44,8 @@ def written(family, *calls):
                 ),
                 *(("</parameter>", closer) for closer in ("</param>", "</ parameter>", "<parameter>")),
                 ("</parameter>", "</parameter>>"),
+                ("</parameter>", "<</parameter>"),
+                ("<parameter=port>", "<parameter=port>>"),
                 ("Cork\n</parameter>", "Cork\n</port>"),
                 ("</function>", "<function>"),
                 ("<parameter=days>", '<parameter name="days">'),
@@ -197,6 +199,8 @@ def test_an_uncertain_call_is_reported_and_is_no_content(family, text):
         "<html><port>1</port><days>2</days></html>",
         '<parameters>\n<parameter name="a">1</parameter>\n</parameters>',
         "Use <arg_value> or <parameter=k>, <param> and </param>",
+        ">\nquoted\n<",
+        "a\n<</parameter> b",
         "a </parameter> b </arg_value> c </think> d <tool_call>",
     ],
 )

@@ -75,11 +75,14 @@ class TaggedParser:
         """Reads one value and its closing tags, and returns whether it is certain where it ends."""
         scan, inner = self._scan, _InnerTags()
         arguments.begin(key.name, key.is_string)
-        yield from scan.take(key.padding)
+        # Padding sets a value apart from its tags, so an angle bracket outside it is the tag's, doubled.
+        yield from scan.take(key.padding, key.padding and f">{key.padding}")
         while True:
             space, marker = yield from scan.until(_TAG_START, arguments.add)
             if not marker:
                 return False
+            if key.padding and space.endswith(key.padding) and (yield from scan.sees(f"<{key.closer}")):
+                marker += scan.read(1)
             start = scan.position
             tag = yield from scan.tag()
             if tag and (tag.role or key.may_close_with(tag)):
