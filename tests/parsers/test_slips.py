@@ -218,6 +218,8 @@ def test_a_call_in_the_reasoning_counts_only_if_the_turn_ends_with_it(family):
     for text, reasoning, calls, answer in [
         (f"Hm.\n\n{call}", "Hm.", [BOTH], ""),
         (f"Hm.\n\n{JSON}", "Hm.", [CORK], ""),
+        (f"Hm.\n\n{json.dumps(json.loads(JSON), indent=2)}", "Hm.", [CORK], ""),
+        (f"Hm.\n\n{ARGS}", f"Hm.\n\n{ARGS}", [], ""),
         (f"Hm.\n\n{call}\n</think>\n", "Hm.", [BOTH], ""),
         (f"Hm. {draft} No, longer.\n{call}", f"Hm. {draft} No, longer.", [BOTH], ""),
         (f"Hm. {draft}\n</think>\n{call}", f"Hm. {draft}", [BOTH], ""),
@@ -228,6 +230,23 @@ def test_a_call_in_the_reasoning_counts_only_if_the_turn_ends_with_it(family):
         assert (reply.reasoning, reply.calls, reply.text, reply.unreadable) == (reasoning, calls, answer, "")
     assert not read(form, f"Hm.\n{call}", "open", cut=True).calls
     assert read(form, "Hm.\n" + call.partition("rk")[0], "open").unreadable
+
+
+@pytest.mark.parametrize(
+    ("rest", "calls", "answer"),
+    [
+        ("", [CORK], ""),
+        ("<|end|>", [CORK], ""),
+        (" No.", [], ""),
+        ("<|end|><|start|>assistant<|channel|>final<|message|>Noon.", [], "Noon."),
+        ("<|end|><|start|>assistant<|channel|>commentary to=functions.now<|message|>{}", [NOW], ""),
+        ("<|channel|>commentary to=functions.now<|message|>{}", [NOW], ""),
+    ],
+)
+def test_a_call_in_harmonys_analysis_counts_only_if_the_turn_ends_with_it(rest, calls, answer):
+    reply = read(named("harmony"), f"<|channel|>analysis<|message|>Hm.\n{JSON}{rest}")
+    assert (reply.calls, reply.text, reply.unreadable) == (calls, answer, "")
+    assert (JSON in reply.reasoning) == (calls != [CORK])
 
 
 @pytest.mark.parametrize("prose", ["See <br>", "Step one [done]", 'It starts f({"a', "```py\nx = 1\n```"])

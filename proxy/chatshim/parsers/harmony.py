@@ -84,7 +84,7 @@ class HarmonyParser(OutputParser):
 
     def _read_body(self, kind: type[Text | Reasoning]) -> Wait[None]:
         if kind is Reasoning:
-            space, _ = yield from self._read_until(kind, search_for(*_ENDS, *_STARTS))
+            space = yield from self._read_reasoning_text((*_ENDS, *_STARTS))
             self._out.add(Reasoning, space)
         elif self._constrained:
             yield from self._read_until(Text, search_for())

@@ -13,7 +13,7 @@ from chatshim.parsers.scanner import MarkerSearch, Wait, search_for
 from chatshim.parsers.syntax import OutputSyntax, ReasoningState, ReasoningSyntax
 from chatshim.request import Tool
 
-_JSON_CALL = '{"name"'
+_JSON_STARTS = ('{"', "{\n")
 _RunningText = tuple[type[Text | Reasoning], Callable[[str], object]]
 """The kind of text that is being read, and a test for the pieces that might end it."""
 
@@ -92,19 +92,27 @@ class OutputParser:
         return state
 
     def _read_reasoning(self, syntax: ReasoningSyntax) -> Wait[None]:
-        scan, ends = self._scan, (*syntax.closers, *syntax.ended_by)
-        markers = search_for(*ends, *((*self._family.triggers, _JSON_CALL) if self._family else ()))
+        triggers = self._family.triggers if self._family else ()
+        yield from self._read_reasoning_text(syntax.closers, syntax.ended_by, triggers)
+        yield from self._scan.take(*syntax.closers)
+        yield from self._scan.skip_margin(keep_indent=self._constrained)
+
+    def _read_reasoning_text(
+        self, closers: Sequence[str], ended_by: Sequence[str] = (), triggers: Sequence[str] = ()
+    ) -> Wait[str]:
+        """Reads reasoning, and any calls with which the turn ends. Returns the space before its end."""
+        scan, ends = self._scan, (*closers, *ended_by)
+        markers = search_for(*ends, *triggers, *(_JSON_STARTS if self._family else ()))
         while True:
             space, marker = yield from self._read_until(Reasoning, markers)
             if not marker or marker in ends:
                 break
-            if (yield from self._calls.read_in_reasoning(marker, space, syntax.closers)):
-                return
+            if (yield from self._calls.read_in_reasoning(marker, space, closers)):
+                return ""
             self._out.add(Reasoning, space + scan.read(len(marker)))
         if marker or scan.cut:
             self._calls.forget_drafts()
-        yield from scan.take(*syntax.closers)
-        yield from scan.skip_margin(keep_indent=self._constrained)
+        return space
 
     def _read_free_answer(self, closer: str, ends: Sequence[str] = ()) -> Wait[None]:
         """Reads text and calls, up to one of `ends`."""

@@ -52,8 +52,9 @@ class CallFinder:
         head = yield from trial.read_head(announced=False, in_sentence=space == " ")
         is_read = head.is_complete and (yield from trial.read_calls(head, EventBuffer()))
         draft = scan.since(start).rstrip().removesuffix(closers[0])
-        ends_turn = is_read and scan.at_end_of_turn and closers[-1] not in draft
-        self.unreadable = draft if head.is_intended and not is_read else ""
+        ends_turn = is_read and scan.at_end_of_turn and not any(closer in draft for closer in closers)
+        if head.is_intended or is_read:
+            self.unreadable = "" if is_read else draft
         self._searched[marker] = scan.position
         scan.seek(start)
         if ends_turn:
