@@ -116,6 +116,8 @@ def test_a_damaged_tag_is_forgiven(family, text, right, wrong):
         *(f"<{tag}>\n{JSON}\n</{tag}>" for tag in ("tool_response", "tools", "function_call", "xml")),
         f"<tool call>\n{JSON}\n</tool call>",
         f'{{"tool_calls": [{{"type": "function", "function": {JSON}}}]}}',
+        f'{{"function_call": {JSON}}}',
+        *(f'{{"tool": "tide", "{key}": {ARGS}}}' for key in ("tool_input", "tool_args")),
         f"[TOOL_REQUEST]{JSON}[END_TOOL_REQUEST]",
         f"<tool_call><name>tide</name><arguments>{ARGS}</arguments></tool_call>",
         '<tool_call>tide(port="Cork")</tool_call>',

@@ -14,10 +14,12 @@ from chatshim.parsers.calls.values import BARE_KEY, decode_string, json_text, re
 from chatshim.parsers.scanner import Wait
 from chatshim.parsers.syntax import SLOT, Tags
 
-_NAME_KEYS = ("name", "tool_name", "function", "tool", "function_name", "tool_call", "tool_calls")
+_NAME_KEYS = ("name", "tool_name", "function_name", "function", "tool")
+_WRAPPER_KEYS = ("function_call", "tool_call", "tool_calls")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_input", "tool_args")
 CALL_KEYS = {
-    **dict.fromkeys(_NAME_KEYS, "name"),
-    **dict.fromkeys(("arguments", "parameters", "args", "params", "input"), "arguments"),
+    **dict.fromkeys(_NAME_KEYS + _WRAPPER_KEYS, "name"),
+    **dict.fromkeys(_ARGUMENT_KEYS, "arguments"),
     **dict.fromkeys(("tool_call_id", "type", "index"), "other"),
     "id": "id",
 }
