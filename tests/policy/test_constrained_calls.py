@@ -10,7 +10,7 @@ from chatshim.grammar import compile_gbnf, compile_schema
 from chatshim.parsers import TOOL_FORMATS
 from chatshim.policy import tool_schemas
 from tests.parsers import replies
-from tests.parsers.answers import QUESTION, as_format, as_tool, ask, ask_both_ways, record
+from tests.parsers.answers import QUESTION, as_format, as_tool, ask, ask_both_ways, named, record
 from tests.parsers.families import FAMILIES, THINK_TOKENS, serve
 from tests.parsers.test_grammars import allows, grammar, written
 from tests.servers.script import Gate
@@ -68,6 +68,18 @@ async def test_a_schema_that_cannot_be_enforced_keeps_its_keys_and_binds_no_othe
     assert sent_allows(server, calling("odd", key=[1]))
     assert not sent_allows(server, calling("odd", other=1))
     assert not sent_allows(server, calling(port=1))
+
+
+@pytest.mark.parametrize("choice", ["required", named("odd")])
+@pytest.mark.parametrize("strict", [False, True])
+async def test_a_forced_tool_with_a_broken_schema_is_refused_only_if_strict(fake, proxy, choice, strict):
+    server = fake("llama")
+    server.default = [calling("odd", key="a")]
+    tools = [as_tool("odd", record(key={"type": "str"}), strict=strict), TIDE]
+    answer = await ask(await proxy(server), tools=tools, tool_choice=choice)
+    assert (answer.status, answer.calls) == ((400, []) if strict else (200, [("odd", {"key": "a"})]))
+    if not strict:
+        assert not any(sent_allows(server, text) for text in ("No.", calling("odd"), calling(port=1)))
 
 
 async def test_tools_that_take_too_long_keep_their_names(fake, proxy, monkeypatch):

@@ -246,6 +246,6 @@ async def test_a_form_is_compiled_once_and_off_the_event_loop(fake, proxy, monke
 
 async def test_tools_that_take_too_long_to_compile_are_refused(fake, proxy, monkeypatch):
     monkeypatch.setattr(output_constraints, "MAX_SECONDS", 0)
-    tools = [as_tool(f"f{number}", record(**{f"k{number}": STRING})) for number in range(50)]
+    tools = [as_tool(f"f{number}", record(**{f"k{number}": STRING}), strict=True) for number in range(50)]
     answer = await ask(await proxy(fake("llama")), tools=tools, tool_choice="required")
     assert (answer.status, answer.error["param"]) == (400, "tools")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -55,7 +56,7 @@ class _Requirements(Struct, array_like=True):
     required: bool
     parallel: bool
     may_loosen: bool
-    """The client forced no call, so the schema of a tool that is not strict may be loosened."""
+    """The schema of a tool that is not strict may be loosened. For a forced call that is the last resort."""
 
     @property
     def is_optional(self) -> bool:
@@ -93,11 +94,15 @@ def compile_constraints(
 
 
 def _compiled(needs: _Requirements, target: _GrammarTarget) -> OutputConstraints:
-    try:
+    """Returns the strictest constraints that compile. Only tools that are not strict are loosened."""
+    if all(tool.strict for tool in needs.tools):
         return CACHE.get(_compile, needs, target)
-    except SchemaError:
-        if not needs.may_loosen:
-            raise
+    if not needs.may_loosen:
+        with suppress(SchemaError, BadRequest):
+            return CACHE.get(_compile, needs, target)
+        needs = replace(needs, may_loosen=True)
+    with suppress(SchemaError):
+        return CACHE.get(_compile, needs, target)
     return CACHE.get(_compile, replace(needs, tools=tool_schemas.names_only(needs.tools)), target)
 
 
