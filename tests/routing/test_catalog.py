@@ -126,3 +126,15 @@ async def test_a_reload_probes_only_what_changed_and_open_requests_carry_on(fake
     assert upstream.generations[-1].prompt.endswith("ASSISTANT:")
     gate.open()
     assert " two" in await stream.text()
+
+
+async def test_a_bare_url_keeps_its_first_model_when_the_server_reorders_its_list(fake, proxy):
+    upstream = fake("vllm")
+    listing = upstream.routes["/v1/models"] = upstream.models(None)
+    listing["data"].append(listing["data"][0] | {"id": "other", "root": "other"})
+    client = await proxy(config={"models": {ANY_MODEL: {"upstream": upstream.url}}})
+    await client.gateway.probed()
+    model = await client.gateway.catalog.find(upstream.model)
+    listing["data"].reverse()
+    await model.replicas[0]._refresh(load=True, wants_probe=False)
+    assert (model.replicas[0].model_entries[0]["id"], model.public_name) == ("other", upstream.model)

@@ -191,7 +191,8 @@ class Replica:
         bases = [entry for entry in self.model_entries if not is_lora_adapter(entry)]
         alone = count_models(bases) == 1 and not (wanted and kind.checks_model_name)
         if alone or (self._name == ANY_MODEL and not wanted):
-            return bases[0]
+            # Ollama's order varies, and a request that named this model must not reach another.
+            return (self.backend and find_entry(bases, self.backend.model)) or bases[0]
         names = [entry["id"] for entry in self.model_entries]
         message = f"Set upstream_model to one of the server's models: {', '.join(names)}."
         raise ConfigError(message, hint=f"upstream_model: {names[0]}")
