@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SLOW := llama_latest or llama_old or ollama or llama_cpp_python or vllm or clients or deploy
-FAST := not (integration or llama or $(SLOW))
+FAST := not (integration or sweep or llama or $(SLOW))
 LOWEST := $(VENV)/lowest
 
 .PHONY: help install clients demo test-fast test test-slow test-lowest test-all lint bench
@@ -26,7 +26,7 @@ clients: $(INSTALLED) ## Install the third-party clients, and Node if it is miss
 demo: $(INSTALLED) ## Run a small real model behind chatshim, until Ctrl-C
 	@exec $(BIN)/python -m tests.demo
 
-test-fast: $(INSTALLED) ## Run the tests that need no server, browser or network
+test-fast: $(INSTALLED) ## Run the tests that need no server, browser or network, less the long random ones
 	HF_HUB_OFFLINE=1 XDG_CACHE_HOME=/dev/null $(BIN)/python -m pytest -m '$(FAST)' $(ARGS)
 
 test: $(INSTALLED) ## Run those, and the tests on fake servers, the browser and the current llama.cpp

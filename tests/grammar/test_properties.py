@@ -15,6 +15,8 @@ from chatshim.grammar import SchemaError, compile_gbnf, compile_lark, compile_re
 from chatshim.grammar.json_schema.string_formats import FORMATS
 from tests.grammar.texts import accepts, written
 
+pytestmark = pytest.mark.sweep
+
 SEEDS = range(int(os.environ.get("CHATSHIM_FUZZ_SEEDS", "4")))
 SCALARS = [
     None,

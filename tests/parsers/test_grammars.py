@@ -17,6 +17,8 @@ from chatshim.parsers.grammars.reply import MAX_CALLS
 from chatshim.request import Tool, ToolCall
 from tests.parsers.replies import STRING, TOOLS, named, read, read_pieces, tool
 
+pytestmark = pytest.mark.sweep
+
 POINT = {
     "type": "object",
     "properties": {"x": {"type": "number"}, "label": STRING, "next": {"$ref": "#/$defs/point"}},

@@ -11,6 +11,8 @@ from chatshim.request import Message, Request, Tool, ToolCall
 from tests.policy.local_model import LocalModel
 from tests.templates.published import ROWS, published, published_format
 
+pytestmark = pytest.mark.sweep
+
 CHATS = 6
 INERT = "zqzq"
 """Spoils a marker, which gives the chat that a template sees no marker in."""
