@@ -1,12 +1,10 @@
 import asyncio
-import operator
-from functools import partial, reduce
+from functools import partial
 
 import anthropic
 import task
 from langchain_anthropic import ChatAnthropic
-from langchain_core.messages import HumanMessage
-from langchain_core.tools import tool
+from langchain_steps import check_json_tools_and_failure, streamed
 from pydantic_ai import Agent
 from pydantic_ai.models.anthropic import AnthropicModel
 
@@ -35,22 +33,9 @@ def check_sdk():
 
 
 def check_langchain():
-    def streamed(model, given):
-        return reduce(operator.add, model.stream(given))
-
-    chat, weather = partial(ChatAnthropic, max_tokens=80), tool(task.weather)
+    chat = partial(ChatAnthropic, max_tokens=80)
     assert streamed(chat(model="real"), task.GREET).usage_metadata["input_tokens"]
-    for method in ("json_schema", "function_calling"):
-        city = chat(model="real").with_structured_output(task.City, method=method).invoke(task.DESCRIBE)
-        assert isinstance(city, task.City), city
-
-    model = chat(model="scripted").bind_tools([weather])
-    for ask in (model.invoke, partial(streamed, model)):
-        turn = ask(task.FORECAST)
-        answer = ask([HumanMessage(task.FORECAST), turn, *map(weather.invoke, turn.tool_calls)])
-        assert answer.text == task.ANSWER_AFTER_THOUGHT, answer
-    with task.reporting_the_failure():
-        streamed(chat(model="unreliable"), task.GREET)
+    check_json_tools_and_failure(chat)
 
 
 async def check_pydantic_ai():
